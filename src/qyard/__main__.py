@@ -1,0 +1,3 @@
+from qyard.cli.main import entry
+
+entry()

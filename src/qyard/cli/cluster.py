@@ -1,0 +1,143 @@
+"""`qyard up`, `qyard down` and `qyard status`."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from qyard.cli import nodes, queues
+from qyard.cli.control import live_jobs
+from qyard.cli.parser import Parser, checked
+from qyard.cli.views import print_json, print_table
+from qyard.client import personal
+from qyard.command.context import Context
+from qyard.local.delegation import step_aside
+from qyard.local.home import host_name
+from qyard.model.actions import Cancel
+from qyard.model.errors import QyardError
+from qyard.model.filters import Filter
+from qyard.model.settings import KEYS
+from qyard.model.task import LIVE, State
+from qyard.model.text import counted, printable
+from qyard.model.units import format_size
+from qyard.wire.requests import Status
+
+_CANCEL_SECONDS = 90
+
+
+def _setting(key: str) -> Callable[[str], str]:
+    """An argument's type that checks a value and keeps its spelling."""
+    return checked(lambda text: text if text == "auto" or KEYS[key].parse(text) else "auto")
+
+
+def up(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "up",
+        context,
+        "Start your cluster, or whichever of its daemons is missing. A submission does this too.\n"
+        "What is left out is kept from last time, or else detected.",
+        "",
+        "--cpus 8 --memory 32G",
+        "--cpus auto",
+    )
+    parser.add_argument("--cpus", type=_setting("cpus"), metavar="N", help="to offer, or auto")
+    parser.add_argument(
+        "--memory", type=_setting("memory"), metavar="SIZE", help="to offer, or auto"
+    )
+    parser.add_argument(
+        "--take-over",
+        action="store_true",
+        help="use a cluster that another host made, which must no longer run there",
+    )
+    parser.add_json()
+    options = parser.parse(argv)
+    client = context.client
+
+    def configure(status: Status) -> None:
+        for key in ("cpus", "memory"):
+            if value := getattr(options, key):
+                client.configure(key, None if value == "auto" else value, host_name())
+        for node in status.nodes if options.take_over else ():
+            if node.name != host_name():
+                client.remove_node(node.name)
+
+    step_aside()
+    personal.start(client.home, take_over=options.take_over, configure=configure)
+    if options.json:
+        return status(["--json"], context)
+    node = next(node for node in client.status().nodes if node.name == host_name())
+    context.print(
+        f"qyard is up with {counted(node.cpus, 'CPU')} and {format_size(node.memory)} of memory, "
+        f"in {printable(client.home.path)}"
+    )
+    return 0
+
+
+def down(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "down",
+        context,
+        "Stop the daemons. Running jobs carry on and pending ones wait, unless you cancel them.",
+        "",
+        "--cancel",
+    )
+    parser.add_argument("--cancel", action="store_true", help="end every job first")
+    parser.add_json()
+    options = parser.parse(argv)
+    client = context.client
+    try:
+        if options.cancel and os.path.exists(client.home.store):
+            _cancel_all(context)
+    finally:
+        was_up = personal.stop(client.home)
+    if options.json:
+        print_json(context, {"was_up": was_up})
+    return 0
+
+
+def _cancel_all(context: Context) -> None:
+    client = context.client
+    # The server alone first, so that no pending job starts only to be cancelled.
+    personal.start(client.home, with_agent=False)
+    while jobs := live_jobs(client):
+        client.control(Cancel(), jobs)
+        if not client.wait(jobs, 0):
+            client.start()
+        grace = max(node.settings.kill_grace for node in client.status().nodes)
+        if not client.wait(jobs, grace + _CANCEL_SECONDS):
+            raise QyardError("some jobs have not ended; the daemons were stopped all the same")
+
+
+def status(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("status", context, "Show the daemons, nodes and queues.", "", "--json")
+    parser.add_json()
+    options = parser.parse(argv)
+    client = context.client
+    found, counts = client.status(), client.counts(Filter(states=LIVE))
+    totals = found.settings.resource
+    if options.json:
+        server = {"pid": found.pid, "version": found.version, "host": found.host}
+        free = found.free_resources
+        report = {
+            "name": found.settings.cluster_name,
+            "home": client.home.path,
+            "server": server | {"started": found.started, "problem": found.problem or None},
+            "nodes": list(map(nodes.to_json, found.nodes)),
+            "queues": [queues.to_json(queue, found, counts) for queue in found.queues],
+            "resources": {name: {"total": totals[name], "free": free[name]} for name in totals},
+            "tasks": {
+                s.value: sum(c.tasks for c in counts if c.state is s) for s in State if s in LIVE
+            },
+        }
+        print_json(context, report)
+        return 0
+    context.print(f"qyard {found.version} in {printable(client.home.path)}, server pid {found.pid}")
+    if found.problem:
+        context.print(f"Problem: {found.problem}")
+    context.print("")
+    nodes.print_nodes(context, found.nodes)
+    context.print("")
+    queues.print_queues(context, found, counts)
+    if totals:
+        context.print("")
+        rows = ((name, f"{found.free_resources[name]}/{totals[name]}") for name in totals)
+        print_table(context, ("RESOURCE", "FREE"), rows)
+    return 0

@@ -1,0 +1,99 @@
+"""`qyard config`."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from qyard.cli.parser import Parser, Verb, dispatch
+from qyard.cli.views import print_json, print_table
+from qyard.command.context import Context
+from qyard.model.errors import QyardError
+from qyard.model.settings import KEYS, Assignment, Settings, check_key
+from qyard.model.text import printable
+from qyard.model.units import format_moment
+
+
+class _Row(NamedTuple):
+    key: str
+    value: str
+    host: str
+    source: str
+    meaning: str
+
+
+def _rows(assignments: Sequence[Assignment]) -> Iterator[_Row]:
+    for name, known in KEYS.items():
+        own = [each for each in assignments if each.key.partition(".")[0] == name]
+        if known.family and not own:
+            yield _Row(f"{name}.NAME", "", "", "default", known.meaning)
+        elif not known.family and all(each.host for each in own):
+            default = getattr(Settings(), name)
+            text = ",".join(default) if isinstance(default, tuple) else str(default)
+            yield _Row(name, text, "", "default", known.meaning)
+        for each in sorted(own, key=lambda each: (each.key, each.host)):
+            source = f"{each.by}, {format_moment(each.at)}"
+            yield _Row(each.key, each.value, each.host, source, known.meaning)
+
+
+def _list(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("config list", context, "List the settings, and who set each.", "", "--json")
+    parser.add_json()
+    as_json = parser.parse(argv).json
+    rows = list(_rows(context.client.status().assignments))
+    if as_json:
+        print_json(context, [row._asdict() for row in rows])
+    else:
+        cells = ([printable(cell) or "-" for cell in row] for row in rows)
+        print_table(context, ("KEY", "VALUE", "HOST", "SET BY", "MEANING"), cells)
+    return 0
+
+
+def _parser(verb: str, context: Context, about: str, *examples: str) -> Parser:
+    parser = Parser(f"config {verb}", context, about, *examples)
+    parser.add_argument("key", type=str, metavar="KEY")
+    parser.add_argument("--host", default="", help="for this node only")
+    return parser
+
+
+def _get(argv: Sequence[str], context: Context) -> int:
+    parser = _parser("get", context, "Print the value of a setting.", "kill_grace")
+    parser.add_json()
+    options = parser.parse(argv)
+    check_key(options.key, options.host)
+    rows = _rows(context.client.status().assignments)
+    matches = [row for row in rows if row.key == options.key and row.host in ("", options.host)]
+    if not matches:
+        raise QyardError(f"{options.key} is not set")
+    if options.json:
+        print_json(context, matches[-1]._asdict())
+    else:
+        context.print(printable(matches[-1].value))
+    return 0
+
+
+def _set(argv: Sequence[str], context: Context) -> int:
+    examples = ("resource.matlab 4", "kill_grace 30s", "tmpdir /scratch --host ada")
+    parser = _parser("set", context, "Change a setting, at once and for good.", *examples)
+    parser.add_argument("value", metavar="VALUE")
+    options = parser.parse(argv)
+    context.client.configure(options.key, options.value, options.host)
+    return 0
+
+
+def _unset(argv: Sequence[str], context: Context) -> int:
+    options = _parser("unset", context, "Return a setting to its default.", "kill_grace").parse(
+        argv
+    )
+    context.client.configure(options.key, None, options.host)
+    return 0
+
+
+_VERBS: dict[str, Verb] = {
+    "list": (_list, "list the settings"),
+    "set": (_set, "change one"),
+    "get": (_get, "print one"),
+    "unset": (_unset, "return one to its default"),
+}
+
+
+def config(argv: Sequence[str], context: Context) -> int:
+    return dispatch("config", _VERBS, argv, context)

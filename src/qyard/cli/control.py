@@ -1,0 +1,141 @@
+"""The commands that act on jobs."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from qyard.cli.job_options import add_job_options, spec_changes
+from qyard.cli.parser import Parser, checked
+from qyard.cli.views import print_json
+from qyard.client.api import Client
+from qyard.command.context import Context, Main
+from qyard.model import actions
+from qyard.model.filters import Filter
+from qyard.model.indices import Ref
+from qyard.model.task import LIVE, UNSUCCESSFUL
+from qyard.model.units import parse_signal
+
+
+def live_jobs(client: Client) -> list[Ref]:
+    return [Ref(job) for job in dict.fromkeys(t.job for t in client.tasks(Filter(states=LIVE)))]
+
+
+def _parse(parser: Parser, argv: Sequence[str], ids: str = "+") -> Namespace:
+    parser.add_ids(ids)
+    parser.add_json()
+    return parser.parse(argv)
+
+
+def _apply(context: Context, options: Namespace, action: actions.Action) -> int:
+    results = context.client.control(action, options.ids)
+    if options.json:
+        rows = [{"id": str(r.ref), "tasks": r.tasks, "error": r.message or None} for r in results]
+        print_json(context, rows)
+    refused = [result for result in results if result.cause]
+    for result in refused:
+        context.warn(f"qyard: {result.message}")
+    return int(bool(refused))
+
+
+def _plain(name: str, action: actions.Action, about: str) -> Main:
+    def command(argv: Sequence[str], context: Context) -> int:
+        parser = Parser(name, context, about, "12 13", "14_[1-10]")
+        return _apply(context, _parse(parser, argv), action)
+
+    return command
+
+
+hold = _plain("hold", actions.PutOnHold(), "Keep pending jobs from starting until released.")
+release = _plain("release", actions.Release(), "Let held jobs start.")
+suspend = _plain(
+    "suspend",
+    actions.Suspend(),
+    "Freeze running jobs. They keep their CPUs and memory, and their time limit pauses.",
+)
+resume = _plain("resume", actions.Resume(), "Let suspended jobs go on.")
+rerun = _plain(
+    "rerun",
+    actions.Requeue(UNSUCCESSFUL),
+    "Queue again the jobs, or the tasks of an array, that ended without completing.",
+)
+
+
+def cancel(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "cancel",
+        context,
+        "End jobs. Every process of a running one gets TERM, and after kill_grace KILL.",
+        "12 13",
+        "14_[500-999]",
+        "--all",
+    )
+    parser.add_argument("--all", action="store_true", help="every job that has not ended")
+    options = _parse(parser, argv, "*")
+    if options.all == bool(options.ids):
+        parser.error("give ids, or --all")
+    if not options.all:
+        return _apply(context, options, actions.Cancel())
+    results = context.client.control(actions.Cancel(), live_jobs(context.client))
+    if options.json:
+        print_json(context, [{"id": str(r.ref), "tasks": r.tasks, "error": None} for r in results])
+    return 0
+
+
+def requeue(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "requeue",
+        context,
+        "Run jobs again from the start, under the same id. Running ones are stopped first.",
+        "12",
+        "--hold 14_3",
+    )
+    parser.add_argument("--hold", action="store_true", help="and hold them, to alter them first")
+    parser.add_argument("--failed", action="store_true", help="only those that did not complete")
+    options = _parse(parser, argv)
+    states = UNSUCCESSFUL if options.failed else actions.Requeue().states
+    return _apply(context, options, actions.Requeue(states, options.hold))
+
+
+def signal(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "signal",
+        context,
+        "Send a signal to every process of running jobs.",
+        "USR1 12",
+        "--main HUP 12",
+    )
+    parser.add_argument("signal", type=checked(parse_signal), metavar="SIGNAL")
+    parser.add_argument("--main", action="store_true", help="only to the script or command itself")
+    options = _parse(parser, argv)
+    action = actions.SendSignal(options.signal, "main" if options.main else "all")
+    return _apply(context, options, action)
+
+
+def move(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("move", context, "Move pending jobs to another queue.", "long 12 13")
+    parser.add_argument("queue", metavar="QUEUE")
+    options = _parse(parser, argv)
+    return _apply(context, options, actions.Alter({"queue": options.queue}))
+
+
+def alter(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "alter",
+        context,
+        "Change what jobs ask for. Of a running job: only its name, comment, priority, throttle,\n"
+        "time limit, retries and mail. 'none' lifts a limit, and NAME=0 drops a resource.",
+        "12 --time 4h",
+        "14 --throttle 5 --memory 8G",
+        "15 --no-dependencies",
+        usage="ID... OPTION...",
+    )
+    parser.add_argument("--no-dependencies", action="store_true", help="wait for no other job")
+    add_job_options(parser)
+    options = _parse(parser, argv)
+    changes = spec_changes(options, context)
+    if options.no_dependencies:
+        changes.setdefault("dependencies", ())
+    if "resources" in changes:
+        changes["resources"] = {name: n or None for name, n in changes["resources"].items()}
+    if not changes:
+        parser.error("nothing to change: give an option, such as --time 4h")
+    return _apply(context, options, actions.Alter(changes))

@@ -1,0 +1,164 @@
+"""`qyard show` and `qyard why`."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+
+from qyard.cli.parser import Parser, checked
+from qyard.cli.views import Summary, print_json
+from qyard.command.columns import table
+from qyard.command.context import Context
+from qyard.model.errors import QyardError
+from qyard.model.indices import Ref, parse_ref
+from qyard.model.spec import JobSpec, Payload, unpack_environment
+from qyard.model.task import ON_NODE, State, Task
+from qyard.model.templates import output_paths
+from qyard.model.text import printable
+from qyard.model.units import format_duration, format_moment, format_signal, format_size
+
+
+def _summary(rows: list[Task], ref: Ref) -> Summary:
+    return Summary(rows, whole=rows[0].job == ref.job and (not ref.indices or len(rows) > 1))
+
+
+def show(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "show", context, "Show all about a job or a task.", "12", "12_7 --json", "12 --script"
+    )
+    parser.add_argument("id", type=checked(parse_ref), metavar="ID")
+    parser.add_argument("--script", action="store_true", help="print the script as it was copied")
+    parser.add_argument("--env", action="store_true", help="also show its environment")
+    parser.add_json()
+    options = parser.parse(argv)
+    summary = _summary(context.client.job(options.id), options.id)
+    payload = context.client.payload(options.id)
+    environment = unpack_environment(payload.environment) if options.env else {}
+    if options.script:
+        _print_script(context, payload)
+    elif options.json:
+        spec = summary.task.spec
+        details = {
+            "argv": list(map(os.fsdecode, payload.argv)),
+            "dependencies": list(map(str, spec.dependencies)),
+            "holds": summary.task.holds,
+            "start_after": spec.start_after or None,
+            "retries": spec.retries,
+            "labels": {name: os.fsdecode(value) for name, value in spec.labels.items()},
+            "warnings": spec.warnings,
+        }
+        if options.env:
+            details["environment"] = {
+                os.fsdecode(k): os.fsdecode(v) for k, v in environment.items()
+            }
+        print_json(context, summary.to_json(time.time()) | details)
+    else:
+        variables = [("env", printable(b"=".join(entry))) for entry in environment.items()]
+        print_fields(context, [*_fields(summary, payload), *variables])
+    return 0
+
+
+def print_fields(context: Context, fields: Sequence[tuple[str, str]]) -> None:
+    context.print(*table([field for field in fields if field[1]]))
+
+
+def _print_script(context: Context, payload: Payload) -> None:
+    if payload.script is None:
+        raise QyardError("this job is a command and has no script")
+    if context.stdout.isatty():
+        context.print(*(printable(line.expandtabs()) for line in payload.script.splitlines()))
+    else:
+        context.stdout.buffer.write(payload.script)
+
+
+def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
+    task, spec = summary.task, summary.task.spec
+    yield "job", summary.id
+    yield "state", task.state.value
+    if summary.is_many:
+        yield "tasks", summary.tally
+    yield (
+        "note",
+        summary.detail and f"{'task ' + task.id if summary.is_many else 'it'} {summary.detail}",
+    )
+    if task.outcome and task.outcome.exit_code is not None:
+        yield "exit status", str(task.outcome.exit_code)
+    yield "user", task.owner.name
+    yield from request_fields(spec, payload)
+    stdout, stderr = (spec.stdout, spec.stderr) if summary.is_many else output_paths(task)
+    yield "stdout", printable(stdout or b"the command that waits for it" * spec.attached)
+    yield "stderr", printable(stderr) if stderr and stderr != stdout else ""
+    yield "submitted", format_moment(task.submitted)
+    yield "started", format_moment(summary.started) if summary.started else ""
+    yield "ended", format_moment(summary.ended) if summary.ended else ""
+    if (elapsed := summary.elapsed(time.time())) is not None:
+        yield "run time", format_duration(elapsed)
+    if task.started and not summary.is_many:
+        yield (
+            "node",
+            task.node + (f", pid {task.pid}" if task.pid and task.state in ON_NODE else ""),
+        )
+        yield "CPU time", f"{task.usage.cpu_seconds:.2f}s"
+        yield "peak memory", format_size(task.usage.peak_memory) if task.usage.peak_memory else ""
+        yield "restarts", str(task.restarts or "")
+    yield from (("warning", printable(warning)) for warning in spec.warnings)
+
+
+def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]:
+    """What was asked for. A field with no text is not shown."""
+    yield "name", printable(spec.name)
+    words = shlex.join(map(os.fsdecode, payload.argv))
+    if payload.script is None:
+        yield "command", printable(words)
+    else:
+        yield "script", printable(spec.command) or "from stdin"
+        yield "arguments", printable(words)
+    yield "shell", printable(spec.shell)
+    yield "directory", printable(spec.directory)
+    yield "queue", printable(spec.queue)
+    yield "priority", str(spec.priority or "")
+    yield "nice", str(spec.nice or "")
+    yield "CPUs", "a whole node" if spec.exclusive else str(spec.cpus or "")
+    yield "memory", format_size(spec.memory) if spec.memory else ""
+    yield "time limit", format_duration(spec.time_limit) if spec.time_limit else ""
+    yield "CPU time limit", format_duration(spec.cpu_time_limit) if spec.cpu_time_limit else ""
+    yield "resources", printable(", ".join(f"{n}={c}" for n, c in spec.resources.items()))
+    yield "process limits", ", ".join(f"{n}={c}" for n, c in spec.process_limits.items())
+    yield "only on", printable(", ".join(spec.nodes))
+    yield "not on", printable(", ".join(spec.excluded_nodes))
+    yield "throttle", str(spec.throttle or "")
+    yield "not before", format_moment(spec.start_after) if spec.start_after else ""
+    yield "depends on", (" or " if spec.any_dependency else ", ").join(map(str, spec.dependencies))
+    if warning := spec.warning_signal:
+        before = format_duration(warning.seconds_before)
+        yield "warning signal", f"{format_signal(warning.signal)}, {before} before the time limit"
+    yield "retries", str(spec.retries or "")
+    yield "rerunnable", "yes" if spec.rerunnable else ""
+    if spec.mail_events:
+        yield "mail", f"{', '.join(spec.mail_events)} to {', '.join(spec.mail_to) or 'the owner'}"
+    yield from ((printable(name), printable(value)) for name, value in spec.labels.items())
+    yield "stdin", printable(spec.stdin)
+
+
+def why(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("why", context, "Say in one sentence what a job waits for.", "12", "12_7")
+    parser.add_argument("id", type=checked(parse_ref), metavar="ID")
+    parser.add_json()
+    options = parser.parse(argv)
+    rows = context.client.job(options.id)
+    waiting = [task for task in rows if task.waiting]
+    summary = Summary(waiting[:1], whole=False) if waiting else _summary(rows, options.id)
+    task = summary.task
+    if summary.is_many and not waiting:
+        words = f"waits for nothing: {summary.tally}"
+    elif task.state in ON_NODE and not task.stop:
+        words = f"is {task.state} on {task.node}"
+    else:
+        words = "has completed" if task.state is State.COMPLETED else summary.detail
+    sentence = f"Job {summary.id} {words}."
+    if options.json:
+        answer = {"id": summary.id, "state": task.state.value, "reason": summary.reason}
+        print_json(context, answer | {"why": sentence})
+    else:
+        context.print(sentence)
+    return 0

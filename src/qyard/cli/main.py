@@ -1,0 +1,90 @@
+"""Finding the subcommand. Only its own module is imported."""
+
+import gc
+import sys
+from collections.abc import Sequence
+
+gc.disable()  # Collections during imports cost a short command a tenth of its time.
+
+from qyard.command.context import Context, exit_with  # noqa: E402
+from qyard.model.text import quoted, suggestion  # noqa: E402
+from qyard.model.version import __version__  # noqa: E402
+
+COMMANDS = {
+    "Running jobs": {
+        "run": ("submit", "queue a command, show its output, exit with its status"),
+        "submit": ("submit", "queue a script or a command and print its id"),
+        "wait": ("wait", "wait for jobs to end"),
+    },
+    "Looking at jobs": {
+        "jobs": ("listing", "list jobs"),
+        "show": ("inspect", "all about one job"),
+        "logs": ("logs", "print a job's output"),
+        "why": ("inspect", "say what a job waits for"),
+        "history": ("listing", "what happened to a job, or which jobs have ended"),
+    },
+    "Controlling jobs": {
+        "cancel": ("control", "end jobs"),
+        "hold": ("control", "keep jobs from starting"),
+        "release": ("control", "let held jobs start"),
+        "alter": ("control", "change what jobs ask for"),
+        "move": ("control", "move jobs to another queue"),
+        "suspend": ("control", "freeze running jobs"),
+        "resume": ("control", "let suspended jobs go on"),
+        "signal": ("control", "send a signal to running jobs"),
+        "requeue": ("control", "run jobs again from the start"),
+        "rerun": ("control", "run again only the tasks that did not complete"),
+    },
+    "The cluster": {
+        "status": ("cluster", "the daemons, nodes and queues at a glance"),
+        "up": ("cluster", "start your cluster"),
+        "down": ("cluster", "stop its daemons"),
+        "autostart": ("autostart", "start it at every boot"),
+        "queue": ("queues", "list, create and change queues"),
+        "node": ("nodes", "list, drain and resume nodes"),
+        "config": ("config", "list and change settings"),
+    },
+}
+
+_EXAMPLES = """
+examples:
+  qyard run -- hostname
+  qyard submit --cpus 4 --memory 8G --time 2h train.sh
+  qyard wait $(qyard submit --array 1-100 -- sh -c 'echo $QYARD_TASK_INDEX')
+
+'qyard COMMAND --help' has each command's options and examples."""
+
+
+def _usage() -> str:
+    lines = ["usage: qyard COMMAND [OPTION...]"]
+    for title, commands in COMMANDS.items():
+        lines += [
+            "",
+            f"{title}:",
+            *(f"  {name:<10} {text}" for name, (_, text) in commands.items()),
+        ]
+    return "\n".join([*lines, _EXAMPLES])
+
+
+def main(argv: Sequence[str], context: Context) -> int:
+    modules = {name: row[0] for commands in COMMANDS.values() for name, row in commands.items()}
+    if list(argv[:1]) == ["help"]:
+        argv = [*argv[1:2], "--help"]
+    name = argv[0] if argv else "--help"
+    if name in ("-h", "--help", "--version"):
+        context.print(f"qyard {__version__}" if name == "--version" else _usage())
+        return 0
+    if name not in modules:
+        hint = suggestion(name, modules) or "; see 'qyard --help'"
+        context.warn(f"qyard: there is no command {quoted(name)}{hint}")
+        return 2
+    command = getattr(__import__(f"qyard.cli.{modules[name]}", fromlist=[name]), name)
+    gc.enable()
+    try:
+        return int(command(argv[1:], context))
+    except SystemExit as stop:  # How argparse ends after help or a mistake.
+        return int(stop.code or 0)
+
+
+def entry() -> None:
+    exit_with("qyard", main, sys.argv[1:])

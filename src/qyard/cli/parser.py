@@ -1,0 +1,91 @@
+"""argparse, made to write to a context and to name the cause of a mistake in one line."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+from qyard.command.context import Context
+from qyard.model.errors import QyardError
+from qyard.model.indices import parse_ref
+from qyard.model.text import printable, quoted, suggestion
+
+Value = TypeVar("Value")
+
+
+def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """A parser of the model as an argument's type."""
+
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except QyardError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(
+        self, command: str, context: Context, about: str, *examples: str, usage: str | None = None
+    ) -> None:
+        super().__init__(
+            prog=f"qyard {command}",
+            usage=usage and f"qyard {command} {usage}",
+            description=about,
+            epilog="examples:\n"
+            + "\n".join(f"  qyard {command} {each}".rstrip() for each in examples),
+            # A fixed width spares every command the import of shutil.
+            formatter_class=partial(
+                argparse.RawDescriptionHelpFormatter, width=100, max_help_position=32
+            ),
+            allow_abbrev=False,
+        )
+        self._context = context
+        self.unknown_hint = ""
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print JSON")
+
+    def add_ids(self, count: str = "+") -> None:
+        help_text = "a job, or tasks of an array: 12, 12_3, 12_[1-5]"
+        self.add_argument("ids", nargs=count, type=checked(parse_ref), metavar="ID", help=help_text)
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        options, extra = self.parse_known_args(argv)
+        if extra and not any(word.startswith("-") and word != "-" for word in extra):
+            options, extra = self.parse_known_intermixed_args(argv)
+        if extra and extra[0].startswith("-"):
+            name = extra[0].partition("=")[0]
+            hint = suggestion(name, self._option_string_actions) or self.unknown_hint
+            self.error(f"there is no option {quoted(name)}{hint}")
+        if extra:
+            self.error(f"{quoted(extra[0])} is one word too many")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        self._context.warn(f"{self.prog}: {printable(message)}")
+        raise SystemExit(2)
+
+    def print_help(self, file: Any = None) -> None:
+        self._context.stdout.write(self.format_help())
+
+
+Verb = tuple[Callable[[Sequence[str], Context], int], str]
+
+
+def dispatch(command: str, verbs: dict[str, Verb], argv: Sequence[str], context: Context) -> int:
+    """For commands with verbs. The first verb is the default."""
+    if argv and argv[0] in ("-h", "--help"):
+        context.print(f"usage: qyard {command} [VERB] ...", "")
+        context.print(*(f"  {name:<8} {about}" for name, (_, about) in verbs.items()))
+        context.print("", "examples:", f"  qyard {command}")
+        context.print(*(f"  qyard {command} {name} --help" for name in list(verbs)[1:3]))
+        return 0
+    if not argv or argv[0].startswith("-"):
+        return next(iter(verbs.values()))[0](argv, context)
+    if argv[0] not in verbs:
+        hint = suggestion(argv[0], verbs) or f"; the verbs are {', '.join(verbs)}"
+        context.warn(f"qyard {command}: there is no verb {quoted(argv[0])}{hint}")
+        return 2
+    return verbs[argv[0]][0](argv[1:], context)

@@ -1,0 +1,162 @@
+"""`qyard queue`."""
+
+import os
+from argparse import SUPPRESS
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import asdict
+
+from qyard.cli.job_options import limit_of
+from qyard.cli.parser import Parser, Verb, checked, dispatch
+from qyard.cli.views import print_json, print_table
+from qyard.command.context import Context
+from qyard.model import bounds
+from qyard.model.filters import Count, Filter
+from qyard.model.site import Queue
+from qyard.model.task import LIVE, ON_NODE, State
+from qyard.model.units import (
+    format_duration,
+    format_size,
+    parse_duration,
+    parse_integer,
+    parse_size,
+)
+from qyard.wire.requests import Status
+
+_LIMITS: dict[str, tuple[str, Callable[[str], int], Callable[[int], str], str]] = {
+    "run_limit": ("N", parse_integer, str, "jobs that may run at once"),
+    "user_run_limit": ("N", parse_integer, str, "jobs of one user that may run at once"),
+    "default_cpus": ("N", parse_integer, str, "for jobs that ask for none"),
+    "max_cpus": ("N", parse_integer, str, "for one job"),
+    "default_memory": ("SIZE", parse_size, format_size, "for jobs that ask for none"),
+    "max_memory": ("SIZE", parse_size, format_size, "for one job; the default if there is none"),
+    "default_time": ("TIME", parse_duration, format_duration, "for jobs that ask for none"),
+    "max_time": (
+        "TIME",
+        parse_duration,
+        format_duration,
+        "for one job; the default if there is none",
+    ),
+}
+
+
+def _load(queue: Queue, counts: Sequence[Count]) -> tuple[int, int]:
+    own = [count for count in counts if count.queue == queue.name]
+    running = sum(count.tasks for count in own if count.state in ON_NODE)
+    return running, sum(count.tasks for count in own if count.state is State.PENDING)
+
+
+def to_json(queue: Queue, status: Status, counts: Sequence[Count]) -> dict[str, Any]:
+    running, pending = _load(queue, counts)
+    return asdict(queue) | {
+        **{field: getattr(queue, field) or None for field in _LIMITS},
+        "labels": {name: os.fsdecode(value) for name, value in queue.labels.items()},
+        "default": queue.name == status.settings.default_queue,
+        "running": running,
+        "pending": pending,
+    }
+
+
+def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> None:
+    rows = []
+    for each in status.queues:
+        limits = [
+            f"{field.replace('_', ' ')} {show(value)}"
+            for field, (_, _, show, _) in _LIMITS.items()
+            if (value := getattr(each, field))
+        ]
+        if each.nodes:
+            limits.append(f"nodes {','.join(each.nodes)}")
+        rows.append(
+            (
+                each.name + (" (default)" if each.name == status.settings.default_queue else ""),
+                ("enabled, " if each.enabled else "disabled, ")
+                + ("started" if each.started else "stopped"),
+                str(each.priority),
+                *map(str, _load(each, counts)),
+                ", ".join(limits) or "-",
+            )
+        )
+    print_table(context, ("QUEUE", "STATE", "PRIORITY", "RUNNING", "PENDING", "LIMITS"), rows)
+
+
+def _list(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("queue list", context, "List the queues.", "", "--json")
+    parser.add_json()
+    as_json = parser.parse(argv).json
+    status, counts = context.client.status(), context.client.counts(Filter(states=LIVE))
+    if as_json:
+        print_json(context, [to_json(each, status, counts) for each in status.queues])
+    else:
+        print_queues(context, status, counts)
+    return 0
+
+
+def _attributes(parser: Parser, argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    add = partial(parser.add_argument, default=SUPPRESS)
+    parser.add_argument("name", metavar="QUEUE")
+    priority = checked(partial(parse_integer, least=-bounds.PRIORITY))
+    add("--priority", type=priority, metavar="N", help="jobs of a higher queue start first")
+    for field, (metavar, parse, _, about) in _LIMITS.items():
+        add(
+            f"--{field.replace('_', '-')}",
+            type=checked(limit_of(parse)),
+            metavar=metavar,
+            help=about,
+        )
+    add(
+        "--nodes", type=lambda text: [] if text == "all" else text.split(","), help="a list, or all"
+    )
+    changes = vars(parser.parse(argv))
+    return changes.pop("name"), changes
+
+
+def _create(argv: Sequence[str], context: Context) -> int:
+    example = "short --priority 10 --max-time 30m --run-limit 4"
+    parser = Parser("queue create", context, "Create a queue, enabled and started.", example)
+    context.client.create_queue(*_attributes(parser, argv))
+    return 0
+
+
+def _set(argv: Sequence[str], context: Context) -> int:
+    about = "Change a queue. 'none' lifts a limit. Jobs that it already has keep their sizes."
+    parser = Parser(
+        "queue set", context, about, "batch --default-time 1h", "short --run-limit none"
+    )
+    name, changes = _attributes(parser, argv)
+    if not changes:
+        parser.error("nothing to change: give an option, such as --max-time 1h")
+    context.client.edit_queue(name, changes)
+    return 0
+
+
+def _for_each(verb: str, about: str, changes: dict[str, bool] | None) -> Verb:
+    def command(argv: Sequence[str], context: Context) -> int:
+        parser = Parser(f"queue {verb}", context, f"{about.capitalize()}.", "short")
+        parser.add_argument("names", nargs="+", metavar="QUEUE")
+        for name in parser.parse(argv).names:
+            if changes:
+                context.client.edit_queue(name, changes)
+            else:
+                context.client.remove_queue(name)
+        return 0
+
+    return command, about
+
+
+_VERBS: dict[str, Verb] = {
+    "list": (_list, "list the queues"),
+    "create": (_create, "create a queue"),
+    "set": (_set, "change a queue's priority, defaults and limits"),
+    "enable": _for_each("enable", "take new jobs", {"enabled": True}),
+    "disable": _for_each("disable", "refuse new jobs, and run those it has", {"enabled": False}),
+    "start": _for_each("start", "run its jobs", {"started": True}),
+    "stop": _for_each("stop", "start no more jobs, and go on taking them", {"started": False}),
+    "delete": _for_each("delete", "delete an empty queue", None),
+}
+
+
+def queue(argv: Sequence[str], context: Context) -> int:
+    return dispatch("queue", _VERBS, argv, context)

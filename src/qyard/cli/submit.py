@@ -1,0 +1,172 @@
+"""`qyard submit` and `qyard run`."""
+
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from qyard.cli.job_options import add_job_options, spec_changes
+from qyard.cli.parser import Parser, checked
+from qyard.client.jobs import default_name, make_job
+from qyard.command.context import Context
+from qyard.command.scripts import read_script
+from qyard.model.errors import QyardError
+from qyard.model.indices import parse_array
+from qyard.model.spec import Submission
+from qyard.model.task import Outcome, Task
+from qyard.model.templates import expand_path
+from qyard.model.text import quoted
+
+_USAGE = "[OPTION...] (SCRIPT [ARGUMENT...] | -- COMMAND...)"
+
+
+def submit(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "submit",
+        context,
+        "Queue a job and print its id. The script is copied now; '-' or no script reads stdin.\n"
+        "The job has this directory and environment, and writes qyard-ID.out.",
+        "train.sh",
+        "--cpus 4 --memory 8G --time 2h -- python train.py --epochs 10",
+        "--array 1-1000%20 --output logs/{index}.log sweep.sh",
+        "--afterok 12,13 --retry 2 --memory 4G --retry-memory 2 merge.sh",
+        usage=_USAGE,
+    )
+    parser.add_argument(
+        "-a",
+        "--array",
+        type=checked(lambda text: parse_array(text) and text),
+        default="",
+        metavar="INDICES",
+        help="such as 1-100, 0-20:5 or 1,4,7%%2; each task has $QYARD_TASK_INDEX",
+    )
+    parser.add_argument("--hold", action="store_true", help="do not start until released")
+    parser.add_json()
+    options, job = _describe(parser, argv, context, attached=False)
+    number = context.client.submit(job)
+    context.print(f'{{"id": "{number}"}}' if options.json else str(number))
+    _show_warnings(job, context)
+    return 0
+
+
+def run(argv: Sequence[str], context: Context) -> int:
+    from qyard.client.session import Session, exit_status
+    from qyard.command.attached import cancelling, plain_sink
+
+    parser = Parser(
+        "run",
+        context,
+        "Queue a job, pass on its input and output, and exit with its status. Ctrl+C cancels it.",
+        "-- hostname",
+        "--cpus 8 --memory 16G -- make -j8",
+        "-- sort < words.txt",
+        usage=_USAGE,
+    )
+    parser.set_defaults(array="", hold=False)
+    _, job = _describe(parser, argv, context, attached=True)
+    _show_warnings(job, context)
+    told: list[object] = [None]
+
+    def tell_why(task: Task) -> None:
+        if task.waiting and task.waiting.obstacle != told[-1] and context.stderr.isatty():
+            told.append(task.waiting.obstacle)
+            context.warn(f"qyard: job {task.id} {task.waiting.detail}")
+
+    with Session(context.client) as session, cancelling(session) as signals:
+        number = session.submit(job)
+        started = session.await_start(tell_why)
+        if isinstance(started, Outcome):
+            outcome = started
+            context.warn(f"qyard: job {number} {outcome.detail}")
+        else:
+            stdin = None if job.spec.stdin else context.stdin.fileno()
+            outcome = session.relay(stdin, plain_sink(context)).outcome
+    return 128 + signals[0] if signals else exit_status(outcome)
+
+
+def _show_warnings(job: Submission, context: Context) -> None:
+    if context.stderr.isatty():
+        for warning in job.spec.warnings:
+            context.warn(f"qyard: warning: {warning}")
+
+
+def _describe(
+    parser: Parser, argv: Sequence[str], context: Context, *, attached: bool
+) -> tuple[Namespace, Submission]:
+    parser.add_argument("words", nargs="*", metavar="SCRIPT", help="and its arguments")
+    parser.add_argument(
+        "-E", "--env", action="append", default=[], metavar="NAME=VALUE", help="set a variable"
+    )
+    parser.add_argument(
+        "--clean-env", action="store_true", help="pass on only HOME, PATH, USER and the like"
+    )
+    add_job_options(parser)
+    parser.unknown_hint = "; put -- before a command, or before a script's own options"
+    end = argv.index("--") if "--" in argv else len(argv)
+    options, rest = parser.parse(argv[:end]), list(argv[end + 1 :])
+    fields = spec_changes(options, context)
+    fields.update(umask=context.umask, attached=attached)
+    if "directory" not in fields:
+        fields["directory"] = context.directory
+    if options.words or not rest:
+        if not options.words and (end < len(argv) or context.stdin.isatty()):
+            parser.error("give a script, or -- and a command")
+        fields = _script_fields(options.words[0] if options.words else None, context) | fields
+        rest = options.words[1:] + rest
+    environment = _environment(options, context)
+    job = make_job(rest, environment=environment, array=options.array, hold=options.hold, **fields)
+    _check_use(job)
+    return options, job
+
+
+def _script_fields(given: str | None, context: Context) -> dict[str, Any]:
+    try:
+        script = read_script(given, context)
+    except QyardError as error:
+        if given and (_is_program(given, context) or "binary" in str(error)):
+            raise QyardError(f"{error}; to run it as a command, put -- before it") from None
+        raise
+    path = os.fsencode(script.path)
+    name = default_name(path) if path else b"stdin"
+    return {
+        "script": script.text,
+        "name": name,
+        "command": path,
+        "warnings": tuple(script.warnings),
+    }
+
+
+def _is_program(name: str, context: Context) -> bool:
+    from shutil import which
+
+    return not os.path.exists(context.path(name)) and bool(which(name))
+
+
+def _environment(options: Namespace, context: Context) -> Any:
+    environment = context.environment
+    if options.clean_env:
+        basics = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TZ", "USER")
+        environment = {name: environment[name] for name in basics if name in environment}
+    for entry in options.env:
+        name, given, value = entry.partition("=")
+        if not given and name not in context.environment:
+            raise QyardError(f"--env {quoted(name)}: give NAME=VALUE, or a variable that is set")
+        environment = {**environment, name: value if given else context.environment[name]}
+    return environment
+
+
+def _check_use(job: Submission) -> None:
+    """Refuse what would have no effect, or is sure to fail at the start."""
+    spec = job.spec
+    if (spec.retry_memory_factor > 1 or spec.retry_time_factor > 1) and not spec.retries:
+        raise QyardError("--retry-memory and --retry-time need --retry N")
+    if spec.mail_to and not spec.mail_events:
+        raise QyardError("--mail-to needs --mail, for example --mail end")
+    if spec.throttle and not job.array:
+        raise QyardError("--throttle needs --array")
+    for template in filter(None, (spec.stdout, spec.stderr)):
+        path = expand_path(template, spec.directory, {b"name": spec.name})
+        if path.endswith(b"/") or os.path.isdir(path):
+            raise QyardError(
+                f"the output {quoted(template, 200)} is a directory: name a file in it"
+            )

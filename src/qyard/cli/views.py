@@ -1,0 +1,144 @@
+"""Jobs as the native commands show them: one summary for tables and JSON alike."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from qyard.command.columns import table
+from qyard.command.context import Context
+from qyard.model.task import LIVE, State, Task
+from qyard.model.templates import output_paths
+from qyard.model.text import printable
+from qyard.model.units import format_duration, format_size
+
+_PROMINENCE = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2, State.COMPLETED: 4}
+_LONGEST_NAME = 32
+
+
+class Summary:
+    """A job or one of its rows. An array is shown by its most telling row, and counts."""
+
+    def __init__(self, rows: Iterable[Task], *, whole: bool) -> None:
+        remaining = iter(rows)
+        self.task = first = next(remaining)
+        self.id = str(first.job) if whole else first.id
+        self.counts = {first.state: first.count}
+        self.started = first.started
+        self.ended = first.outcome.at if first.outcome else None
+        for task in remaining:
+            self.counts[task.state] = self.counts.get(task.state, 0) + task.count
+            if _PROMINENCE.get(task.state, 3) < _PROMINENCE.get(self.task.state, 3):
+                self.task = task
+            if task.started:
+                self.started = min(task.started, self.started or task.started)
+            self.ended = max(self.ended, task.outcome.at) if self.ended and task.outcome else None
+        self.is_many = sum(self.counts.values()) > 1 or (whole and first.array is not None)
+
+    def elapsed(self, now: float) -> float | None:
+        if self.started is None:
+            return None
+        return (self.ended or now) - self.started if self.is_many else self.task.elapsed(now)
+
+    @property
+    def reason(self) -> str:
+        """One word, for programs."""
+        task = self.task
+        if task.waiting:
+            return task.waiting.obstacle.value
+        if task.state in LIVE:
+            return "stopping" if task.stop else ""
+        return "" if task.state is State.COMPLETED else task.state.value
+
+    @property
+    def detail(self) -> str:
+        """Continues the words "job 12 ..."."""
+        task = self.task
+        if task.waiting:
+            return task.waiting.detail
+        if task.outcome:
+            return task.outcome.detail
+        if task.stop:
+            return f"is being {'requeued' if task.stop.requeue else 'cancelled'}"
+        return ""
+
+    @property
+    def tally(self) -> str:
+        return ", ".join(f"{self.counts[s]:,} {s}" for s in State if s in self.counts)
+
+    def to_json(self, now: float) -> dict[str, Any]:
+        task, spec, array = self.task, self.task.spec, self.task.array
+        stdout, stderr = (None, None) if self.is_many else output_paths(task)
+        return {
+            "id": self.id,
+            "job": task.job,
+            "index": None if self.is_many else task.index,
+            "name": os.fsdecode(spec.name),
+            "state": task.state.value,
+            "reason": self.reason,
+            "detail": self.detail,
+            "exit_code": task.outcome.exit_code if task.outcome else None,
+            "signal": (task.outcome.signal or None) if task.outcome else None,
+            "array_size": array.size if array else None,
+            "tasks": {state.value: count for state, count in self.counts.items()},
+            "user": task.owner.name,
+            "queue": spec.queue,
+            "priority": spec.priority,
+            "cpus": task.cpus,
+            "memory": spec.memory or None,
+            "time_limit": spec.time_limit or None,
+            "resources": spec.resources,
+            "node": task.node or None,
+            "pid": task.pid or None,
+            "submitted": task.submitted,
+            "started": self.started,
+            "ended": self.ended,
+            "elapsed": self.elapsed(now),
+            "restarts": task.restarts,
+            "cpu_seconds": None if self.is_many else task.usage.cpu_seconds,
+            "peak_memory": None if self.is_many else task.usage.peak_memory,
+            "directory": os.fsdecode(spec.directory),
+            "command": os.fsdecode(spec.command),
+            "stdout": stdout and os.fsdecode(stdout),
+            "stderr": stderr and os.fsdecode(stderr),
+        }
+
+    def to_cells(self, now: float) -> list[str]:
+        task, spec, elapsed = self.task, self.task.spec, self.elapsed(now)
+        name = printable(spec.name)
+        note = self.detail or (f"on {task.node}" if task.state in LIVE else "")
+        if self.is_many:
+            note = self.tally + (f"; {note}" if task.waiting else "")
+        return [
+            self.id,
+            name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
+            spec.queue,
+            task.state.value,
+            str(task.cpus),
+            format_size(spec.memory) if spec.memory else "-",
+            "-" if elapsed is None else format_duration(elapsed),
+            note,
+        ]
+
+
+HEADINGS = ("ID", "NAME", "QUEUE", "STATE", "CPUS", "MEMORY", "TIME", "NOTE")
+
+
+def summaries(rows: Iterable[Task], *, by_task: bool) -> Iterator[Summary]:
+    if by_task:
+        return (Summary([task], whole=False) for task in rows)
+    return (Summary(job, whole=True) for _, job in groupby(rows, attrgetter("job")))
+
+
+def print_json(context: Context, value: object) -> None:
+    """ASCII only, so nothing in it acts on a terminal. A byte that is not UTF-8 is \\udcXX."""
+    indent = 2 if context.stdout.isatty() else None
+    context.print(json.dumps(value, indent=indent).replace("\x7f", "\\u007f"))
+
+
+def print_table(context: Context, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    heading, *lines = table([headings, *rows])
+    bold = context.stdout.isatty() and not context.environment.get("NO_COLOR")
+    context.print(f"\x1b[1m{heading}\x1b[0m" if bold else heading, *lines)

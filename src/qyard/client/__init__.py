@@ -1,0 +1,1 @@
+"""The Python API, through which every command reaches a cluster."""

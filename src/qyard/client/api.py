@@ -1,0 +1,195 @@
+"""The client of a cluster."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from qyard.client.channel import REPLY_SECONDS, Channel
+from qyard.local.home import Home
+from qyard.model import bounds
+from qyard.model.actions import Action, Result
+from qyard.model.changes import Event
+from qyard.model.errors import Cause, QyardError
+from qyard.model.filters import Count, Filter
+from qyard.model.indices import Ref, parse_ref
+from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.task import Step, Task
+from qyard.wire import requests as rq
+
+JobId = int | str | Ref
+
+PATIENCE_SECONDS = 60
+"""How long a wait that has begun outlasts the absence of the server."""
+
+_SUBMIT_TRIES = 5
+_BATCH_BYTES = 8 * bounds.MIB
+
+
+def to_ref(job: JobId) -> Ref:
+    return job if isinstance(job, Ref) else Ref(job) if isinstance(job, int) else parse_ref(job)
+
+
+class Client:
+    """Talks to the cluster in `home`: by default that of `QYARD_HOME`, else the user's own.
+
+    Every refusal and failure is a `QyardError`. Submitting starts the cluster if it is not
+    running; nothing else does. Use one client in each thread.
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | Home | None = None) -> None:
+        if not isinstance(home, Home):
+            home = Home.find(os.environ) if home is None else Home(os.fspath(home))
+        self.home = home
+        self._channel = Channel(home)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def start(self) -> None:
+        """Start whichever of the cluster's daemons is missing."""
+        from qyard.client import personal
+
+        personal.start(self.home)
+
+    # Submitting
+
+    def submit(self, job: Submission) -> int:
+        """Queue a job (see `make_job`). Once its id is returned, it is on the disk."""
+        return self._submit([job])[0]
+
+    def submit_many(self, jobs: Iterable[Submission]) -> list[int]:
+        """Queue jobs in batches. A refusal stops its whole batch; earlier ones stay queued."""
+        ids: list[int] = []
+        batch: list[Submission] = []
+        size = 0
+        for job in jobs:
+            batch.append(job)
+            payload = job.payload
+            size += len(payload.environment) + len(payload.script or b"")
+            size += sum(map(len, payload.argv)) + 32 * len(job.spec.dependencies)
+            if len(batch) == bounds.JOBS_PER_REQUEST or size > _BATCH_BYTES:
+                ids += self._submit(batch)
+                batch, size = [], 0
+        return ids + self._submit(batch) if batch else ids
+
+    def _submit(self, jobs: list[Submission]) -> list[int]:
+        request = rq.Submit(os.urandom(16), jobs)
+        tries_left = _SUBMIT_TRIES
+        while True:
+            try:
+                if tries_left < _SUBMIT_TRIES:
+                    self.start()
+                accepted = self._channel.call(request, rq.Accepted)
+                break
+            except QyardError as error:
+                tries_left -= 1
+                if error.cause is not Cause.UNREACHABLE or not tries_left:
+                    raise
+        if accepted.all_nodes_down:
+            with suppress(QyardError):  # The jobs are safe either way, and `why` tells of the node.
+                self.start()
+        return accepted.jobs
+
+    def examine(self, job: Submission) -> JobSpec:
+        """What the job would be given, or the refusal that it would get. Queues nothing."""
+        return self._channel.call(rq.Examine(job), rq.Examined).spec
+
+    def start_step(
+        self, job: JobId, spec: JobSpec, payload: Payload, *, shares_cpus: bool = False
+    ) -> tuple[Task, Step]:
+        request = rq.StartStep(to_ref(job), spec, payload, shares_cpus)
+        started = self._channel.call(request, rq.StepStarted)
+        return started.task, started.step
+
+    # Controlling and waiting
+
+    def control(self, action: Action, jobs: Iterable[JobId]) -> list[Result]:
+        """One result for each id; one that fails does not keep the action from the others."""
+        return self._channel.call(rq.Control(action, list(map(to_ref, jobs))), rq.Results).results
+
+    def wait(self, jobs: Iterable[JobId], timeout: float | None = None) -> bool:
+        """Block until all have ended, across restarts of the server. False after a timeout."""
+        refs = list(map(to_ref, jobs))
+        deadline = None if timeout is None else time.monotonic() + timeout
+        if self._channel.call(rq.Wait(refs, 0), rq.Waited).ended:
+            return True
+        last_heard = time.monotonic()
+        while True:
+            began = time.monotonic()
+            left = None if deadline is None else max(deadline - began, 0)
+            try:
+                patience = None if left is None else left + REPLY_SECONDS
+                return self._channel.call(rq.Wait(refs, left), rq.Waited, patience).ended
+            except QyardError as error:
+                if time.monotonic() - began > 1:
+                    last_heard = time.monotonic()
+                absent = time.monotonic() - last_heard
+                passing = error.cause in (Cause.UNREACHABLE, Cause.STORE)
+                if not passing or left == 0 or absent > PATIENCE_SECONDS:
+                    raise
+                time.sleep(0.1)
+
+    # Asking
+
+    def tasks(self, wanted: Filter) -> Iterator[Task]:
+        """Rows by job and index, from one snapshot. Pending ones say what they wait for."""
+        for page in self._channel.pages(rq.ListTasks(wanted), rq.TaskPage):
+            for task, waiting in zip(page.tasks, page.waiting, strict=True):
+                task.waiting = waiting
+            yield from page.tasks
+
+    def job(self, job: JobId) -> list[Task]:
+        """All the rows of one job, or of the tasks named. Refuses an unknown id."""
+        ref = to_ref(job)
+        rows = list(self.tasks(Filter(refs=(ref,))))
+        if not rows:
+            raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
+        return rows
+
+    def counts(self, wanted: Filter) -> list[Count]:
+        return self._channel.call(rq.CountTasks(wanted), rq.Counts).counts
+
+    def steps(self, wanted: Filter) -> Iterator[Step]:
+        for page in self._channel.pages(rq.ListSteps(wanted), rq.StepPage):
+            yield from page.steps
+
+    def history(self, job: JobId) -> Iterator[Event]:
+        for page in self._channel.pages(rq.ListEvents(to_ref(job)), rq.EventPage):
+            yield from page.events
+
+    def payload(self, job: JobId) -> Payload:
+        """The script, arguments and environment with which a job was submitted."""
+        return self._channel.call(rq.GetPayload(to_ref(job)), rq.PayloadReply).payload
+
+    def status(self) -> rq.Status:
+        return self._channel.call(rq.GetStatus(), rq.Status)
+
+    # Administering
+
+    def create_queue(self, name: str, changes: Mapping[str, Any]) -> None:
+        """`changes` has values for fields of `Queue`."""
+        self._channel.call(rq.CreateQueue(name, dict(changes)), rq.Done)
+
+    def edit_queue(self, name: str, changes: Mapping[str, Any]) -> None:
+        self._channel.call(rq.EditQueue(name, dict(changes)), rq.Done)
+
+    def remove_queue(self, name: str) -> None:
+        self._channel.call(rq.RemoveQueue(name), rq.Done)
+
+    def edit_node(self, name: str, *, drained: bool | None = None, note: str | None = None) -> None:
+        self._channel.call(rq.EditNode(name, drained, note), rq.Done)
+
+    def remove_node(self, name: str) -> None:
+        self._channel.call(rq.RemoveNode(name), rq.Done)
+
+    def configure(self, key: str, value: str | None, host: str = "") -> None:
+        """Set a setting, for one host or for all. None unsets it."""
+        self._channel.call(rq.Assign(key, value, host), rq.Done)

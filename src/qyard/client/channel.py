@@ -1,0 +1,89 @@
+"""Requests and replies over the connection to a server."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from qyard.local import sockets
+from qyard.local.home import Home
+from qyard.model.errors import Cause, QyardError
+from qyard.model.text import printable
+from qyard.wire.link import Link
+from qyard.wire.requests import Refusal
+
+REPLY_SECONDS = 60
+
+Reply = TypeVar("Reply")
+
+
+class Channel:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._link: Link[Any] | None = None
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+            self._link = None
+
+    def call(
+        self, request: object, expected: type[Reply], timeout: float | None = REPLY_SECONDS
+    ) -> Reply:
+        (reply,) = self.pages(request, expected, timeout)
+        return reply
+
+    def pages(
+        self, request: object, expected: type[Reply], timeout: float | None = REPLY_SECONDS
+    ) -> Iterator[Reply]:
+        # While a reply is open its connection is not on offer, so other calls make their own.
+        link, self._link = self._link, None
+        reusable = False
+        try:
+            if link is None or not _sent(link, request):
+                link = self._connect()
+                _sent(link, request)  # If it hung up, its reason is waiting to be read.
+            link.socket.settimeout(timeout)
+            link.unpacker.expect(expected | Refusal)
+            while not reusable:
+                reply = link.receive()
+                reusable = not getattr(reply, "more", False)
+                if isinstance(reply, Refusal):
+                    raise QyardError(reply.message, reply.cause)
+                yield reply
+        except (TimeoutError, BlockingIOError):
+            raise self._unreachable(f"gave no answer for {REPLY_SECONDS} seconds") from None
+        except OSError:
+            raise self._unreachable("went away before it answered") from None
+        finally:
+            if reusable and self._link is None:
+                self._link = link
+            elif link:
+                link.close()
+
+    def _connect(self) -> Link[Any]:
+        where = printable(self._home.path)
+        try:
+            connection = sockets.connect(self._home.socket, REPLY_SECONDS)
+        except (FileNotFoundError, ConnectionRefusedError):
+            if not os.path.exists(self._home.store):
+                message = f"there is no cluster in {where}; 'qyard up' or a submission starts one"
+                raise QyardError(message, Cause.UNREACHABLE) from None
+            raise self._unreachable("is not running on this host; 'qyard up' starts it") from None
+        except (PermissionError, NotADirectoryError) as error:
+            message = f"cannot reach the cluster in {where}: {error.strerror}"
+            raise QyardError(message, Cause.DENIED) from None
+        if sockets.peer(connection)[1] != os.getuid():
+            connection.close()
+            raise QyardError(f"the cluster in {where} belongs to another user", Cause.DENIED)
+        return Link(connection, Refusal)
+
+    def _unreachable(self, what: str) -> QyardError:
+        return QyardError(f"the server of {printable(self._home.path)} {what}", Cause.UNREACHABLE)
+
+
+def _sent(link: Link[Any], request: object) -> bool:
+    try:
+        link.send(request)
+    except ConnectionError:
+        return False
+    return True

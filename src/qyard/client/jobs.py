@@ -1,0 +1,81 @@
+"""Describing a job in Python's terms."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from qyard.model import bounds
+from qyard.model.errors import QyardError
+from qyard.model.indices import parse_array
+from qyard.model.spec import JobSpec, Payload, Submission, pack_environment
+from qyard.model.text import quoted
+from qyard.model.validation import check_length
+
+Text = str | bytes | os.PathLike[str]
+
+TEXT_FIELDS = ("name", "directory", "command", "stdin", "stdout", "stderr", "shell")
+
+_SHOWN_BYTES = 200
+
+
+def make_job(
+    argv: Sequence[Text] = (),
+    *,
+    script: str | bytes | None = None,
+    environment: Mapping[str, str] | None = None,
+    array: str = "",
+    hold: bool = False,
+    **fields: Any,
+) -> Submission:
+    """A job that runs a command, or a script with `argv` as its arguments.
+
+    `fields` are those of `JobSpec`, where text may be given as `str`. Unless they say otherwise
+    the job has this process's directory and environment, and writes `qyard-ID.out`.
+    """
+    if isinstance(argv, str | bytes):
+        raise QyardError("give the command as a list of words")
+    words = tuple(map(os.fsencode, argv))
+    indices, throttle = parse_array(array) if array else ((), 0)
+    fields |= {field: os.fsencode(fields[field]) for field in TEXT_FIELDS if field in fields}
+    fields["directory"] = checked_directory(fields.get("directory", b"."))
+    if script is None:
+        fields.setdefault("name", default_name(words[0] if words else b""))
+        fields.setdefault("command", command_summary(words))
+    fields.setdefault("name", b"script")
+    fields.setdefault("throttle", throttle)
+    if not fields.get("attached"):
+        fields.setdefault("stdout", b"qyard-{job}_{index}.out" if array else b"qyard-{job}.out")
+    payload = Payload(
+        argv=words,
+        script=None if script is None else os.fsencode(script),
+        environment=packed(os.environ if environment is None else environment),
+    )
+    return Submission(JobSpec(**fields), payload, indices, ("user",) if hold else ())
+
+
+def packed(environment: Mapping[str, str]) -> bytes:
+    if environment is os.environ:
+        return pack_environment(os.environb)
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+    for name, value in variables.items():
+        if not name or b"=" in name or b"\0" in name + value:
+            raise QyardError(f"{quoted(name)} cannot be passed on as an environment variable")
+    result = pack_environment(variables)
+    check_length("environment", len(result), bounds.ENVIRONMENT_BYTES)
+    return result
+
+
+def checked_directory(path: bytes) -> bytes:
+    if not os.path.isdir(path):
+        raise QyardError(f"the directory {quoted(path, 200)} does not exist")
+    # Collapsing "link/.." as text would name another directory.
+    return os.path.realpath(path) if b".." in path else os.path.abspath(path)
+
+
+def default_name(path: bytes) -> bytes:
+    return os.path.basename(path)[:_SHOWN_BYTES] or b"job"
+
+
+def command_summary(words: Sequence[bytes]) -> bytes:
+    line = b" ".join(words)
+    return line if len(line) <= _SHOWN_BYTES else line[:_SHOWN_BYTES] + b"..."

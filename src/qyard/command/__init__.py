@@ -1,0 +1,1 @@
+"""What every command shares, native or of a dialect."""

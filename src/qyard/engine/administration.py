@@ -1,0 +1,122 @@
+"""Changing queues, nodes and settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from qyard.engine.attempts import give_up
+from qyard.engine.cluster import Cluster
+from qyard.engine.edits import edited
+from qyard.model import bounds
+from qyard.model.errors import Cause, QyardError
+from qyard.model.settings import Assignment, check_key
+from qyard.model.site import Node, Queue
+from qyard.model.task import Owner
+from qyard.model.text import check_identifier, counted, printable, quoted, suggestion
+from qyard.model.validation import check_length, check_range
+
+_LIMITED = {"cpus": bounds.CPUS, "memory": bounds.SIZE_BYTES, "time": bounds.SECONDS}
+
+
+def create_queue(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> None:
+    check_identifier("queue", name)
+    if name in cluster.site.queues:
+        raise QyardError(f"queue {name} already exists", Cause.WRONG_STATE)
+    _put_queue(cluster, Queue(name), changes)
+
+
+def edit_queue(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> None:
+    _put_queue(cluster, _queue(cluster, name), changes)
+
+
+def remove_queue(cluster: Cluster, name: str) -> None:
+    _queue(cluster, name)
+    settings = cluster.settings
+    if name == settings.default_queue:
+        raise QyardError(f"{name} is the default queue: set default_queue to another first")
+    if aliases := [alias for alias, queue in settings.queue_alias.items() if queue == name]:
+        raise QyardError(f"queue_alias.{aliases[0]} leads to queue {name}: unset it first")
+    jobs = sum(any(task.spec.queue == name for task in rows) for rows in cluster.jobs.values())
+    if jobs:
+        raise QyardError(f"queue {name} still has {counted(jobs, 'job')}", Cause.BUSY)
+    del cluster.site.queues[name]
+    cluster.site_changed()
+
+
+def _queue(cluster: Cluster, name: str) -> Queue:
+    queues = cluster.site.queues
+    if name not in queues:
+        message = f"there is no queue {quoted(name)}{suggestion(name, queues)}"
+        raise QyardError(message, Cause.UNKNOWN_QUEUE)
+    return queues[name]
+
+
+def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> None:
+    queue = edited(before, changes)
+    if queue.name != before.name:
+        raise QyardError("a queue cannot be renamed")
+    check_range("priority", queue.priority, -bounds.PRIORITY, bounds.PRIORITY)
+    for field in ("run_limit", "user_run_limit"):
+        check_range(field, getattr(queue, field), 0, bounds.COUNT)
+    for measure, bound in _LIMITED.items():
+        default, most = getattr(queue, f"default_{measure}"), getattr(queue, f"max_{measure}")
+        check_range(f"default {measure}", default, 0, bound)
+        check_range(f"max {measure}", most, 0, bound)
+        if most and default > most:
+            raise QyardError(f"the default {measure} of queue {queue.name} exceeds its maximum")
+    labels = (*queue.labels, *queue.labels.values())
+    check_length("text of the labels", sum(map(len, labels)), bounds.LABEL_BYTES)
+    for name in set(queue.nodes) - set(before.nodes):
+        _node(cluster, name)
+    cluster.site.queues[queue.name] = queue
+    cluster.site_changed()
+
+
+def _node(cluster: Cluster, name: str) -> Node:
+    nodes = cluster.site.nodes
+    if name not in nodes:
+        message = f"there is no node {quoted(name)}{suggestion(name, nodes)}"
+        raise QyardError(message, Cause.UNKNOWN_NODE)
+    return nodes[name]
+
+
+def edit_node(cluster: Cluster, name: str, drained: bool | None, note: str | None) -> None:
+    node = _node(cluster, name)
+    check_length("note", len(note or ""), bounds.NAME_BYTES)
+    cluster.site.nodes[name] = replace(
+        node,
+        drained=node.drained if drained is None else drained,
+        note=node.note if note is None else printable(note),
+    )
+    cluster.site_changed()
+
+
+def remove_node(cluster: Cluster, name: str) -> None:
+    """Forget a node that is down, and give up the jobs that it was running."""
+    _node(cluster, name)
+    host = cluster.hosts[name]
+    if host.connected:
+        raise QyardError(f"node {name} is up: stop its agent first", Cause.BUSY)
+    for task in list(host.tasks.values()):
+        give_up(cluster, task, f"was given up when node {name} was removed")
+    del cluster.site.nodes[name]
+    cluster.site_changed()
+
+
+def assign(cluster: Cluster, by: Owner, key: str, value: str | None, host: str) -> None:
+    """Set a setting, or with no value return it to what it would be otherwise."""
+    known = check_key(key, host)
+    kept = [each for each in cluster.site.assignments if (each.key, each.host) != (key, host)]
+    if value is not None:
+        check_length("value", len(value), bounds.LABEL_BYTES)
+        known.parse(value)
+        if host:
+            _node(cluster, host)
+        if key.partition(".")[0] in ("default_queue", "queue_alias"):
+            _queue(cluster, value)
+        kept.append(Assignment(key, value, host, by.name, cluster.now))
+    elif key == "default_queue":
+        raise QyardError("default_queue cannot be unset: set it to another queue")
+    cluster.site.assignments = kept
+    cluster.site_changed()

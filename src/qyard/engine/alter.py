@@ -1,0 +1,86 @@
+"""Changing what a job asks for, and moving it to another queue."""
+
+from msgspec.structs import replace
+
+from qyard.engine import dependencies
+from qyard.engine.admission import check_enabled, find_queue, fit
+from qyard.engine.cluster import Cluster
+from qyard.engine.edits import edited
+from qyard.model.actions import Alter
+from qyard.model.changes import Happening
+from qyard.model.errors import Cause, QyardError
+from qyard.model.reports import Steer
+from qyard.model.spec import JobSpec
+from qyard.model.task import Owner, State, Task
+from qyard.model.validation import check_spec
+
+_FIXED = frozenset({"attached", "command", "warnings"})
+_WHILE_RUNNING = frozenset(
+    {
+        "name",
+        "labels",
+        "priority",
+        "throttle",
+        "time_limit",
+        "cpu_time_limit",
+        "rerunnable",
+        "retries",
+        "retry_memory_factor",
+        "retry_time_factor",
+        "mail_events",
+        "mail_to",
+    }
+)
+_NEEDS_FIT = frozenset(
+    {"queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes"}
+)
+
+
+def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
+    """Changes all the rows or none. Running tasks of an array skip what they cannot take."""
+    fields = action.changes.keys()
+    if fixed := fields & _FIXED:
+        raise QyardError(f"the {min(fixed)} of a job cannot be changed")
+    if too_late := fields - _WHILE_RUNNING:
+        waiting = [task for task in rows if task.state is State.PENDING]
+        if not waiting:
+            raise QyardError(
+                f"job {rows[0].id} has started: its {min(too_late).replace('_', ' ')} can no "
+                "longer be changed",
+                Cause.WRONG_STATE,
+            )
+        rows = waiting
+    specs = [_altered(cluster, task, action) for task in rows]
+    for task, spec in zip(rows, specs, strict=True):
+        was = task.spec
+        with cluster.changing(task):
+            task.spec = spec
+            if fields & {"dependencies", "any_dependency"}:
+                task.awaits_dependencies = bool(spec.dependencies)
+        cluster.unmet.pop(task.key, None)
+        if task.awaits_dependencies:
+            cluster.unmet[task.key] = set(spec.dependencies)
+            cluster.unwatched.append(task)
+        if spec.throttle != was.throttle:
+            cluster.backlog.reconsider()
+        moved = f" from {was.queue} to {spec.queue}" if spec.queue != was.queue else ""
+        changed = (field + moved * (field == "queue") for field in fields)
+        cluster.note(task, Happening.ALTERED, f"by {by.name}: {', '.join(changed)}")
+        if task.state is not State.PENDING:
+            cluster.order(task, Steer(task.attempt_id, task))
+
+
+def _altered(cluster: Cluster, task: Task, action: Alter) -> JobSpec:
+    spec = edited(task.spec, action.changes)
+    check_spec(spec)
+    if "dependencies" in action.changes:
+        checked = dependencies.checked(cluster, spec.dependencies, task.array is not None)
+        dependencies.check_no_cycle(cluster, task.job, checked)
+        spec = replace(spec, dependencies=checked)
+    if not action.changes.keys() & _NEEDS_FIT:
+        return spec
+    queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
+    if queue.name != task.spec.queue:
+        check_enabled(queue)
+    fitted = fit(cluster, spec, queue)
+    return fitted if task.state is State.PENDING else replace(spec, time_limit=fitted.time_limit)

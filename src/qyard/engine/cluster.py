@@ -1,0 +1,332 @@
+"""The state of a cluster in memory, and the few ways in which its rows change.
+
+The other modules of the engine are functions over a `Cluster`. The caller sets `now`, calls any
+of them, then `progress.advance`, then `take`. It commits the changes before it sends a reply or
+carries out an effect. If the commit fails it must drop the `Cluster` and load a new one.
+
+Only live rows are kept. Everything here but the rows and the site is derived from them.
+"""
+
+from bisect import bisect_left, insort
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from operator import attrgetter
+
+from msgspec import Struct
+from sortedcontainers import SortedList
+
+from qyard.model import bounds
+from qyard.model.changes import Archive, Changes, Event, Happening, Snapshot
+from qyard.model.errors import Cause, QyardError
+from qyard.model.indices import Indices, Ref
+from qyard.model.reports import Order
+from qyard.model.settings import Settings, resolve
+from qyard.model.spec import Dependency
+from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, resolve_ref
+from qyard.policy.backlog import Backlog
+from qyard.policy.placement import Capacity
+
+_LAST_INDEX = attrgetter("indices.last")
+
+Namesakes = tuple[int, bytes]
+
+
+class Effects(Struct):
+    """What to do once the changes are committed."""
+
+    launches: list[Task] = []
+    orders: list[tuple[str, Order]] = []
+    """With the node that each is for."""
+    finished: list[Task] = []
+    """The last row of each job that has no live one left."""
+
+
+class Host(Struct):
+    """The part of a node that is not stored."""
+
+    capacity: Capacity
+    settings: Settings
+    connected: bool = False
+    fault: str = ""
+    """Why it rests until `rests_until`."""
+    rests_until: float = 0
+    tasks: dict[int, Task] = {}
+
+
+class Cluster:
+    def __init__(self, snapshot: Snapshot, archive: Archive, now: float) -> None:
+        self.now = now
+        self.archive = archive
+        self.site = snapshot.site
+        self.next_job = snapshot.next_job
+        self.settings = Settings()
+        self.changes = Changes()
+        self.effects = Effects()
+
+        self.jobs: dict[int, list[Task]] = {}
+        """The live rows of each job, by index."""
+        self.hosts: dict[str, Host] = {}
+        self.capacities: dict[str, Capacity] = {}
+        self.resting: set[str] = set()
+        self.backlog = Backlog(self.site.queues, self.capacities)
+        self.timers: SortedList[tuple[float, int, Task]] = SortedList()
+        self.namesakes: dict[Namesakes, list[tuple[int, int]]] = {}
+        """The job and key of each live row, in order."""
+
+        self.unmet: dict[int, set[Dependency]] = {}
+        """By the key of each row that awaits dependencies."""
+        self.watchers: dict[int, dict[Dependency, set[int]]] = {}
+        """By the job waited for, the jobs that wait."""
+        self.unwatched: list[Task] = []
+        """Rows whose dependencies are yet to be looked at."""
+        self.moved: deque[Task] = deque()
+        """Rows that started or ended, and whose watchers are yet to be told."""
+        self.revived: set[int] = set()
+        self.renamed: set[Namesakes] = set()
+
+        self._derive_site()
+        for task in snapshot.tasks:
+            self.enter(task)
+
+    def take(self) -> tuple[Changes, Effects]:
+        taken = self.changes, self.effects
+        self.changes, self.effects = Changes(), Effects()
+        return taken
+
+    # The site
+
+    def site_changed(self) -> None:
+        self.changes.site = self.site
+        self._derive_site()
+
+    def _derive_site(self) -> None:
+        self.settings = resolve(self.site.assignments)
+        self.backlog.resources = self.settings.resource
+        for name in self.hosts.keys() - self.site.nodes.keys():
+            del self.hosts[name], self.capacities[name]
+            self.resting.discard(name)
+        for name, node in self.site.nodes.items():
+            if name not in self.hosts:
+                self.capacities[name] = Capacity(name, 0, 0)
+                self.hosts[name] = Host(self.capacities[name], self.settings)
+            host = self.hosts[name]
+            host.settings = resolve(self.site.assignments, name)
+            host.capacity.cpus = host.settings.cpus or node.machine.cpus
+            host.capacity.memory = host.settings.memory or node.machine.memory
+            self.update_accepting(name)
+        self.backlog.reconsider()
+
+    def update_accepting(self, name: str) -> None:
+        host = self.hosts[name]
+        usable = host.connected and not self.site.nodes[name].drained and name not in self.resting
+        was_usable, host.capacity.accepting = host.capacity.accepting, usable
+        if usable and not was_usable:
+            self.backlog.reconsider()
+
+    # Changing rows
+
+    def save(self, task: Task) -> None:
+        self.changes.tasks.setdefault(task.job, {})[task.key] = task
+
+    def note(self, task: Task, happening: Happening, detail: str = "") -> None:
+        indices = task.indices if task.array else None
+        self.changes.events.append((Event(task.job, indices, self.now, happening, detail), task))
+
+    def order(self, task: Task, order: Order) -> None:
+        self.effects.orders.append((task.node, order))
+
+    def enter(self, task: Task) -> None:
+        """Take in a live row that is not yet in memory."""
+        insort(self.jobs.setdefault(task.job, []), task, key=_LAST_INDEX)
+        self._name(task)
+        if task.awaits_dependencies:
+            self.unmet[task.key] = set(task.spec.dependencies)
+            self.unwatched.append(task)
+        self._attach(task)
+
+    @contextmanager
+    def changing(self, task: Task) -> Iterator[None]:
+        """Around any change to a row's state, spec, holds, order or allocation."""
+        was_live, name = task.state in LIVE, task.spec.name
+        self._detach(task)
+        yield
+        self.save(task)
+        if not was_live:
+            self.revived.add(task.job)
+            self.enter(task)
+        elif task.state not in LIVE:
+            self._leave(task, name)
+        else:
+            if task.spec.name != name:
+                self._unname(task, name)
+                self._name(task)
+            self._attach(task)
+
+    def _leave(self, task: Task, name: bytes) -> None:
+        rows = self.jobs[task.job]
+        del rows[bisect_left(rows, task.indices.last, key=_LAST_INDEX)]
+        self._unname(task, name)
+        self.unmet.pop(task.key, None)
+        if not rows:
+            del self.jobs[task.job]
+            self.effects.finished.append(task)
+
+    def _name(self, task: Task) -> None:
+        rows = self.namesakes.setdefault((task.owner.uid, task.spec.name), [])
+        insort(rows, (task.job, task.key))
+
+    def _unname(self, task: Task, name: bytes) -> None:
+        group = task.owner.uid, name
+        rows = self.namesakes[group]
+        del rows[bisect_left(rows, (task.job, task.key))]
+        if not rows:
+            del self.namesakes[group]
+        elif rows[0][0] > task.job:
+            self.renamed.add(group)
+
+    def _attach(self, task: Task) -> None:
+        if task.state in ON_NODE:
+            self.backlog.charge(task)
+            self._occupy(task, 1)
+        elif not task.holds and not task.awaits_dependencies:
+            if task.spec.start_after > self.now:
+                self.timers.add((task.spec.start_after, task.key, task))
+            else:
+                self.backlog.add(task)
+
+    def _detach(self, task: Task) -> None:
+        if task.state in ON_NODE:
+            self.backlog.refund(task)
+            self._occupy(task, -1)
+        elif task.state is State.PENDING:
+            self.backlog.discard(task)
+            if task.spec.start_after:
+                self.timers.discard((task.spec.start_after, task.key, task))
+
+    def _occupy(self, task: Task, sign: int) -> None:
+        for share in task.allocation:
+            host = self.hosts[share.node]
+            host.capacity.used_cpus += sign * share.cpus
+            host.capacity.used_memory += sign * share.memory
+            if task.spec.exclusive:
+                host.capacity.exclusive = sign > 0
+            if sign > 0:
+                host.tasks[task.key] = task
+            else:
+                del host.tasks[task.key]
+
+    # Splitting rows
+
+    def split(self, task: Task, count: int, *, line_up: bool = True) -> Task:
+        """Give the first `count` tasks of a row one of their own, and return that.
+
+        A caller that is about to change the new row need not have it put in line first.
+        """
+        run = task.indices
+        if count >= run.count:
+            return task
+        front = copy(task)
+        front.indices = Indices(run.first, run.first + (count - 1) * run.step, run.step)
+        task.indices = Indices(run.first + count * run.step, run.last, run.step)
+        task.position += count
+        self.save(front)
+        self.save(task)
+        if task.state is State.PENDING:
+            insort(self.jobs[task.job], front, key=_LAST_INDEX)
+            self._name(front)
+            if task.awaits_dependencies:
+                self.unmet[front.key] = set(self.unmet[task.key])
+            if line_up:
+                self._attach(front)
+        return front
+
+    def carve(self, task: Task, wanted: Indices) -> list[Task]:
+        """Split a row as needed, and return rows that hold exactly its wanted tasks."""
+        common = task.indices.overlap(wanted)
+        if common is None:
+            return []
+        adjacent = common.step == task.indices.step or common.count == 1
+        carved = []
+        for first in [common.first] if adjacent else common.expand():
+            if before := (first - task.indices.first) // task.indices.step:
+                self.split(task, before)
+            carved.append(self.split(task, common.count if adjacent else 1))
+        return carved
+
+    # Finding rows
+
+    def live_rows(self, job: int, span: Indices | None = None) -> list[Task]:
+        rows = self.jobs.get(job, [])
+        if span is None:
+            return rows.copy()
+        start = bisect_left(rows, span.first, key=_LAST_INDEX)
+        stop = bisect_left(rows, span.last, key=_LAST_INDEX) + 1
+        return [task for task in rows[start:stop] if task.indices.overlap(span)]
+
+    def ended_rows(
+        self, job: int, span: Indices | None = None, *, unsuccessful: bool = False
+    ) -> list[Task]:
+        rows = {task.key: task for task in self.archive.ended_rows(job, span, unsuccessful)}
+        rows |= self.changes.tasks.get(job, {})
+        states = UNSUCCESSFUL if unsuccessful else UNSUCCESSFUL | {State.COMPLETED}
+        return [
+            task
+            for _, task in sorted(rows.items())
+            if task.state in states and (span is None or task.indices.overlap(span))
+        ]
+
+    def resolve(self, ref: Ref) -> Ref:
+        """The same tasks, named by the id of their job."""
+        if ref.job in self.jobs or ref.job in self.changes.tasks:
+            return ref
+        if resolved := resolve_ref(ref, self.archive.row_with_key):
+            return resolved
+        raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
+
+    def select(self, ref: Ref, states: frozenset[State]) -> list[Task]:
+        """Rows for exactly the tasks of a resolved reference that are in one of these states."""
+        spans: Sequence[Indices | None] = ref.indices or [None]
+        ended = [] if states <= LIVE else self.ended_rows(ref.job, _hull(ref))
+        chosen: list[Task] = []
+        for span in spans:
+            at = bisect_left(ended, span.first, key=_LAST_INDEX) if span else 0
+            end = bisect_left(ended, span.last, key=_LAST_INDEX) + 1 if span else None
+            for task in (*self.live_rows(ref.job, span), *ended[at:end]):
+                if task.state not in states:
+                    continue
+                if span is None:
+                    chosen.append(task)
+                elif task.array:
+                    _check_pieces(task, span)
+                    chosen += self.carve(task, span)
+        # Ranges that were given twice or overlap must not name a row twice.
+        return list({task.key: task for task in chosen}.values())
+
+    def any_row(self, ref: Ref) -> Task | None:
+        """A row with some task of a resolved reference: one on a node, else a live one."""
+        spans: Sequence[Indices | None] = ref.indices or [None]
+        rows = [task for span in spans for task in self.live_rows(ref.job, span)]
+        if not rows and not ref.indices:
+            changed = self.changes.tasks.get(ref.job)
+            return next(iter(changed.values())) if changed else self.archive.row_with_key(ref.job)
+        rows = rows or [
+            task
+            for task in self.ended_rows(ref.job, _hull(ref))
+            if any(task.indices.overlap(span) for span in ref.indices)
+        ]
+        found = min(rows, key=lambda task: task.state not in ON_NODE, default=None)
+        return None if found and ref.indices and not found.array else found
+
+
+def _hull(ref: Ref) -> Indices | None:
+    if not ref.indices:
+        return None
+    return Indices(min(run.first for run in ref.indices), max(run.last for run in ref.indices))
+
+
+def _check_pieces(task: Task, span: Indices) -> None:
+    common = task.indices.overlap(span)
+    if common and common.step != task.indices.step and common.count > bounds.ARRAY_RANGES:
+        raise QyardError(f"a selection may skip through at most {bounds.ARRAY_RANGES:,} tasks")

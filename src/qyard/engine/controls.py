@@ -1,0 +1,186 @@
+"""Carrying out an action on the tasks that a reference names."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from qyard.engine import lifecycle
+from qyard.engine.alter import alter
+from qyard.engine.cluster import Cluster
+from qyard.model import actions, bounds
+from qyard.model.actions import Action, Result
+from qyard.model.changes import Happening
+from qyard.model.errors import Cause, QyardError
+from qyard.model.indices import Ref
+from qyard.model.reports import Message, Signal, Steer
+from qyard.model.task import LIVE, ON_NODE, Outcome, Owner, State, Stop, Task
+from qyard.model.units import format_signal
+from qyard.model.validation import check_length, check_range
+from qyard.policy.placement import large_enough, place
+
+_PENDING = frozenset({State.PENDING})
+
+
+def control(cluster: Cluster, by: Owner, action: Action, ref: Ref) -> Result:
+    verb = _VERBS[type(action)]
+    states = action.states - _PENDING if isinstance(action, actions.Requeue) else verb.states
+    try:
+        resolved = cluster.resolve(ref)
+        rows = cluster.select(resolved, states)
+        if not rows:
+            raise _nothing_to_do(cluster, resolved, states)
+        tasks = sum(task.count for task in rows)
+        on_node = sum(task.state in ON_NODE for task in rows)
+        verb.apply(cluster, by, action, rows)
+    except QyardError as error:
+        return Result(ref, cause=error.cause, message=str(error))
+    return Result(ref, tasks, on_node)
+
+
+def _nothing_to_do(cluster: Cluster, ref: Ref, states: frozenset[State]) -> QyardError:
+    task = cluster.any_row(ref)
+    if task is None:
+        return QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
+    if task.state not in LIVE and states <= LIVE:
+        return QyardError(f"job {ref} has already ended", Cause.ENDED)
+    if task.array and not (ref.indices and ref.indices[0].count == len(ref.indices) == 1):
+        wanted = " or ".join(state for state in State if state in states)
+        shown = wanted if states <= LIVE else "in a state from which it can run again"
+        return QyardError(f"no task of job {ref} is {shown}", Cause.WRONG_STATE)
+    return QyardError(f"job {ref} is {task.state}", Cause.WRONG_STATE)
+
+
+def _steer(cluster: Cluster, task: Task, happening: Happening, detail: str) -> None:
+    cluster.save(task)
+    cluster.note(task, happening, detail)
+    cluster.order(task, Steer(task.attempt_id, task))
+
+
+def _cancel(cluster: Cluster, by: Owner, _: actions.Cancel, rows: list[Task]) -> None:
+    for task in rows:
+        repeated, task.stop = task.stop is not None and not task.stop.requeue, Stop(by)
+        if task.state is State.PENDING:
+            detail = f"was cancelled by {by.name}"
+            lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=detail))
+        elif not repeated:
+            _steer(cluster, task, Happening.CANCELLING, f"by {by.name}")
+
+
+def _hold(cluster: Cluster, by: Owner, action: actions.PutOnHold, rows: list[Task]) -> None:
+    for task in rows:
+        if action.kind not in task.holds:
+            with cluster.changing(task):
+                task.holds += (action.kind,)
+            cluster.note(task, Happening.HELD, f"by {by.name}")
+
+
+def _release(cluster: Cluster, by: Owner, action: actions.Release, rows: list[Task]) -> None:
+    for task in rows:
+        kept = tuple(hold for hold in task.holds if hold not in action.kinds)
+        if kept != task.holds:
+            with cluster.changing(task):
+                task.holds = kept
+            cluster.note(task, Happening.RELEASED, f"by {by.name}")
+
+
+def _suspend(cluster: Cluster, by: Owner, _: actions.Suspend, rows: list[Task]) -> None:
+    for task in rows:
+        task.state, task.suspended_at = State.SUSPENDED, cluster.now
+        _steer(cluster, task, Happening.SUSPENDED, f"by {by.name}")
+
+
+def _resume(cluster: Cluster, by: Owner, _: actions.Resume, rows: list[Task]) -> None:
+    for task in rows:
+        task.state = State.RUNNING
+        lifecycle.stop_suspension_clock(task, cluster.now)
+        _steer(cluster, task, Happening.RESUMED, f"by {by.name}")
+
+
+def check_reachable(cluster: Cluster, rows: list[Task]) -> None:
+    """For orders that are not kept, and so would be lost on the way to a node that is down."""
+    for task in rows:
+        if not cluster.hosts[task.node].connected:
+            raise QyardError(f"job {task.id} is on node {task.node}, which is down", Cause.BUSY)
+
+
+def _signal(cluster: Cluster, by: Owner, action: actions.SendSignal, rows: list[Task]) -> None:
+    check_range("the signal", action.signal, 1, 64)
+    check_reachable(cluster, rows)
+    for task in rows:
+        cluster.note(task, Happening.SIGNALLED, f"{format_signal(action.signal)} by {by.name}")
+        cluster.order(task, Signal(task.attempt_id, action.signal, action.target, action.step))
+
+
+def _message(cluster: Cluster, _: Owner, action: actions.SendMessage, rows: list[Task]) -> None:
+    check_length("message", len(action.text), bounds.LABEL_BYTES)
+    check_reachable(cluster, rows)
+    for task in rows:
+        cluster.order(task, Message(task.attempt_id, action.text, action.to_stdout))
+
+
+def _requeue(cluster: Cluster, by: Owner, action: actions.Requeue, rows: list[Task]) -> None:
+    for task in rows:
+        if task.spec.attached:
+            raise QyardError(
+                f"job {task.id} was attached to a command and cannot run again", Cause.WRONG_STATE
+            )
+        if task.spec.queue not in cluster.site.queues:
+            raise QyardError(
+                f"queue {task.spec.queue} of job {task.id} no longer exists", Cause.UNKNOWN_QUEUE
+            )
+    for task in rows:
+        task.holds = ("user",) if action.hold else ()
+        if task.outcome:
+            task.retries_used = 0
+            lifecycle.requeue(cluster, task, f"by {by.name}", task.outcome)
+        else:
+            task.stop = Stop(by, requeue=True)
+            _steer(cluster, task, Happening.CANCELLING, f"by {by.name}, to be requeued")
+
+
+def _start_now(cluster: Cluster, _: Owner, __: actions.StartNow, rows: list[Task]) -> None:
+    task = rows[0]
+    if len(rows) > 1 or task.count > 1:
+        raise QyardError(f"job {task.job} is an array: name one of its tasks")
+    for name, count in task.spec.resources.items():
+        if cluster.backlog.free(name) < count:
+            raise QyardError(f"too few of {name} are free for job {task.id}", Cause.BUSY)
+    accepting = (node for node in cluster.capacities.values() if node.accepting)
+    nodes = large_enough(accepting, task.spec, cluster.site.queues[task.spec.queue])
+    share = place(nodes, task.spec)
+    if share is None:
+        raise QyardError(f"no node has room for job {task.id} now", Cause.BUSY)
+    with cluster.changing(task):
+        task.holds = ()
+    lifecycle.start(cluster, task, share)
+
+
+def _swap(cluster: Cluster, by: Owner, action: actions.SwapOrder, rows: list[Task]) -> None:
+    other = cluster.resolve(Ref(action.other))
+    others = cluster.select(other, _PENDING)
+    if not others:
+        raise _nothing_to_do(cluster, other, _PENDING)
+    for moved, order in ((rows, others[0].order), (others, rows[0].order)):
+        for task in moved:
+            with cluster.changing(task):
+                task.order = order
+            cluster.note(task, Happening.ALTERED, f"by {by.name}: place in the queue")
+
+
+class _Verb(NamedTuple):
+    apply: Callable[[Cluster, Owner, Any, list[Task]], None]
+    states: frozenset[State]
+
+
+_VERBS: dict[type[Action], _Verb] = {
+    actions.Cancel: _Verb(_cancel, LIVE),
+    actions.PutOnHold: _Verb(_hold, _PENDING),
+    actions.Release: _Verb(_release, _PENDING),
+    actions.Suspend: _Verb(_suspend, frozenset({State.RUNNING})),
+    actions.Resume: _Verb(_resume, frozenset({State.SUSPENDED})),
+    actions.SendSignal: _Verb(_signal, ON_NODE),
+    actions.SendMessage: _Verb(_message, ON_NODE),
+    actions.Requeue: _Verb(_requeue, frozenset(State)),
+    actions.Alter: _Verb(alter, LIVE),
+    actions.StartNow: _Verb(_start_now, _PENDING),
+    actions.SwapOrder: _Verb(_swap, _PENDING),
+}

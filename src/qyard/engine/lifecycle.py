@@ -1,0 +1,78 @@
+"""The moves between states: start, end, and back to the queue."""
+
+from msgspec.structs import replace
+
+from qyard.engine.cluster import Cluster
+from qyard.model.changes import Happening
+from qyard.model.spec import Hold, JobSpec
+from qyard.model.task import Outcome, Share, State, Step, Task, Usage
+from qyard.model.text import counted
+
+
+def start(cluster: Cluster, row: Task, share: Share) -> None:
+    """Start the first task of a pending row."""
+    task = cluster.split(row, 1, line_up=False)
+    with cluster.changing(task):
+        task.state = State.RUNNING
+        task.attempt += 1
+        task.allocation = (share,)
+        task.started = cluster.now
+        task.awaits_dependencies = False
+    cluster.unmet.pop(task.key, None)
+    cluster.note(task, Happening.STARTED, f"on {share.node} with {counted(share.cpus, 'CPU')}")
+    cluster.effects.launches.append(task)
+    cluster.moved.append(task)
+
+
+def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
+    _close_attempt(cluster, task, outcome)
+    with cluster.changing(task):
+        task.state = outcome.state
+        task.outcome = outcome
+    cluster.note(task, Happening.ENDED, outcome.detail or "completed")
+    cluster.moved.append(task)
+
+
+def requeue(
+    cluster: Cluster,
+    task: Task,
+    why: str,
+    outcome: Outcome,
+    *,
+    ran: bool = True,
+    spec: JobSpec | None = None,
+    hold: Hold | None = None,
+) -> None:
+    """Put a task that has just left its node, or that has ended, back in the queue."""
+    _close_attempt(cluster, task, outcome)
+    with cluster.changing(task):
+        if ran and task.started is not None:
+            task.restarts += 1
+        task.state = State.PENDING
+        task.spec = spec or task.spec
+        task.allocation = ()
+        task.started = task.outcome = task.stop = None
+        task.suspended_seconds = task.pid = 0
+        task.usage = Usage()
+        if hold and hold not in task.holds:
+            task.holds += (hold,)
+    cluster.note(task, Happening.REQUEUED, why)
+
+
+def end_step(cluster: Cluster, task: Task, step: Step) -> None:
+    task.steps = tuple(other for other in task.steps if other.number != step.number)
+    cluster.changes.steps.append(step)
+    cluster.save(task)
+
+
+def stop_suspension_clock(task: Task, now: float) -> None:
+    if task.suspended_at is not None:
+        task.suspended_seconds += max(now - task.suspended_at, 0)
+        task.suspended_at = None
+
+
+def _close_attempt(cluster: Cluster, task: Task, outcome: Outcome) -> None:
+    stop_suspension_clock(task, outcome.at)
+    for step in task.steps:
+        cut_short = Outcome(State.CANCELLED, outcome.at, detail="ended with its job")
+        end_step(cluster, task, replace(step, outcome=cut_short))

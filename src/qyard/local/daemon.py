@@ -1,0 +1,72 @@
+"""What server and agent do alike: be the only one, log, say when ready, and stop when told.
+
+A daemon is started as `python -m PACKAGE HOME`. It writes one line to stdout, `ready` or why it
+cannot run, and from then on writes only to its log.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from qyard.local import locks
+from qyard.local.claim import claim
+from qyard.local.home import Home
+from qyard.model.errors import QyardError
+from qyard.model.version import __version__
+
+Service = Callable[[Home, Callable[[], None]], Awaitable[None]]
+"""Runs until cancelled, and calls its second argument once it is ready."""
+
+
+def run(name: str, service: Service) -> int:
+    home = Home(sys.argv[1])
+    os.umask(0o077)
+    logging.raiseExceptions = False  # A full disk must not be made worse by its own report.
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        Path("/proc/self/comm").write_text(f"qyard-{name}")
+        claim(home)
+        locks.acquire(home.lock(name), wait=False)
+        asyncio.run(_serve(name, home, service))
+    except BlockingIOError:
+        _tell_starter(f"another {name} is running for this cluster")
+    except (QyardError, OSError) as error:
+        logging.error("%s", error)
+        _tell_starter(str(error))
+    else:
+        return 0
+    return 1
+
+
+def raise_descriptor_limit() -> int:
+    """Returns the limit as it was."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return soft
+
+
+async def _serve(name: str, home: Home, service: Service) -> None:
+    def ready() -> None:
+        gc.freeze()
+        logging.info("qyard %s %s is ready, pid %d", __version__, name, os.getpid())
+        _tell_starter("ready")
+
+    task = asyncio.ensure_future(service(home, ready))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+    logging.info("the %s has stopped", name)
+
+
+def _tell_starter(line: str) -> None:
+    with suppress(OSError):
+        os.write(1, os.fsencode(line) + b"\n")
+    os.dup2(2, 1)

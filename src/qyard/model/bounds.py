@@ -1,0 +1,32 @@
+"""The limits on input. `docs/reference.md` states them for users."""
+
+MIB = 1 << 20
+
+FRAME_BYTES = 32 * MIB
+SCRIPT_BYTES = 4 * MIB
+ENVIRONMENT_BYTES = 2 * MIB
+ARGUMENT_BYTES = 2 * MIB
+NAME_BYTES = 1024
+PATH_BYTES = 4095
+LABEL_BYTES = 64 * 1024
+
+ARRAY_TASKS = 10_000_000
+ARRAY_INDEX = 2**31 - 1
+ARRAY_RANGES = 100_000
+"""Separate runs of indices in one array, or in one selection of its tasks."""
+DEPENDENCIES = 100_000
+JOBS_PER_REQUEST = 1000
+JOB_ID = 2**53
+
+CPUS = 1_000_000
+RANKS = 4096
+RETRIES = 1000
+PRIORITY = 2**31 - 1
+COUNT = 2**53
+SIZE_BYTES = 2**60
+SECONDS = 100 * 366 * 86400
+EPOCH_SECONDS = 253_402_000_000
+"""Late in the year 9999, beyond which dates cannot be printed."""
+
+CONNECTIONS = 2000
+STALL_SECONDS = 10

@@ -1,0 +1,74 @@
+"""What passes between the engine and the store."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Protocol
+
+from msgspec import Struct
+
+from qyard.model.indices import Indices
+from qyard.model.settings import Assignment
+from qyard.model.site import Node, Queue
+from qyard.model.task import Step, Task
+
+
+class Happening(StrEnum):
+    SUBMITTED = "submitted"
+    STARTED = "started"
+    ENDED = "ended"
+    REQUEUED = "requeued"
+    CANCELLING = "cancelling"
+    HELD = "held"
+    RELEASED = "released"
+    ALTERED = "altered"
+    SUSPENDED = "suspended"
+    RESUMED = "resumed"
+    SIGNALLED = "signalled"
+
+
+class Event(Struct, frozen=True, array_like=True, gc=False):
+    """A line of a job's history. It is for people: nothing is ever rebuilt from it."""
+
+    job: int
+    indices: Indices | None
+    at: float
+    happening: Happening
+    detail: str = ""
+
+
+class Site(Struct):
+    """The small part of the state, which is stored whole whenever any of it changes."""
+
+    queues: dict[str, Queue] = {}
+    nodes: dict[str, Node] = {}
+    assignments: list[Assignment] = []
+
+
+class Snapshot(Struct):
+    """All that a server needs to carry on."""
+
+    site: Site
+    next_job: int
+    tasks: list[Task]
+    """The live ones, by key."""
+
+
+class Changes(Struct):
+    """Rows to write in one transaction."""
+
+    tasks: dict[int, dict[int, Task]] = {}
+    """By job and key."""
+    steps: list[Step] = []
+    events: list[tuple[Event, Task]] = []
+    site: Site | None = None
+    next_job: int | None = None
+
+
+class Archive(Protocol):
+    """The committed rows, for the few questions about tasks that have left memory."""
+
+    def row_with_key(self, key: int) -> Task | None:
+        """The row that covers a key."""
+
+    def ended_rows(self, job: int, span: Indices | None, unsuccessful: bool) -> Iterable[Task]:
+        """A job's ended rows: at least those that overlap `span`."""

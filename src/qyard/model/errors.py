@@ -1,0 +1,33 @@
+"""The one exception that qyard raises for people to read."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """Why a request failed, for callers that word it in their own way."""
+
+    INVALID = "invalid"
+    DENIED = "denied"
+    UNREACHABLE = "unreachable"
+    STORE = "store"
+    BUSY = "busy"
+    UNKNOWN_JOB = "unknown_job"
+    ENDED = "ended"
+    WRONG_STATE = "wrong_state"
+    BAD_DEPENDENCY = "bad_dependency"
+    UNKNOWN_QUEUE = "unknown_queue"
+    QUEUE_DISABLED = "queue_disabled"
+    UNKNOWN_NODE = "unknown_node"
+    UNKNOWN_RESOURCE = "unknown_resource"
+    TOO_MANY_CPUS = "too_many_cpus"
+    TOO_MUCH_MEMORY = "too_much_memory"
+    TOO_MUCH_TIME = "too_much_time"
+    TOO_MUCH_RESOURCE = "too_much_resource"
+
+
+class QyardError(Exception):
+    """A refusal or failure whose message names the cause."""
+
+    def __init__(self, message: str, cause: Cause = Cause.INVALID) -> None:
+        super().__init__(message)
+        self.cause = cause

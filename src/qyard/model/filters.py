@@ -1,0 +1,24 @@
+"""Which tasks a query is about."""
+
+from msgspec import Struct
+
+from qyard.model.indices import Ref
+from qyard.model.task import State
+
+
+class Filter(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Every field that is set must match. Unknown ids and names match nothing."""
+
+    refs: tuple[Ref, ...] = ()
+    states: frozenset[State] = frozenset()
+    users: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
+    names: tuple[bytes, ...] = ()
+    ended_after: float | None = None
+    """Leaves out those that ended earlier. Live tasks always pass."""
+
+
+class Count(Struct, frozen=True, array_like=True):
+    queue: str
+    state: State
+    tasks: int

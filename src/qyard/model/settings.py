@@ -1,0 +1,117 @@
+"""The settings of a cluster: one typed model, with overrides for single hosts."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from qyard.model import bounds
+from qyard.model.errors import QyardError
+from qyard.model.text import check_identifier, quoted, suggestion
+from qyard.model.units import parse_duration, parse_integer, parse_size
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    """The values in force. `KEYS` says what each means."""
+
+    cluster_name: str = "qyard"
+    default_queue: str = "batch"
+    queue_alias: dict[str, str] = {}
+    resource: dict[str, int] = {}
+    sendmail: str = "/usr/sbin/sendmail"
+    cpus: int = 0
+    memory: int = 0
+    containment: str = "auto"
+    kill_grace: int = 10
+    tmpdir: str = "/tmp"
+    ijs_reconnect_timeout: int = 0
+
+
+class Assignment(Struct, frozen=True, omit_defaults=True):
+    """One setting as somebody wrote it."""
+
+    key: str
+    value: str
+    host: str = ""
+    by: str = ""
+    at: float = 0
+
+
+class Key(Struct, frozen=True):
+    parse: Callable[[str], object]
+    meaning: str
+    per_host: bool = False
+    family: bool = False
+    """Is written `key.NAME`, once for each name."""
+
+
+def _name(text: str) -> str:
+    check_identifier("queue or cluster", text)
+    return text
+
+
+def _absolute_path(text: str) -> str:
+    if not text.startswith("/") or "\0" in text or len(text) > bounds.PATH_BYTES:
+        raise QyardError(f"{quoted(text)} is not an absolute path")
+    return text
+
+
+def _containment(text: str) -> str:
+    if text.lower() not in ("auto", "subreaper"):
+        raise QyardError(f"{quoted(text)} is neither auto nor subreaper")
+    return text.lower()
+
+
+def _cpus(text: str) -> int:
+    return parse_integer(text, 1, bounds.CPUS)
+
+
+KEYS = {
+    "cluster_name": Key(_name, "the name by which the cluster is known"),
+    "default_queue": Key(_name, "the queue for jobs that name none"),
+    "queue_alias": Key(
+        _name, "the queue for jobs that ask for NAME; * stands for any unknown name", family=True
+    ),
+    "resource": Key(parse_integer, "how many of the counted resource NAME there are", family=True),
+    "sendmail": Key(_absolute_path, "the program that delivers mail about jobs"),
+    "cpus": Key(_cpus, "the CPUs that a node offers, in place of those detected", per_host=True),
+    "memory": Key(
+        parse_size, "the memory that a node offers, in place of that detected", per_host=True
+    ),
+    "containment": Key(
+        _containment, "auto uses cgroups where allowed; subreaper never does", per_host=True
+    ),
+    "kill_grace": Key(parse_duration, "the time between TERM and KILL", per_host=True),
+    "tmpdir": Key(_absolute_path, "where each job's private TMPDIR is made", per_host=True),
+    "ijs_reconnect_timeout": Key(
+        parse_duration, "how long an attached job runs on once its command is gone", per_host=True
+    ),
+}
+
+
+def check_key(key: str, host: str) -> Key:
+    name, dot, member = key.partition(".")
+    known = KEYS.get(name)
+    if known is None or (dot and not known.family):
+        raise QyardError(f"there is no setting {quoted(key)}{suggestion(name, KEYS)}")
+    if known.family and not member:
+        raise QyardError(f"write this setting as {name}.NAME")
+    if known.family and key != "queue_alias.*":
+        check_identifier(name.replace("_", " "), member)
+    if host and not known.per_host:
+        raise QyardError(f"{name} holds for the whole cluster and cannot be set for one host")
+    return known
+
+
+def resolve(assignments: Iterable[Assignment], host: str = "") -> Settings:
+    """The values for a host: its own, over those of the cluster, over the defaults."""
+    values: dict[str, Any] = {}
+    for assignment in sorted(assignments, key=lambda each: each.host):
+        if assignment.host in ("", host):
+            name, _, member = assignment.key.partition(".")
+            value = KEYS[name].parse(assignment.value)
+            if member:
+                values.setdefault(name, {})[member] = value
+            else:
+                values[name] = value
+    return Settings(**values)

@@ -1,0 +1,46 @@
+"""Queues and nodes."""
+
+from msgspec import Struct
+
+
+class Queue(Struct, frozen=True, omit_defaults=True):
+    """A batch queue. A limit or default of zero is none."""
+
+    name: str
+    priority: int = 0
+    enabled: bool = True
+    """Takes new jobs."""
+    started: bool = True
+    """Runs the jobs that it has."""
+    run_limit: int = 0
+    user_run_limit: int = 0
+    default_cpus: int = 0
+    max_cpus: int = 0
+    default_memory: int = 0
+    max_memory: int = 0
+    default_time: int = 0
+    max_time: int = 0
+    nodes: tuple[str, ...] = ()
+    """Empty for all."""
+    labels: dict[str, bytes] = {}
+
+
+class Machine(Struct, frozen=True, omit_defaults=True):
+    """What an agent found out about its host."""
+
+    name: str
+    cpus: int
+    memory: int
+    incarnation: str
+    """Changes when the node's records may have been lost: at a reboot, or with a new spool."""
+    cgroups: str = ""
+    """The kind that the agent may create, in words; empty for none."""
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    """The stored part of a node."""
+
+    machine: Machine
+    drained: bool = False
+    """Starts no new jobs."""
+    note: str = ""

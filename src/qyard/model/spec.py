@@ -1,0 +1,151 @@
+"""What a user asks for."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from qyard.model.indices import Indices
+
+MailEvent = Literal["start", "end", "fail"]
+Hold = Literal["user", "operator", "system", "error"]
+SignalTarget = Literal["all", "main", "steps"]
+"""Every process of a job, only the one that was started for it, or only those of its steps."""
+
+
+class Condition(StrEnum):
+    STARTED = "after"
+    OK = "afterok"
+    NOT_OK = "afternotok"
+    ENDED = "afterany"
+    EACH_OK = "aftereach"
+    """Each task of an array waits for the other array's task with the same index."""
+    SINGLETON = "singleton"
+    """No earlier job with the same owner and name is left."""
+
+
+class Dependency(Struct, frozen=True, array_like=True, gc=False):
+    condition: Condition
+    job: int = 0
+    index: int | None = None
+
+    @property
+    def target(self) -> str:
+        return str(self.job) if self.index is None else f"{self.job}_{self.index}"
+
+    def __str__(self) -> str:
+        return f"{self.condition}:{self.target}" if self.job else str(self.condition)
+
+
+class WarningSignal(Struct, frozen=True, array_like=True, gc=False):
+    signal: int
+    seconds_before: int
+    target: SignalTarget = "all"
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
+    """The small part of a job or step, which listings show and `alter` changes.
+
+    Zero means "not asked for": admission then fills in the queue's default, if there is one.
+    """
+
+    name: bytes
+    directory: bytes
+    command: bytes = b""
+    """The script's path or the start of the command line; only for showing."""
+    labels: dict[str, bytes] = {}
+    """Kept and shown, never interpreted: `comment`, and whatever a dialect must remember."""
+    warnings: tuple[str, ...] = ()
+    """What was odd about the submission."""
+
+    queue: str = ""
+    priority: int = 0
+    start_after: float = 0
+    dependencies: tuple[Dependency, ...] = ()
+    any_dependency: bool = False
+    """One met dependency is enough."""
+    throttle: int = 0
+
+    cpus: int = 0
+    memory: int = 0
+    time_limit: int = 0
+    cpu_time_limit: int = 0
+    resources: dict[str, int] = {}
+    exclusive: bool = False
+    nodes: tuple[str, ...] = ()
+    """The nodes that it may run on; empty for any."""
+    excluded_nodes: tuple[str, ...] = ()
+
+    stdin: bytes = b""
+    """Like the next two, a template (see `templates`) for a path from `directory`."""
+    stdout: bytes = b""
+    """Empty: to the stream if there is one, else nowhere."""
+    stderr: bytes = b""
+    """Empty: to the stream if stdout goes there, else into the same file."""
+    append: bool = False
+    shell: bytes = b""
+    """Runs the script whatever its `#!` says, or the words of the command, joined."""
+    ranks: int = 1
+    """Copies of the program to start."""
+    stop_on_failed_rank: bool = False
+    umask: int = 0o022
+    nice: int = 0
+    process_limits: dict[str, int] = {}
+    """By the name of the rlimit in lower case, such as `nofile`."""
+    attached: bool = False
+    """A command waits for its output on a stream."""
+
+    warning_signal: WarningSignal | None = None
+    stop_signal: int = 15
+    rerunnable: bool = False
+    """May start again after a reboot interrupted it."""
+    retries: int = 0
+    retry_memory_factor: float = 1
+    retry_time_factor: float = 1
+    requeue_on_exit: tuple[int, ...] = ()
+    hold_on_exit: tuple[int, ...] = ()
+    """Exit statuses that requeue it under an `error` hold."""
+    mail_events: tuple[MailEvent, ...] = ()
+    mail_to: tuple[str, ...] = ()
+
+
+class Ticket(Struct, frozen=True, array_like=True):
+    """Where a command waits for a job's stream, and the secret that lets the job in."""
+
+    address: bytes
+    token: bytes
+
+
+class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The large or private part of a job or step. It stays on disk until the launch."""
+
+    argv: tuple[bytes, ...] = ()
+    """The command, or the arguments of the script."""
+    script: bytes | None = None
+    environment: bytes = b""
+    """See `pack_environment`."""
+    variables: dict[bytes, bytes] = {}
+    """Templates for variables to set on top of the environment."""
+    files: dict[str, bytes] = {}
+    """Templates for the contents of files to write, each to `{tmpdir}/.NAME`."""
+    notices: dict[str, bytes] = {}
+    """By final state, a template for the line on stderr, in place of qyard's own."""
+    ticket: Ticket | None = None
+
+
+class Submission(Struct, frozen=True, omit_defaults=True):
+    spec: JobSpec
+    payload: Payload
+    array: tuple[Indices, ...] = ()
+    holds: tuple[Hold, ...] = ()
+
+
+def pack_environment(variables: Mapping[bytes, bytes]) -> bytes:
+    """One value, so that it passes through the daemons unparsed and is stored once."""
+    return b"\0".join(map(b"=".join, variables.items()))
+
+
+def unpack_environment(packed: bytes) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in packed.split(b"\0"))
+    return {name: value for name, _, value in entries if name}

@@ -1,0 +1,225 @@
+"""What has become of a job: its tasks, their attempts and their steps."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from qyard.model.indices import Indices, Ref, format_task_id
+from qyard.model.spec import Hold, JobSpec
+
+AttemptId = tuple[int, int]
+"""`Task.key` and `Task.attempt`."""
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    SIGNALLED = "signalled"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    CANCELLED = "cancelled"
+    LAUNCH_FAILED = "launch_failed"
+    LOST = "lost"
+
+
+ON_NODE = frozenset({State.RUNNING, State.SUSPENDED})
+LIVE = ON_NODE | {State.PENDING}
+UNSUCCESSFUL = frozenset(State) - LIVE - {State.COMPLETED}
+
+
+class Owner(Struct, frozen=True, array_like=True, gc=False):
+    cluster: str
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+
+class ArrayShape(Struct, frozen=True, array_like=True, gc=False):
+    """The whole array that a task belongs to. `step` is 1 unless it is a single range."""
+
+    first: int
+    last: int
+    step: int
+    size: int
+
+
+class Share(Struct, frozen=True, array_like=True, gc=False):
+    """The part of an allocation that lies on one node."""
+
+    node: str
+    cpus: int
+    memory: int
+
+
+class Usage(Struct, frozen=True, array_like=True, gc=False):
+    user_seconds: float = 0
+    system_seconds: float = 0
+    peak_memory: int = 0
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.user_seconds + self.system_seconds
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How an attempt or a step ended."""
+
+    state: State
+    at: float
+    exit_code: int | None = None
+    """As a shell gives it: 128 + n after signal n. None if no process ended."""
+    signal: int = 0
+    detail: str = ""
+    """Continues the words "job 12 ..."; empty after a plain success."""
+
+
+class Stop(Struct, frozen=True, array_like=True, gc=False):
+    """Someone's wish that a task end, kept until its node has done it."""
+
+    by: Owner
+    requeue: bool = False
+
+
+class Step(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A program started inside a running task's allocation."""
+
+    task: int
+    """`Task.key`."""
+    attempt: int
+    number: int
+    name: bytes
+    ranks: int
+    cpus: int
+    shares_cpus: bool
+    started: float
+    outcome: Outcome | None = None
+    usage: Usage = Usage()
+
+
+class Obstacle(StrEnum):
+    HELD = "held"
+    START_TIME = "start_time"
+    DEPENDENCY = "dependency"
+    QUEUE_STOPPED = "queue_stopped"
+    RUN_LIMIT = "run_limit"
+    USER_RUN_LIMIT = "user_run_limit"
+    THROTTLE = "throttle"
+    COUNTED_RESOURCE = "counted_resource"
+    NO_NODE = "no_node"
+    RESOURCES = "resources"
+    PRIORITY = "priority"
+
+
+class Waiting(Struct, frozen=True, array_like=True, gc=False):
+    """The one thing that a pending task waits for."""
+
+    obstacle: Obstacle
+    detail: str
+    """Continues the words "job 12 ..."."""
+
+
+class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
+    """A job, one task of an array, or a run of an array's tasks that nothing has told apart yet.
+
+    This is the row of the store and of every listing. An array starts as one row for each of
+    its ranges; a row is split when some of its tasks start or are controlled. Rows never merge.
+    """
+
+    job: int
+    owner: Owner
+    spec: JobSpec
+    payload: bytes
+    """The digest under which the store keeps it."""
+    submitted: float
+    array: ArrayShape | None = None
+    indices: Indices = Indices(0, 0)
+    position: int = 0
+    """How many of the array's tasks come before this row."""
+    order: int
+    """Breaks ties of priority; the job's id unless two jobs were swapped."""
+
+    state: State = State.PENDING
+    holds: tuple[Hold, ...] = ()
+    awaits_dependencies: bool = False
+    stop: Stop | None = None
+
+    attempt: int = 0
+    """Counts launches, so that reports of an earlier one can be told apart."""
+    restarts: int = 0
+    retries_used: int = 0
+    allocation: tuple[Share, ...] = ()
+    started: float | None = None
+    suspended_at: float | None = None
+    suspended_seconds: float = 0
+    pid: int = 0
+    usage: Usage = Usage()
+    steps: tuple[Step, ...] = ()
+    """Those still running."""
+    steps_started: int = 0
+    outcome: Outcome | None = None
+    waiting: Waiting | None = None
+    """Only in listings, and there only for pending tasks."""
+
+    @property
+    def key(self) -> int:
+        """Unique and ascending. Splitting tasks off the front of a row leaves it as it is."""
+        indices = self.indices
+        return self.job + self.position + (indices.last - indices.first) // indices.step
+
+    @property
+    def count(self) -> int:
+        return self.indices.count
+
+    @property
+    def index(self) -> int | None:
+        return self.indices.first if self.array else None
+
+    @property
+    def number(self) -> int:
+        """An id for the row's first task alone. The last task of an array has the job's id."""
+        return self.job + (self.position + 1) % self.array.size if self.array else self.job
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.job, (self.indices,) if self.array else ())
+
+    @property
+    def id(self) -> str:
+        return format_task_id(self.job, (self.indices,)) if self.array else str(self.job)
+
+    @property
+    def attempt_id(self) -> AttemptId:
+        return self.key, self.attempt
+
+    @property
+    def node(self) -> str:
+        """Where its main program runs or ran; empty before the start."""
+        return self.allocation[0].node if self.allocation else ""
+
+    @property
+    def cpus(self) -> int:
+        """Those it was given, or before the start those it asks for."""
+        return sum(share.cpus for share in self.allocation) or self.spec.cpus
+
+    def elapsed(self, now: float) -> float:
+        """Seconds of the latest attempt, without the time that it was suspended."""
+        if self.started is None:
+            return 0
+        until = self.outcome.at if self.outcome else self.suspended_at or now
+        return max(until - self.started - self.suspended_seconds, 0)
+
+
+def resolve_ref(ref: Ref, row_with_key: Callable[[int], Task | None]) -> Ref | None:
+    """The same tasks named by the id of their job, if `ref` uses a `Task.number`."""
+    row = row_with_key(ref.job)
+    if row and row.job == ref.job:
+        return ref
+    if row and not ref.indices and (row := row_with_key(ref.job - 1)):
+        index = row.indices.first + (ref.job - 1 - row.job - row.position) * row.indices.step
+        return Ref(row.job, (Indices(index, index),))
+    return None

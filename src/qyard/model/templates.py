@@ -1,0 +1,72 @@
+"""Templates for paths and variables that depend on where and as what a job runs.
+
+`{fact}` stands for a value of `facts`, `{fact:4}` for one padded with zeros, and `{{}` for an
+opening brace. All else is literal. This is how dialects shape a job without the core knowing them.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+from qyard.model.task import Task
+
+Facts = Mapping[bytes, bytes | int]
+
+_FIELD = re.compile(rb"\{(\{|[a-z_]+)(?::([0-9]{1,2}))?\}")
+
+
+def literal(text: bytes) -> bytes:
+    """A template that expands to exactly this text."""
+    return text.replace(b"{", b"{{}")
+
+
+def facts(task: Task) -> dict[bytes, bytes | int]:
+    """What the row tells. The node adds `tmpdir`, `script`, `rank` and `step`, and for notices
+    `now` and `detail`. Before the start, `host` is missing and so stays as it is written.
+    """
+    spec = task.spec
+    known: dict[bytes, bytes | int] = {
+        b"job": task.job,
+        b"number": task.number,
+        b"index": task.indices.first,
+        b"name": spec.name,
+        b"user": os.fsencode(task.owner.name),
+        b"queue": spec.queue.encode(),
+        b"cluster": task.owner.cluster.encode(),
+        b"cpus": task.cpus,
+        b"memory_mb": -(-spec.memory // 2**20),
+        b"time_limit": spec.time_limit,
+        b"restarts": task.restarts,
+        b"restarted": int(task.restarts > 0),
+    }
+    if task.allocation:
+        known[b"host"] = task.node.encode()
+    return known
+
+
+def expand(template: bytes, known: Facts) -> bytes:
+    def value(field: re.Match[bytes]) -> bytes:
+        fact = b"{" if field[1] == b"{" else known.get(field[1], field[0])
+        return fact if isinstance(fact, bytes) else b"%0*d" % (int(field[2] or 0), fact)
+
+    return _FIELD.sub(value, template) if b"{" in template else template
+
+
+def expand_path(template: bytes, directory: bytes, known: Facts) -> bytes:
+    """An absolute path. A job's name is one part of it, whatever the name holds."""
+    if b"{name" in template:
+        name = known[b"name"]
+        assert isinstance(name, bytes)
+        known = {**known, b"name": name.replace(b"/", b"_")}
+    return os.path.join(directory, expand(template, known))
+
+
+def output_paths(task: Task) -> tuple[bytes | None, bytes | None]:
+    """The files that get the stdout and stderr of a row's first task, where there are any."""
+    spec = task.spec
+    known = facts(task) | {b"rank": 0, b"step": 0}
+    stdout, stderr = (
+        expand_path(template, spec.directory, known) if template else None
+        for template in (spec.stdout, spec.stderr or spec.stdout)
+    )
+    return stdout, stderr

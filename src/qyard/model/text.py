@@ -1,0 +1,49 @@
+"""Users' text on its way to a terminal.
+
+Names, paths, arguments and environments are bytes from end to end, as they are for the kernel.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+
+from qyard.model.errors import QyardError
+
+
+def printable(text: bytes | str) -> str:
+    """The text on one line, with all that a terminal could act on written as an escape."""
+    decoded = os.fsdecode(text)
+    if decoded.isprintable():
+        return decoded
+    return "".join(char if char.isprintable() else _escape(char) for char in decoded)
+
+
+def _escape(char: str) -> str:
+    if "\udc80" <= char <= "\udcff":
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode()
+
+
+def quoted(text: bytes | str, width: int = 80) -> str:
+    """A user's value as part of a message."""
+    return f"'{printable(text[:width])}{'...' if len(text) > width else ''}'"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A hint to append to a message about an unknown word; empty if nothing is near it."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word[:100], list(choices), n=1)
+    return f" (did you mean {nearest[0]}?)" if nearest else ""
+
+
+def check_identifier(kind: str, name: str) -> None:
+    """Names that administrators give must be safe in any command, list or file."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
+        raise QyardError(
+            f"{quoted(name)} cannot name a {kind}: use up to 64 letters, digits, '_', '.' and '-'"
+        )

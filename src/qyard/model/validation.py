@@ -1,0 +1,89 @@
+"""Checks of a submission that need no knowledge of the cluster."""
+
+import re
+
+from qyard.model import bounds
+from qyard.model.errors import QyardError
+from qyard.model.spec import JobSpec, Payload
+from qyard.model.text import check_identifier, quoted
+from qyard.model.units import format_size
+
+PROCESS_LIMITS = ("as", "core", "cpu", "data", "fsize", "nofile", "nproc", "rss", "stack")
+
+_RANGES = {
+    "priority": (-bounds.PRIORITY, bounds.PRIORITY),
+    "start_after": (0, bounds.EPOCH_SECONDS),
+    "throttle": (0, bounds.COUNT),
+    "cpus": (0, bounds.CPUS),
+    "memory": (0, bounds.SIZE_BYTES),
+    "time_limit": (0, bounds.SECONDS),
+    "cpu_time_limit": (0, bounds.SECONDS),
+    "ranks": (1, bounds.RANKS),
+    "umask": (0, 0o777),
+    "nice": (0, 19),
+    "stop_signal": (1, 64),
+    "retries": (0, bounds.RETRIES),
+    "retry_memory_factor": (1, 100),
+    "retry_time_factor": (1, 100),
+}
+_PATHS = ("directory", "stdin", "stdout", "stderr", "shell", "command")
+
+
+def check_range(what: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise QyardError(f"{what.replace('_', ' ')} must be {least:,} to {most:,}, not {value}")
+
+
+def check_length(what: str, length: int, most: int) -> None:
+    if length > most:
+        limit = format_size(most) if most >= bounds.MIB else f"{most:,} bytes"
+        raise QyardError(f"the {what} is larger than the limit of {limit}")
+
+
+def _check_text(what: str, text: bytes, most: int) -> None:
+    check_length(what, len(text), most)
+    if b"\0" in text:
+        raise QyardError(f"the {what} holds a NUL byte")
+
+
+def check_spec(spec: JobSpec) -> None:
+    for field, (least, most) in _RANGES.items():
+        check_range(field, getattr(spec, field), least, most)
+    _check_text("job's name", spec.name, bounds.NAME_BYTES)
+    if not spec.name:
+        raise QyardError("the job's name is empty")
+    for field in _PATHS:
+        _check_text(f"path of the {field}", getattr(spec, field), bounds.PATH_BYTES)
+    if not spec.directory.startswith(b"/"):
+        raise QyardError(f"the directory {quoted(spec.directory)} is not an absolute path")
+    notes = (*spec.labels, *spec.labels.values(), *spec.warnings, *spec.mail_to)
+    check_length("text of the comments and labels", sum(map(len, notes)), bounds.LABEL_BYTES)
+    check_range("the number of dependencies", len(spec.dependencies), 0, bounds.DEPENDENCIES)
+    for name, count in spec.resources.items():
+        check_range(f"the count of {quoted(name)}", count, 1, bounds.COUNT)
+    for name, limit in spec.process_limits.items():
+        if name not in PROCESS_LIMITS:
+            raise QyardError(f"{quoted(name)} is not a process limit")
+        check_range(f"the process limit {name}", limit, 0, bounds.SIZE_BYTES)
+    if warning := spec.warning_signal:
+        check_range("the warning signal", warning.signal, 1, 64)
+        check_range("the time of the warning", warning.seconds_before, 0, bounds.SECONDS)
+    for address in spec.mail_to:
+        if not re.fullmatch(r"\w[\w.+%='-]*(@[\w.-]+)?", address, re.ASCII):
+            raise QyardError(f"{quoted(address)} is not a mail address")
+    if spec.attached and (spec.retries or spec.rerunnable):
+        raise QyardError("a job that is attached to a command cannot be run a second time")
+
+
+def check_payload(payload: Payload) -> None:
+    if payload.script is None and not payload.argv:
+        raise QyardError("the job has neither a script nor a command")
+    check_length("script", len(payload.script or b""), bounds.SCRIPT_BYTES)
+    _check_text("command line", b" ".join(payload.argv), bounds.ARGUMENT_BYTES)
+    added = b"".join((*payload.variables, *payload.variables.values(), *payload.notices.values()))
+    _check_text("environment", added, bounds.ENVIRONMENT_BYTES - len(payload.environment))
+    if any(not name or b"=" in name for name in payload.variables):
+        raise QyardError("the name of an environment variable is empty or holds '='")
+    for name in payload.files:
+        check_identifier("file", name)
+    check_length("text of the files", sum(map(len, payload.files.values())), bounds.SCRIPT_BYTES)

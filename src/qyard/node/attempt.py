@@ -1,0 +1,411 @@
+"""One attempt under its shepherd: limits, signals, steps, and the order of its ending.
+
+A part ends in three moves. Its processes get TERM and later KILL; its runner says that none is
+left; its runner is told to finish. The main part finishes last, once containment is empty.
+"""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from qyard.model.reports import (
+    Acknowledge,
+    Disown,
+    LaunchStep,
+    Message,
+    Order,
+    Report,
+    Signal,
+    Steer,
+)
+from qyard.model.settings import Settings
+from qyard.model.spec import Payload, SignalTarget
+from qyard.model.task import Outcome, State, Step, Task, Usage
+from qyard.model.units import format_duration, format_size
+from qyard.node import processes
+from qyard.node.containment import Containment
+from qyard.node.meter import Meter
+from qyard.node.part import Part
+from qyard.node.processes import clock
+from qyard.node.runner_handle import RunnerHandle
+from qyard.wire.shepherd import Abandoned, Ended, Finished, FromRunner, Over, Run, Started
+
+UNKILLABLE_SECONDS = 60
+_LEFTOVER_SECONDS = 2
+"""The grace for processes that the job itself left behind."""
+_REKILL_SECONDS = 0.05
+_FINISH_SECONDS = 600
+_REPORT_SECONDS = 30
+_DATA_HEADROOM = 4 << 30
+
+
+class Keeper(Protocol):
+    """The shepherd, as its attempt sees it."""
+
+    containment: Containment
+    home: bytes
+
+    def report(self, report: Report) -> None: ...
+
+    def main_runner(self) -> RunnerHandle: ...
+
+    def spool_script(self, script: bytes | None, step: int | None) -> bytes: ...
+
+
+class Attempt:
+    def __init__(
+        self,
+        keeper: Keeper,
+        task: Task,
+        settings: Settings,
+        tmpdir: bytes,
+        notices: dict[str, bytes],
+    ) -> None:
+        self.task = task
+        self.tmpdir = tmpdir
+        self.done = False
+        self.interrupted = False
+        self.stuck = False
+        self._keeper = keeper
+        self._containment = keeper.containment
+        self._settings = settings
+        self._main = Part(keeper.main_runner(), task.spec, notices, None)
+        self._parts = [self._main]
+        self._steps: dict[int, Step] = {}
+        self._meter = Meter(self._main.began)
+        self._report_at = self._main.began
+        self._frozen_at: float | None = None
+        self._warned = False
+        self._has_orphans = False
+        """A runner died. One that lives says `Ended` only when all of its processes are gone."""
+        self._deferred: list[Order] = []
+        """Orders that came before there was a process to act on."""
+
+    # Beginnings
+
+    def start(self, payload: Payload) -> None:
+        self._run(self._main, payload)
+        if self.task.state is State.SUSPENDED or self.task.stop:
+            self.obey(Steer(self.task.attempt_id, self.task))
+
+    def write_off(self, outcome: Outcome, usage: Usage, *, unstarted: bool = False) -> None:
+        """End an attempt that has no processes."""
+        self._ended(self._main, Ended(outcome, usage, unstarted))
+
+    def _run(self, part: Part, payload: Payload) -> None:
+        step = part.step.number if part.step else None
+        try:
+            script_path = self._keeper.spool_script(payload.script, step)
+        except OSError as error:
+            detail = f"could not start: cannot spool its script: {error.strerror}"
+            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
+            self._ended(part, Ended(outcome, Usage(), unstarted=True))
+            return
+        memory = 0 if self._containment.limits_memory else self.task.spec.memory
+        # Sampling can be outrun by one huge allocation; far below that, address space is not use.
+        data_limit = memory and 2 * memory + _DATA_HEADROOM
+        self._containment.admit(part.runner.pid)
+        home = self._keeper.home
+        run = Run(self.task, part.spec, payload, step, script_path, self.tmpdir, home, data_limit)
+        part.runner.send(run)
+
+    def _start_step(self, order: LaunchStep) -> None:
+        step = self._steps[order.step.number] = order.step
+        try:
+            if self._main.decided or self._main.ended:
+                raise OSError(0, "its job is ending")
+            runner = RunnerHandle(self._containment)
+        except OSError as error:
+            detail = f"could not start: {error.strerror}"
+            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
+            self._steps[step.number] = replace(step, outcome=outcome)
+            self._report()
+            return
+        self._parts.append(Part(runner, order.spec, order.payload.notices, step))
+        self._run(self._parts[-1], order.payload)
+
+    # Orders
+
+    def obey(self, order: Order) -> None:
+        main = self._main
+        match order:
+            case Acknowledge(steps=numbers):
+                for number in numbers:
+                    self._steps.pop(number, None)
+            case Disown():
+                self._stop(main, State.CANCELLED, "was given up by the server")
+            case Steer(task=Task(stop=stop)) if stop:
+                verb = "requeued" if stop.requeue else "cancelled"
+                self._stop(main, State.CANCELLED, f"was {verb} by {stop.by.name}")
+            case _ if not (main.pids or main.ended):
+                self._deferred.append(order)
+            case Steer(task=task):
+                self._warned = self._warned and task.spec.time_limit == main.spec.time_limit
+                self.task, main.spec = task, task.spec
+                self._freeze(task.state is State.SUSPENDED and not (main.decided or main.ended))
+            case Signal(signal=number, target=target, step=step):
+                self._signal(number, target, step)
+            case Message():
+                main.runner.send(order)
+            case LaunchStep():
+                self._start_step(order)
+
+    def interrupt(self) -> None:
+        self.interrupted = not (self._main.decided or self._main.ended) or self.interrupted
+        self._stop(
+            self._main, State.LOST, f"was interrupted by a shutdown of node {self.task.node}"
+        )
+
+    def _signal(self, number: int, target: SignalTarget, step: int | None = None) -> None:
+        if step is None and target == "all":
+            pids = self._containment.pids()
+        elif step is None and target == "main":
+            pids = self._containment.pids().intersection(self._main.pids)
+        else:
+            parts = (part for part in self._parts if part.step and step in (None, part.step.number))
+            pids = set().union(*map(self._pids, parts))
+        processes.send_signal(pids, number)
+
+    def _freeze(self, frozen: bool) -> None:
+        if frozen == (self._frozen_at is not None):
+            return
+        self._containment.freeze(frozen)
+        for part in self._parts if self._frozen_at is not None else ():
+            part.began += clock() - (self._frozen_at or 0)
+        self._frozen_at = clock() if frozen else None
+
+    def _pids(self, part: Part) -> set[int]:
+        return processes.descendants(part.runner.pid) if part.step else self._containment.pids()
+
+    # What runners say
+
+    def runners(self) -> dict[int, Callable[[], None]]:
+        living = (part for part in self._parts if part.runner.alive)
+        return {part.runner.descriptor: partial(self._listen, part) for part in living}
+
+    def _listen(self, part: Part) -> None:
+        messages = part.runner.arrivals() if part.runner.alive else []
+        if messages is None:
+            self._runner_died(part)
+        for message in messages or ():
+            self._hear(part, message)
+
+    def _hear(self, part: Part, message: FromRunner) -> None:
+        match message:
+            case Started(pids=pids):
+                part.pids = pids
+                if part.decided or self._main.decided:
+                    processes.send_signal(self._pids(part), signal.SIGTERM)
+                self._catch_up()
+            case Ended():
+                self._ended(part, message)
+            case Finished():
+                self._finished(part)
+            case Over():
+                self._terminate(part, min(_LEFTOVER_SECONDS, self._settings.kill_grace))
+            case Abandoned():
+                part.abandon_at = clock() + (
+                    0 if part.step else self._settings.ijs_reconnect_timeout
+                )
+
+    def _catch_up(self) -> None:
+        deferred, self._deferred = self._deferred, []
+        for order in deferred:
+            self.obey(order)
+
+    def _runner_died(self, part: Part) -> None:
+        self._has_orphans = True
+        if part.outcome:
+            self._finished(part)
+        elif not part.ended:
+            outcome = Outcome(State.LOST, time.time(), detail="was lost: its parent was killed")
+            self._ended(part, Ended(outcome, Usage()))
+
+    # Endings
+
+    def _stop(self, part: Part, state: State, detail: str) -> None:
+        if part.outcome and part.spec.attached:
+            part.give_up_at = min(part.give_up_at, clock() + self._settings.kill_grace)
+        if not (part.decided or part.ended):
+            part.verdict = state, detail
+            grace = 0 if state is State.OUT_OF_MEMORY else self._settings.kill_grace
+            self._terminate(part, grace, part.spec.stop_signal)
+
+    def _terminate(self, part: Part, grace: float, number: int = signal.SIGTERM) -> None:
+        if part.decided:
+            return
+        part.decided = True
+        part.kill_at = clock() + grace
+        part.give_up_at = part.kill_at + UNKILLABLE_SECONDS
+        pids = self._pids(part)
+        processes.send_signal(pids, number)
+        if not part.step:
+            self._freeze(False)
+            for step in self._parts[1:]:
+                if not (step.decided or step.ended):
+                    step.verdict = part.verdict or (State.CANCELLED, "ended with its job")
+                    step.decided = True
+                elif step.outcome:
+                    step.give_up_at = min(step.give_up_at, part.kill_at + _LEFTOVER_SECONDS)
+        if self._frozen_at is None:
+            processes.send_signal(pids, signal.SIGCONT)
+
+    def _kill(self, part: Part, now: float) -> None:
+        part.kill_at = now + _REKILL_SECONDS
+        for each in [part] if part.step else self._parts:
+            if not (each.pids or each.ended):
+                each.runner.kill()  # It is stuck before the start, for example opening a FIFO.
+        if part.step:
+            processes.send_signal(self._pids(part), signal.SIGKILL)
+        else:
+            self._containment.kill()
+        if now >= part.give_up_at:
+            self.stuck = True
+            part.kill_at = math.inf
+            for each in [part] if part.step else self._parts:
+                each.runner.kill()
+        self._conclude()
+
+    def _ended(self, part: Part, ended: Ended) -> None:
+        part.ended = ended
+        self._meter.add(ended.usage)
+        if part.step:
+            self._finish(part)
+        else:
+            self._catch_up()
+            self._conclude()
+
+    def _conclude(self) -> None:
+        """Finish the main part, if it has ended and nothing else is left."""
+        main = self._main
+        if main.ended is None or main.outcome:
+            return
+        if len(self._parts) > 1 or (self._has_orphans and not self.stuck and self._anything_left()):
+            self._terminate(main, min(_LEFTOVER_SECONDS, self._settings.kill_grace))
+            return
+        if main.verdict is None and self._containment.ran_out_of_memory():
+            main.verdict = State.OUT_OF_MEMORY, self._memory_detail()
+        self._finish(main)
+
+    def _anything_left(self) -> bool:
+        processes.reap()
+        return bool(self._containment.pids())
+
+    def _memory_detail(self) -> str:
+        return f"ran out of memory: its limit is {format_size(self.task.spec.memory)}"
+
+    def _finish(self, part: Part) -> None:
+        assert part.ended
+        part.outcome = part.result()
+        part.kill_at = math.inf
+        order = part.finish_order(self.task, None if part.step else self.tmpdir)
+        if part.ended.unstarted:
+            order.notice = b""
+        if part.ended.tidy and not order.notice:
+            self._finished(part)
+            return
+        if not part.runner.alive:
+            part.runner = (
+                RunnerHandle(self._containment) if part.step else self._keeper.main_runner()
+            )
+        # A reader may take as long as it likes, unless the job was told to stop.
+        patient = part.spec.attached and not (part.verdict or (part.step and self._main.decided))
+        grace = self._settings.kill_grace if part.spec.attached else _FINISH_SECONDS
+        part.give_up_at = math.inf if patient else clock() + max(grace, _LEFTOVER_SECONDS)
+        part.runner.send(order)
+
+    def _finished(self, part: Part) -> None:
+        assert part.ended
+        self._parts.remove(part)
+        if part.step:
+            if part.runner.alive:
+                part.runner.dismiss()
+            step = replace(part.step, outcome=part.outcome, usage=part.ended.usage)
+            self._steps[step.number] = step
+            self._report()
+            self._conclude()
+        else:
+            self.done = True
+            self._report()
+
+    def _report(self) -> None:
+        main = self._main
+        ended = main.ended if self.done else None
+        self._keeper.report(
+            Report(
+                self.task.attempt_id,
+                pid=main.pids[0] if main.pids else 0,
+                usage=self._meter.usage,
+                steps=tuple(self._steps.values()),
+                outcome=main.outcome if self.done else None,
+                interrupted=self.interrupted,
+                unstarted=bool(ended and ended.unstarted),
+                stuck=self.stuck,
+            )
+        )
+
+    # Time
+
+    def tick(self) -> float:
+        """Do what is due, and return when to be called again."""
+        now = clock()
+        due = math.inf
+        for part in self._parts.copy():
+            if part.outcome:
+                if now >= part.give_up_at:
+                    part.give_up_at = math.inf
+                    part.runner.kill()
+                due = min(due, part.give_up_at)
+                continue
+            if not part.decided:
+                due = min(due, self._enforce_times(part, now))
+            if now >= part.kill_at:
+                self._kill(part, now)
+            due = min(due, part.kill_at, part.give_up_at)
+        if not (self._main.ended or self._main.decided):
+            if now >= self._meter.due:
+                self._measure(now)
+            due = min(due, self._meter.due, self._main.kill_at)
+        return due
+
+    def _enforce_times(self, part: Part, now: float) -> float:
+        limit, warning = part.spec.time_limit, part.spec.warning_signal
+        deadline = part.began + limit if limit and self._frozen_at is None else math.inf
+        warn_at = math.inf
+        if warning and part.pids and not (part.step or self._warned):
+            warn_at = deadline - warning.seconds_before
+            if now >= warn_at:
+                self._warned, warn_at = True, math.inf
+                self._signal(warning.signal, warning.target)
+        if now >= deadline:
+            detail = f"was stopped at its time limit of {format_duration(limit)}"
+            self._stop(part, State.TIMEOUT, detail)
+        elif now >= part.abandon_at:
+            self._stop(
+                part, State.CANCELLED, "was cancelled: the command that waited for it is gone"
+            )
+        return math.inf if part.decided else min(deadline, warn_at, part.abandon_at)
+
+    def _measure(self, now: float) -> None:
+        spec, containment = self.task.spec, self._containment
+        sampled_limit = 0 if containment.limits_memory else spec.memory
+        longest = 0.25 if sampled_limit else 1 if spec.memory or spec.cpu_time_limit else 5
+        self._meter.sample(containment.pids(), now, longest)
+        if containment.limits_memory:
+            # Out of the way of the kernel's choice of a victim.
+            containment.evict(part.runner.pid for part in self._parts if part.pids)
+        if containment.ran_out_of_memory() or 0 < sampled_limit < self._meter.sampled_peak:
+            self._stop(self._main, State.OUT_OF_MEMORY, self._memory_detail())
+        elif 0 < spec.cpu_time_limit < self._meter.usage.cpu_seconds:
+            detail = (
+                f"was stopped at its limit of {format_duration(spec.cpu_time_limit)} of CPU time"
+            )
+            self._stop(self._main, State.TIMEOUT, detail)
+        elif now >= self._report_at and self._main.pids:
+            self._report_at = now + min(now - self._main.began + 1, _REPORT_SECONDS)
+            self._report()

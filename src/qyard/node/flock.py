@@ -1,0 +1,222 @@
+"""The agent's shepherds: finding those of an earlier agent, starting more, retiring spare ones."""
+
+import asyncio
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from qyard.local import sockets
+from qyard.local.daemon import raise_descriptor_limit
+from qyard.local.home import Home
+from qyard.model.reports import Acknowledge, Report
+from qyard.model.task import AttemptId, Outcome, State
+from qyard.node.peer import Peer
+from qyard.node.record import unstarted_report
+from qyard.wire.agent import Launch, ToNode
+from qyard.wire.shepherd import CgroupLayout, Greeting, Hatch
+
+_SPARES = 2
+_RETIRE_SECONDS = 5
+_REVIVE_SECONDS = 0.5
+_CONNECT_SECONDS = 1
+
+
+class _Place:
+    """A directory of the spool, and whichever shepherd is in it."""
+
+    def __init__(self, directory: str) -> None:
+        self.directory = directory
+        self.peer: Peer | None = None
+        self.greeted = False
+        self.inherited = False
+        """From an earlier agent, and not yet heard from."""
+        self.hatched = False
+        """This agent started the shepherd that it is connected to."""
+        self.report: Report | None = None
+        self.launch: Launch | None = None
+        """Until the shepherd shows that it has the attempt on record."""
+
+
+class Flock:
+    def __init__(
+        self, home: Home, layout: CgroupLayout, on_report: Callable[[Report], None]
+    ) -> None:
+        self._home = home
+        self._descriptor_limit = raise_descriptor_limit()
+        self._layout = layout
+        self._on_report = on_report
+        self._directory = os.path.join(home.spool, "shepherds")
+        self._loop = asyncio.get_running_loop()
+        self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._idle: list[_Place] = []
+        self._busy: dict[AttemptId, _Place] = {}
+        self._unheard: set[_Place] = set()
+        self._leaving: dict[_Place, asyncio.Future[None]] = {}
+        self._all_heard = asyncio.Event()
+        self._retirement: asyncio.TimerHandle | None = None
+
+    async def gather(self) -> None:
+        """Hear from every shepherd, living or dead, that an earlier agent left."""
+        os.makedirs(self._directory, exist_ok=True)
+        self._unheard = {_Place(entry.path) for entry in os.scandir(self._directory)}
+        self._unheard = self._unheard or {_Place(self._new_directory())}
+        for place in list(self._unheard):
+            place.inherited = True
+            self._revive(place)
+        await self._all_heard.wait()
+
+    def reports(self) -> list[Report]:
+        return [place.report for place in self._busy.values() if place.report]
+
+    async def disband(self) -> None:
+        """See off all but the shepherds whose jobs still run."""
+        ended = [place for place in self._busy.values() if place.report and place.report.outcome]
+        for place in (*self._idle, *ended):
+            self._retire(place)
+        if self._zygote:
+            self._zygote[1].close()
+        if self._leaving:
+            await asyncio.wait(self._leaving.values(), timeout=_RETIRE_SECONDS)
+        if self._zygote:
+            self._zygote[0].wait()
+
+    def deliver(self, orders: list[ToNode]) -> None:
+        addressed: dict[Peer, None] = {}
+        for order in orders:
+            place = self._busy.get(order.attempt)
+            if isinstance(order, Launch):
+                place = None if place else self._assign(order)
+            if place and place.peer:
+                place.peer.queue(order)
+                addressed[place.peer] = None
+            if place and isinstance(order, Acknowledge) and not order.steps:
+                self._set_free(place)
+        for peer in addressed:
+            peer.flush()
+
+    def _assign(self, launch: Launch) -> _Place | None:
+        try:
+            place = self._idle.pop() if self._idle else self._connect(_Place(self._new_directory()))
+        except OSError as error:
+            self._on_report(unstarted_report(launch.attempt, error))
+            return None
+        place.launch, place.report = launch, Report(launch.attempt)
+        self._busy[launch.attempt] = place
+        return place
+
+    def _set_free(self, place: _Place) -> None:
+        if place.report:
+            self._busy.pop(place.report.attempt, None)
+        place.report = place.launch = None
+        if not (place.peer and place.greeted):
+            return
+        if not place.hatched:
+            self._retire(place)  # It may be of an older release.
+            return
+        self._idle.append(place)
+        if len(self._idle) > _SPARES and not self._retirement:
+            self._retirement = self._loop.call_later(_RETIRE_SECONDS, self._retire_spares)
+
+    def _retire_spares(self) -> None:
+        self._retirement = None
+        while len(self._idle) > _SPARES:
+            self._retire(self._idle.pop(0))
+
+    def _retire(self, place: _Place) -> None:
+        if place.peer and place not in self._leaving:
+            self._leaving[place] = self._loop.create_future()
+            place.peer.end_sending()
+
+    def _new_directory(self) -> str:
+        return os.path.join(self._directory, os.urandom(6).hex())
+
+    def _connect(self, place: _Place) -> _Place:
+        path = os.path.join(place.directory, "socket")
+        place.greeted = place.hatched = False
+        try:
+            connection = sockets.connect(path, _CONNECT_SECONDS)
+        except (ConnectionRefusedError, FileNotFoundError):
+            # The socket listens from here on, so no later agent can put a second shepherd here.
+            os.makedirs(place.directory, exist_ok=True)
+            with socket.socket(fileno=sockets.listen(path).detach()) as listener:
+                connection = sockets.connect(path, _CONNECT_SECONDS)
+                hatch = Hatch(os.fsencode(place.directory), self._layout, place.inherited)
+                socket.send_fds(
+                    self._zygote_socket(), [msgspec.msgpack.encode(hatch)], [listener.fileno()]
+                )
+            place.hatched = True
+        on_messages, on_close = partial(self._hear, place), partial(self._lose, place)
+        place.peer = Peer(connection.detach(), Greeting | Report, on_messages, on_close)
+        return place
+
+    def _zygote_socket(self) -> socket.socket:
+        if self._zygote and self._zygote[0].poll() is not None:
+            self._zygote[1].close()
+            self._zygote = None
+        if not self._zygote:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            command = [sys.executable, "-P", "-m", "qyard.node.zygote", self._home.path]
+            command.append(str(self._descriptor_limit))
+            with theirs:
+                self._zygote = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2), ours
+        return self._zygote[1]
+
+    def _revive(self, place: _Place) -> None:
+        try:
+            self._connect(place)
+        except OSError as error:
+            logging.error("cannot reach a shepherd in %s: %s", place.directory, error)
+            self._loop.call_later(_REVIVE_SECONDS, self._revive, place)
+
+    def _hear(self, place: _Place, messages: list[Greeting | Report]) -> None:
+        for message in messages:
+            if isinstance(message, Report):
+                self._note(place, message)
+            else:
+                self._greet(place, message.report)
+
+    def _greet(self, place: _Place, report: Report | None) -> None:
+        place.greeted, place.inherited = True, False
+        if report and (place.report is None or place.report.attempt == report.attempt):
+            self._note(place, report)
+        elif place in self._unheard and place.launch and place.peer:
+            # The last shepherd here died before it had the attempt on record, so it never began.
+            place.peer.queue(place.launch)
+            place.peer.flush()
+        elif place.report is None:
+            self._set_free(place)
+        elif place in self._unheard:
+            detail = "was lost: its shepherd died and left no record"
+            outcome = place.report.outcome or Outcome(State.LOST, time.time(), detail=detail)
+            self._note(place, Report(place.report.attempt, outcome=outcome))
+        self._unheard.discard(place)
+        if not self._unheard:
+            self._all_heard.set()
+
+    def _note(self, place: _Place, report: Report) -> None:
+        place.launch, place.report = None, report
+        self._busy[report.attempt] = place
+        self._on_report(report)
+
+    def _lose(self, place: _Place) -> None:
+        place.peer = None
+        if left := self._leaving.pop(place, None):
+            if place.report is None:
+                shutil.rmtree(place.directory, ignore_errors=True)
+            left.set_result(None)
+            return
+        if place in self._idle:
+            self._idle.remove(place)
+        elif place.report:
+            logging.warning("the shepherd of attempt %s has gone", place.report.attempt)
+        self._unheard.add(place)
+        stillborn = place.hatched and not place.greeted
+        self._loop.call_later(_REVIVE_SECONDS if stillborn else 0, self._revive, place)

@@ -1,0 +1,43 @@
+"""What this host has."""
+
+import math
+import os
+from pathlib import Path
+
+from qyard.local.delegation import own_cgroups
+from qyard.local.home import Home, host_name
+from qyard.model.site import Machine
+from qyard.node import cgroups
+from qyard.node.processes import read
+from qyard.wire.shepherd import CgroupLayout
+
+
+def detect(home: Home, layout: CgroupLayout) -> Machine:
+    """A container's limits count, not only the hardware."""
+    cpus = len(os.sched_getaffinity(0))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for own in own_cgroups().values():
+        for group in (own, *map(str, Path(own).parents)):
+            limits = _numbers(group, "memory.max") + _numbers(group, "memory.limit_in_bytes")
+            memory = min([memory, *limits])
+            quota = _numbers(group, "cpu.max") or [
+                *_numbers(group, "cpu.cfs_quota_us"),
+                *_numbers(group, "cpu.cfs_period_us"),
+            ]
+            if len(quota) == 2:
+                cpus = min(cpus, math.ceil(quota[0] / quota[1]))
+    return Machine(host_name(), cpus, memory, _incarnation(home), cgroups.describe(layout))
+
+
+def _numbers(group: str, name: str) -> list[int]:
+    """Leaves out "max" and "-1", which mean no limit."""
+    return [int(word) for word in read(f"{group}/{name}").split() if word.isdigit()]
+
+
+def _incarnation(home: Home) -> str:
+    spool_id = Path(home.spool, "id")
+    if not spool_id.is_symlink():
+        spool_id.parent.mkdir(exist_ok=True)
+        spool_id.symlink_to(os.urandom(8).hex())
+    boot_id = read("/proc/sys/kernel/random/boot_id").decode().strip()
+    return f"{boot_id} {spool_id.readlink()}"

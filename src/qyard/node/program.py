@@ -1,0 +1,207 @@
+"""Starting the processes of a job or step. All that touches a user's paths happens here."""
+
+import errno
+import os
+import resource
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import lru_cache, partial
+
+from qyard.model import templates
+from qyard.model.spec import unpack_environment
+from qyard.model.templates import Facts, expand, expand_path
+from qyard.model.text import quoted
+from qyard.stream.job_end import JobEnd
+from qyard.wire.shepherd import Run
+from qyard.wire.stream import STDERR, STDOUT
+
+MARKER = b"QYARD_TMPDIR"
+"""Its value is unique to an attempt, so it finds processes whose shepherd has died."""
+
+_SHELLS = (b"/bin/bash", b"/bin/sh")
+_PER_TASK = (b"{index", b"{number")
+_inherited = lru_cache(maxsize=1)(unpack_environment)
+
+
+class LaunchError(Exception):
+    def __init__(self, what: str, error: OSError, exit_code: int | None = None) -> None:
+        super().__init__(f"could not start: {what}: {error.strerror or error}")
+        self.exit_code = exit_code
+        self.disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def facts(run: Run) -> dict[bytes, bytes | int]:
+    known = templates.facts(run.task)
+    known[b"tmpdir"], known[b"script"] = run.tmpdir, run.script_path
+    known[b"step"], known[b"rank"] = run.step or 0, 0
+    return known
+
+
+def prepare(run: Run, known: Facts) -> None:
+    """Make the private directory and the files in it."""
+    try:
+        if run.step is None:
+            os.mkdir(run.tmpdir, 0o700)
+        for name, template in run.payload.files.items():
+            with open(b"%s/.%s" % (run.tmpdir, name.encode()), "wb") as file:
+                file.write(expand(template, known))
+    except OSError as error:
+        raise LaunchError(f"cannot make its TMPDIR {quoted(run.tmpdir, 200)}", error) from None
+
+
+def start(
+    run: Run, known: dict[bytes, bytes | int], stream: JobEnd | None, pids: list[int]
+) -> None:
+    """Start each rank in a session of its own. `pids` has those started, even after a failure."""
+    spec = run.spec
+    argv = _command_line(run)
+    os.umask(spec.umask)
+    try:
+        os.chdir(spec.directory)
+    except OSError as error:
+        raise LaunchError(f"cannot enter {quoted(spec.directory, 200)}", error) from None
+    try:
+        with ExitStack() as shared:
+            outputs: dict[bytes, int] = {}
+            for rank in range(spec.ranks):
+                known[b"rank"] = rank
+                with ExitStack() as own:
+                    stdio = _open_stdio(run, known, stream, outputs, shared, own)
+                    pids.append(_spawn(run, argv, _environment(run, known), stdio))
+    except OSError as error:
+        raise LaunchError("cannot set up its input and output", error) from None
+    finally:
+        os.chdir("/")
+
+
+def _command_line(run: Run) -> list[bytes]:
+    shell, script, argv = run.spec.shell, run.payload.script, run.payload.argv
+    if script is None:
+        return [shell, b"-c", b" ".join(argv)] if shell else list(argv)
+    # Reading "#!" here lets the spool be on a file system that forbids execution.
+    named = script[2:].partition(b"\n")[0].strip().split(None, 1) if script[:2] == b"#!" else []
+    interpreter = [shell] if shell else named or [next(filter(os.path.exists, _SHELLS), b"sh")]
+    return [*interpreter, run.script_path, *argv]
+
+
+def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
+    task = run.task
+    environment = _inherited(run.payload.environment).copy()
+    environment[b"PWD"] = run.spec.directory
+    environment[b"TMPDIR"] = environment[MARKER] = run.tmpdir
+    environment[b"QYARD_HOME"] = run.home
+    environment[b"QYARD_JOB_ID"] = b"%d" % task.job
+    environment[b"QYARD_JOB_NAME"] = task.spec.name
+    environment[b"QYARD_CPUS"] = b"%d" % task.cpus
+    environment[b"QYARD_RESTARTS"] = b"%d" % task.restarts
+    if task.array:
+        environment[b"QYARD_TASK_INDEX"] = b"%d" % task.indices.first
+    else:
+        environment.pop(b"QYARD_TASK_INDEX", None)
+    for name, template in run.payload.variables.items():
+        environment[name] = expand(template, known)
+    return environment
+
+
+def _open_stdio(
+    run: Run,
+    known: Facts,
+    stream: JobEnd | None,
+    outputs: dict[bytes, int],
+    shared: ExitStack,
+    own: ExitStack,
+) -> tuple[int, int, int]:
+    spec, rank = run.spec, int(known[b"rank"])
+
+    def closed_by(stack: ExitStack, descriptor: int) -> int:
+        stack.callback(os.close, descriptor)
+        return descriptor
+
+    def output(template: bytes, channel: int) -> int:
+        if not template:
+            return (
+                closed_by(own, stream.output_pipe(channel, rank)) if stream else subprocess.DEVNULL
+            )
+        path = expand_path(template, spec.directory, known)
+        if path not in outputs:
+            outputs[path] = closed_by(shared, _open_output(path, _truncates(run, template)))
+        return outputs[path]
+
+    # stderr comes first, so that it is there to explain a failure with the other two.
+    stderr = output(spec.stderr or spec.stdout, STDERR)
+    stdout = output(spec.stdout, STDOUT)
+    if not spec.stdin:
+        return closed_by(own, stream.input_pipe()) if stream else subprocess.DEVNULL, stdout, stderr
+    path = expand_path(spec.stdin, spec.directory, known)
+    try:
+        return closed_by(own, os.open(path, os.O_RDONLY | os.O_NOCTTY)), stdout, stderr
+    except OSError as error:
+        raise LaunchError(f"cannot read {quoted(path, 200)}", error) from None
+
+
+def _truncates(run: Run, template: bytes) -> bool:
+    """Never what an earlier attempt or another task of the same array wrote."""
+    task = run.task
+    shared = task.array is not None and not any(fact in template for fact in _PER_TASK)
+    return not (run.spec.append or task.restarts or shared)
+
+
+def _open_output(path: bytes, truncate: bool) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (os.O_TRUNC if truncate else 0)
+    try:
+        try:
+            return os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return os.open(path, flags, 0o666)
+    except OSError as error:
+        raise LaunchError(f"cannot write {quoted(path, 200)}", error) from None
+
+
+def append_line(path: bytes, line: bytes) -> None:
+    """As well as it can be done: the job's record says the same."""
+    with suppress(OSError):
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
+        descriptor = os.open(path, flags, 0o666)
+        try:
+            os.write(descriptor, line)
+        finally:
+            os.close(descriptor)
+
+
+def _spawn(
+    run: Run, argv: list[bytes], environment: dict[bytes, bytes], stdio: tuple[int, int, int]
+) -> int:
+    try:
+        process = subprocess.Popen(
+            argv,
+            stdin=stdio[0],
+            stdout=stdio[1],
+            stderr=stdio[2],
+            env=environment,
+            start_new_session=True,
+            preexec_fn=_restrictions(run),
+        )
+    except OSError as error:
+        status = 127 if isinstance(error, FileNotFoundError) else 126
+        raise LaunchError(f"cannot run {quoted(argv[0], 200)}", error, status) from None
+    process.returncode = 0  # The runner reaps it along with the orphans.
+    return process.pid
+
+
+def _restrictions(run: Run) -> Callable[[], None] | None:
+    """None where possible, because that lets `Popen` use vfork."""
+    limits = run.spec.process_limits
+    if run.data_limit:
+        limits = {"data": run.data_limit} | limits
+    return partial(_restrict, run.spec.nice, limits) if run.spec.nice or limits else None
+
+
+def _restrict(nice: int, limits: dict[str, int]) -> None:
+    os.nice(nice)
+    for name, limit in limits.items():
+        kind = getattr(resource, f"RLIMIT_{name.upper()}")
+        hard = resource.getrlimit(kind)[1]
+        allowed = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
+        resource.setrlimit(kind, (allowed, allowed))

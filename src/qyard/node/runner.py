@@ -1,0 +1,190 @@
+"""The shepherd's child that acts as the user: it starts a program and is the parent of all of it.
+
+Whatever may block on a user's path or reader blocks here, and never holds up a deadline.
+"""
+
+import os
+import resource
+import shutil
+import signal
+import stat
+import time
+from contextlib import suppress
+
+from qyard.local.polling import READ, wait_ready
+from qyard.model.reports import Message
+from qyard.model.task import Outcome, State, Usage
+from qyard.model.templates import output_paths
+from qyard.model.units import format_signal
+from qyard.node import processes, program
+from qyard.node.program import LaunchError
+from qyard.stream.job_end import JobEnd
+from qyard.wire.link import Link
+from qyard.wire.shepherd import Abandoned, Ended, Finish, Finished, Over, Run, Started, ToRunner
+from qyard.wire.stream import Exit
+
+
+def signal_pipe(*numbers: int) -> int:
+    """A descriptor from which the numbers of these signals can be read as they arrive."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+class Runner:
+    def __init__(self, link: Link[ToRunner]) -> None:
+        self._link = link
+        # TERM reaches every process at a shutdown, and this one must see the job out.
+        self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM)
+        self._stream: JobEnd | None = None
+        self._statuses: dict[int, int | None] = {}
+        """By the pid of each rank: its exit status, or minus the signal that ended it."""
+        self._usage = Usage()
+        processes.set_name(b"qyard-runner")
+        processes.adopt_orphans()
+
+    def serve(self) -> None:
+        try:
+            while True:
+                order = self._link.receive()
+                if isinstance(order, Run):
+                    self._link.send(self._run(order))
+                elif isinstance(order, Finish):
+                    self._finish(order)
+                    self._link.send(Finished())
+        except ConnectionError:
+            # The shepherd has gone, and nothing may run unwatched.
+            while self._reap():
+                processes.send_signal(processes.descendants(os.getpid()), signal.SIGKILL)
+                time.sleep(0.01)
+
+    def _run(self, run: Run) -> Ended:
+        self._usage, self._statuses = Usage(), {}
+        pids: list[int] = []
+        failure = None
+        try:
+            known = program.facts(run)
+            program.prepare(run, known)
+            self._connect(run)
+            program.start(run, known, self._stream, pids)
+        except LaunchError as error:
+            failure = error
+        self._statuses = dict.fromkeys(pids)
+        if pids:
+            self._link.send(Started(pids))
+            self._watch(run, given_up=failure is not None)
+        if failure:
+            outcome = Outcome(State.LAUNCH_FAILED, time.time(), failure.exit_code, 0, str(failure))
+            unstarted = failure.disk_full and not (pids or self._stream or run.step is not None)
+            return Ended(outcome, self._usage, unstarted=unstarted)
+        tidy = run.step is None and not self._stream and _remove_if_empty(run.tmpdir)
+        return Ended(self._outcome(), self._usage, tidy=tidy)
+
+    def _connect(self, run: Run) -> None:
+        if ticket := run.payload.ticket:
+            try:
+                self._stream = JobEnd(ticket, run.task)
+            except OSError as error:
+                with suppress(OSError):
+                    os.unlink(ticket.address)
+                raise LaunchError("the command that waited for it has gone", error) from None
+
+    def _watch(self, run: Run, *, given_up: bool) -> None:
+        """Until no descendant is left."""
+        stream, link = self._stream, self._link
+        said_over = said_abandoned = False
+        watched = {self._signals: READ, link.fileno(): READ}
+        while True:
+            if given_up and not said_over:
+                said_over = True
+                link.send(Over())
+            ready = wait_ready(watched | stream.interests() if stream else watched)
+            if stream:
+                stream.service(ready)
+                if stream.abandoned and not said_abandoned:
+                    said_abandoned = True
+                    link.send(Abandoned())
+            for order in link.arrivals() if link.fileno() in ready else ():
+                if isinstance(order, Message):
+                    self._write(run, order)
+            if self._signals in ready:
+                os.read(self._signals, 4096)
+                if not self._reap():
+                    return
+                statuses = self._statuses.values()
+                failed = run.spec.stop_on_failed_rank and any(statuses)
+                given_up = given_up or failed or None not in statuses
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended, and say whether any is left."""
+        while True:
+            try:
+                pid, status, used = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if self._statuses.get(pid, 0) is None:
+                self._statuses[pid] = os.waitstatus_to_exitcode(status)
+            self._count(used)
+
+    def _count(self, used: resource.struct_rusage) -> None:
+        self._usage = Usage(
+            self._usage.user_seconds + used.ru_utime,
+            self._usage.system_seconds + used.ru_stime,
+            max(self._usage.peak_memory, used.ru_maxrss * 1024),
+        )
+
+    def _outcome(self) -> Outcome:
+        """That of the rank that did worst."""
+        statuses = (status or 0 for status in self._statuses.values())
+        worst = max(statuses, key=lambda status: 128 - status if status < 0 else status)
+        if worst < 0:
+            detail = f"was killed by {format_signal(-worst)}"
+            return Outcome(State.SIGNALLED, time.time(), 128 - worst, -worst, detail)
+        if worst:
+            return Outcome(State.FAILED, time.time(), worst, 0, f"failed with exit status {worst}")
+        return Outcome(State.COMPLETED, time.time(), 0)
+
+    def _write(self, run: Run, message: Message) -> None:
+        if path := output_paths(run.task)[0 if message.to_stdout else 1]:
+            program.append_line(path, message.text + b"\n")
+        elif self._stream:
+            self._stream.say(message.text + b"\n")
+
+    def _finish(self, finish: Finish) -> None:
+        if finish.notice and finish.stderr_path:
+            program.append_line(finish.stderr_path, finish.notice)
+        if finish.tmpdir and not _remove_if_empty(finish.tmpdir):
+            _remove_tree(finish.tmpdir)
+        if self._stream:
+            statuses = [status or 0 for status in self._statuses.values()]
+            self._stream.finish(finish.notice, Exit(finish.outcome, statuses))
+            self._stream = None
+
+
+def _remove_if_empty(directory: bytes) -> bool:
+    try:
+        os.rmdir(directory)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
+def _remove_tree(top: bytes) -> None:
+    """Follows no link, and opens up the directories that the job made read-only."""
+    with suppress(OSError):
+        if not stat.S_ISDIR(os.lstat(top).st_mode):
+            os.unlink(top)
+            return
+    pending = [top]
+    while pending:
+        directory = pending.pop()
+        with suppress(OSError):
+            os.chmod(directory, 0o700)
+            with os.scandir(directory) as entries:
+                pending += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+    with suppress(RecursionError):
+        shutil.rmtree(top, ignore_errors=True)

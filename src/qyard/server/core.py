@@ -1,0 +1,164 @@
+"""The engine joined to the store: group commit, and the effects that follow it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from qyard.engine import attempts, progress
+from qyard.engine.cluster import Cluster, Effects
+from qyard.model.changes import Changes
+from qyard.model.errors import Cause, QyardError
+from qyard.model.reports import Report
+from qyard.model.task import ON_NODE, Outcome, State, Task
+from qyard.store.schema import StoreError
+from qyard.store.writer import Intake, Store
+from qyard.wire.agent import Launch, ToNode
+
+_LONGEST_SLEEP = 60
+"""Timers are in wall-clock time, which may jump, for example when a laptop wakes."""
+
+
+class AgentLink(Protocol):
+    pid: int
+
+    def send(self, *messages: object) -> None: ...
+
+    def drop(self) -> None: ...
+
+
+Observer = Callable[[Changes, Effects], None]
+
+
+class Core:
+    """Whatever arrives in one turn of the loop is committed together at the start of the next.
+
+    The sync itself blocks the loop. Nothing could be answered during it anyway, and all that
+    arrives meanwhile shares the next one.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.cluster = Cluster(store.load(), store, time.time())
+        self.intake = Intake()
+        self.agents: dict[str, AgentLink] = {}
+        self.observers: list[Observer] = []
+        """Called after each commit."""
+        self._loop = asyncio.get_running_loop()
+        self.failed: asyncio.Future[None] = self._loop.create_future()
+        """Gets an exception when the server cannot go on."""
+        self._commit_due = False
+        self._committed: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._schedule_commit()
+
+    @contextmanager
+    def changing(self) -> Iterator[Cluster]:
+        """Around every call of the engine. A refusal has changed nothing; a bug may have."""
+        self.cluster.now = time.time()
+        self._schedule_commit()
+        try:
+            yield self.cluster
+        except QyardError:
+            raise
+        except Exception:
+            logging.exception("the engine failed")
+            failure = QyardError("the server failed on this request; see its log", Cause.STORE)
+            self._reload(failure)
+            raise failure from None
+
+    async def committed(self) -> None:
+        """Wait until all that has been changed so far is on the disk."""
+        if self._commit_due:
+            self._committed.append(self._loop.create_future())
+            await self._committed[-1]
+
+    def _schedule_commit(self) -> None:
+        if not self._commit_due:
+            self._commit_due = True
+            self._loop.call_soon(self._commit)
+
+    def _commit(self) -> None:
+        cluster = self.cluster
+        cluster.now = time.time()
+        self._commit_due = False
+        try:
+            progress.advance(cluster)
+            changes, effects = cluster.take()
+            intake, self.intake = self.intake, Intake()
+            if changes.tasks or changes.site:
+                self.store.commit(changes, intake, cluster.now)
+        except StoreError as error:
+            logging.error("%s", error)
+            self._reload(error)
+            return
+        except Exception as error:
+            # It would fail again on the same rows, so stop loudly rather than spin.
+            self.failed.set_exception(error)
+            return
+        self._carry_out(effects)
+        self._answer(None)
+        for observe in self.observers:
+            observe(changes, effects)
+        self._set_timer()
+
+    def _answer(self, failure: QyardError | None) -> None:
+        waiting, self._committed = self._committed, []
+        for future in waiting:
+            if future.cancelled():
+                continue
+            if failure:
+                future.set_exception(failure)
+            else:
+                future.set_result(None)
+
+    def _reload(self, failure: QyardError) -> None:
+        """Memory is ahead of the disk. Agents reconnect and repeat what was not stored."""
+        self.intake = Intake()
+        self._answer(failure)
+        agents, self.agents = self.agents, {}
+        for agent in agents.values():
+            agent.drop()
+        try:
+            self.cluster = Cluster(self.store.load(), self.store, time.time())
+        except StoreError as error:
+            self.failed.set_exception(error)
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if (due := progress.next_advance(self.cluster)) is not None:
+            delay = min(due - time.time(), _LONGEST_SLEEP)
+            self._timer = self._loop.call_later(delay, self._schedule_commit)
+
+    def _carry_out(self, effects: Effects) -> None:
+        # Acknowledgements go first, so that a shepherd is free for the launch that follows.
+        outgoing: dict[str, list[ToNode]] = {}
+        for node, order in effects.orders:
+            outgoing.setdefault(node, []).append(order)
+        for task in effects.launches:
+            if task.state in ON_NODE and (launch := self._launch(task)):
+                outgoing.setdefault(task.node, []).append(launch)
+        for node, messages in outgoing.items():
+            if agent := self.agents.get(node):
+                agent.send(*messages)
+
+    def _launch(self, task: Task) -> Launch | None:
+        try:
+            payload = self.store.payload(task.payload)
+        except StoreError as error:
+            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=f"could not start: {error}")
+            with self.changing() as cluster:
+                attempts.reported(cluster, task.node, Report(task.attempt_id, outcome=outcome))
+            return None
+        settings = self.cluster.hosts[task.node].settings
+        if task.spec.dependencies:
+            task = copy(task)
+            task.spec = replace(task.spec, dependencies=())
+        return Launch(task.attempt_id, task, payload, settings)

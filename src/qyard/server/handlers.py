@@ -1,0 +1,168 @@
+"""The answer to each request. No reply leaves before what it tells of is on the disk."""
+
+import asyncio
+import os
+import time
+
+from msgspec.structs import replace
+
+from qyard.engine import administration, admission, controls, steps
+from qyard.engine.cluster import Cluster
+from qyard.local.home import host_name
+from qyard.model import bounds
+from qyard.model.errors import Cause, QyardError
+from qyard.model.task import Owner
+from qyard.model.text import printable
+from qyard.model.validation import check_length, check_range
+from qyard.model.version import __version__
+from qyard.server import listings
+from qyard.server.core import Core
+from qyard.server.waiters import Waiters
+from qyard.store.payloads import take_apart
+from qyard.wire import requests as rq
+
+_CONTROLS_PER_TURN = 2000
+
+
+class Handlers:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self._waiters = Waiters(core)
+        self._started = time.time()
+
+    async def answer(self, request: object, caller: Owner, send: listings.SendPart) -> object:
+        core = self.core
+        match request:
+            case rq.ListTasks(filter=wanted):
+                return await listings.tasks(core, wanted, send)
+            case rq.ListSteps(filter=wanted):
+                return await listings.steps(core, wanted, send)
+            case rq.ListEvents(ref=ref):
+                return await listings.events(core, ref, send)
+            case rq.CountTasks(filter=wanted):
+                return await listings.counts(core, wanted)
+            case rq.Wait():
+                reply: object = await self._wait(request)
+            case rq.Control():
+                return await self._control(request, caller)
+            case _:
+                with core.changing() as cluster:
+                    reply = self._answer_at_once(cluster, request, caller)
+        await core.committed()
+        return reply
+
+    def _answer_at_once(self, cluster: Cluster, request: object, caller: Owner) -> object:
+        match request:
+            case rq.Submit():
+                return self._submit(cluster, request, caller)
+            case rq.Examine(submission=submission):
+                return rq.Examined(admission.examine(cluster, submission).spec)
+            case rq.GetPayload(ref=ref):
+                task = cluster.any_row(cluster.resolve(ref))
+                if task is None:
+                    raise QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
+                return rq.PayloadReply(replace(self.core.store.payload(task.payload), ticket=None))
+            case rq.StartStep(ref=ref, spec=spec, payload=payload, shares_cpus=shares):
+                return rq.StepStarted(*steps.start_step(cluster, ref, spec, payload, shares))
+            case rq.GetStatus():
+                return self._status(cluster)
+            case rq.CreateQueue(name=name, changes=changes):
+                administration.create_queue(cluster, name, changes)
+            case rq.EditQueue(name=name, changes=changes):
+                administration.edit_queue(cluster, name, changes)
+            case rq.RemoveQueue(name=name):
+                administration.remove_queue(cluster, name)
+            case rq.EditNode(name=name, drained=drained, note=note):
+                administration.edit_node(cluster, name, drained, note)
+            case rq.RemoveNode(name=name):
+                administration.remove_node(cluster, name)
+            case rq.Assign(key=key, value=value, host=host):
+                administration.assign(cluster, caller, key, value, host)
+            case _:
+                raise QyardError(f"{type(request).__name__} is not a request", Cause.DENIED)
+        return rq.Done()
+
+    def _submit(self, cluster: Cluster, request: rq.Submit, caller: Owner) -> rq.Accepted:
+        store, intake, key = self.core.store, self.core.intake, request.retry_key
+        check_length("retry key", len(key), 64)
+        check_range(
+            "the number of jobs in a request", len(request.submissions), 1, bounds.JOBS_PER_REQUEST
+        )
+        jobs = intake.retry_keys.get(key) or store.jobs_of_retry_key(key)
+        if jobs is None:
+            if not cluster.hosts:
+                raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
+            if problem := self._problem():
+                raise QyardError(problem, Cause.STORE)
+            examined = [admission.examine(cluster, each) for each in request.submissions]
+            jobs = intake.retry_keys[key] = [
+                admission.accept(cluster, caller, each, take_apart(each.payload, intake.blobs)).job
+                for each in examined
+            ]
+        return rq.Accepted(jobs, all_nodes_down=not self.core.agents)
+
+    def _problem(self) -> str:
+        store = self.core.store
+        if store.reserve.restore():
+            return ""
+        return (
+            f"the disk that holds {printable(store.path)} is full, so no new jobs are taken until "
+            "there is room; those already accepted are safe"
+        )
+
+    async def _control(self, request: rq.Control, caller: Owner) -> rq.Results:
+        results = []
+        for start in range(0, len(request.refs), _CONTROLS_PER_TURN):
+            with self.core.changing() as cluster:
+                for ref in request.refs[start : start + _CONTROLS_PER_TURN]:
+                    results.append(controls.control(cluster, caller, request.action, ref))
+            await self.core.committed()
+        return rq.Results(results)
+
+    async def _wait(self, request: rq.Wait) -> rq.Waited:
+        cluster = self.core.cluster
+        refs = [cluster.resolve(ref) for ref in request.refs]
+        for ref in refs:
+            if ref.indices and cluster.any_row(ref) is None:
+                raise QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
+        check_range("the timeout", request.timeout or 0, 0, bounds.SECONDS)
+        try:
+            async with asyncio.timeout(request.timeout):
+                for ref in refs:
+                    await self._waiters.until_ended(ref)
+        except TimeoutError:
+            return rq.Waited(ended=False)
+        return rq.Waited(ended=True)
+
+    def _status(self, cluster: Cluster) -> rq.Status:
+        return rq.Status(
+            pid=os.getpid(),
+            version=__version__,
+            host=host_name(),
+            started=self._started,
+            next_job=cluster.next_job,
+            problem=self._problem(),
+            settings=cluster.settings,
+            assignments=cluster.site.assignments,
+            queues=list(cluster.site.queues.values()),
+            nodes=[self._node_status(cluster, name) for name in sorted(cluster.hosts)],
+            free_resources={name: cluster.backlog.free(name) for name in cluster.settings.resource},
+        )
+
+    def _node_status(self, cluster: Cluster, name: str) -> rq.NodeStatus:
+        host, node = cluster.hosts[name], cluster.site.nodes[name]
+        agent = self.core.agents.get(name)
+        cgroups = host.settings.containment == "auto" and node.machine.cgroups
+        return rq.NodeStatus(
+            name=name,
+            agent_pid=agent.pid if agent else None,
+            drained=node.drained,
+            note=node.note,
+            cpus=host.capacity.cpus,
+            used_cpus=host.capacity.used_cpus,
+            memory=host.capacity.memory,
+            used_memory=host.capacity.used_memory,
+            tasks=len(host.tasks),
+            containment=cgroups or "subreaper, rlimits and sampling",
+            settings=host.settings,
+        )

@@ -1,0 +1,88 @@
+"""Answers from the store, read in a thread and sent in pages, so that the loop stays free."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from qyard.engine.waiting import waiting_for
+from qyard.model.filters import Filter
+from qyard.model.indices import Indices, Ref
+from qyard.model.task import Obstacle, State, Waiting
+from qyard.model.validation import check_range
+from qyard.server.core import Core
+from qyard.store import queries
+from qyard.wire.requests import Counts, EventPage, StepPage, TaskPage
+
+_PAGE_ITEMS = 1000
+_PAGE_BYTES = 1 << 20
+_FILTER_VALUES = 10_000
+
+Item = TypeVar("Item")
+Page = TypeVar("Page")
+SendPart = Callable[[object], Awaitable[None]]
+
+
+async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
+    def page(rows: list[queries.Row], more: bool) -> TaskPage:
+        waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
+        return TaskPage(_verbatim([row.data for row in rows]), waiting, more)
+
+    rows = queries.tasks(core.store.path, _checked(wanted))
+    return await _paged(rows, lambda row: len(row.data), page, send)
+
+
+async def steps(core: Core, wanted: Filter, send: SendPart) -> StepPage:
+    found = queries.steps(core.store.path, _checked(wanted))
+    return await _paged(found, len, lambda items, more: StepPage(_verbatim(items), more), send)
+
+
+async def events(core: Core, ref: Ref, send: SendPart) -> EventPage:
+    found = queries.events(core.store.path, core.cluster.resolve(ref))
+    return await _paged(found, len, lambda items, more: EventPage(_verbatim(items), more), send)
+
+
+async def counts(core: Core, wanted: Filter) -> Counts:
+    return Counts(await asyncio.to_thread(queries.counts, core.store.path, _checked(wanted)))
+
+
+def _checked(wanted: Filter) -> Filter:
+    values = len(wanted.users) + len(wanted.queues) + len(wanted.names)
+    check_range("the number of users, queues and names in a query", values, 0, _FILTER_VALUES)
+    return wanted
+
+
+def _verbatim(encoded: list[bytes]) -> list[Any]:
+    return [Raw(data) for data in encoded]
+
+
+def _waiting(core: Core, row: queries.Row) -> Waiting:
+    for task in core.cluster.live_rows(row.job, Indices(row.last_index, row.last_index)):
+        if task.state is State.PENDING:
+            return waiting_for(core.cluster, task)
+    return Waiting(Obstacle.PRIORITY, "is leaving the queue")
+
+
+async def _paged(
+    items: Generator[Item, None, None],
+    size: Callable[[Item], int],
+    page: Callable[[list[Item], bool], Page],
+    send: SendPart,
+) -> Page:
+    """Send all pages but the last, and return that one."""
+
+    def fill() -> tuple[list[Item], bool]:
+        taken, total = [], 0
+        for item in items:
+            taken.append(item)
+            total += size(item)
+            if len(taken) == _PAGE_ITEMS or total > _PAGE_BYTES:
+                return taken, True
+        return taken, False
+
+    while True:
+        taken, more = await asyncio.to_thread(fill)
+        if not more:
+            return page(taken, more)
+        await send(page(taken, more))

@@ -1,0 +1,100 @@
+"""Mail about jobs, through the site's sendmail. An array gets one mail at each end."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from qyard.engine.cluster import Effects
+from qyard.model.changes import Changes, Happening
+from qyard.model.errors import QyardError
+from qyard.model.filters import Filter
+from qyard.model.indices import Ref
+from qyard.model.task import State, Task
+from qyard.model.text import printable
+from qyard.model.units import format_duration, format_size
+from qyard.server import listings
+from qyard.server.core import Core
+
+_SENDMAIL_SECONDS = 60
+_AT_ONCE = 2
+
+
+class Mailer:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._sending: set[asyncio.Task[None]] = set()
+        core.observers.append(self._observe)
+
+    async def flush(self, seconds: float) -> None:
+        if self._sending:
+            await asyncio.wait(self._sending, timeout=seconds)
+
+    def _observe(self, changes: Changes, effects: Effects) -> None:
+        for event, task in changes.events:
+            started = event.happening is Happening.STARTED and task.position == 0
+            if started and "start" in task.spec.mail_events:
+                self._start(task, f"started {event.detail}")
+        for task in effects.finished:
+            if task.outcome and {"end", "fail"}.intersection(task.spec.mail_events):
+                self._start(task, None)
+
+    def _start(self, task: Task, news: str | None) -> None:
+        sending = asyncio.create_task(self._mail(task, news))
+        self._sending.add(sending)
+        sending.add_done_callback(self._sending.discard)
+
+    async def _mail(self, task: Task, news: str | None) -> None:
+        outcome = task.outcome
+        body = [f"Queue: {task.spec.queue}", f"Directory: {printable(task.spec.directory)}"]
+        try:
+            async with self._turns:
+                if news is None and outcome:
+                    failed, news = outcome.state is not State.COMPLETED, outcome.detail
+                    if task.array:
+                        failed, news = await self._array_result(task)
+                    else:
+                        body += _usage(task)
+                    if not failed and "end" not in task.spec.mail_events:
+                        return
+                subject = f"Job {task.job} ({printable(task.spec.name)}) {news or 'completed'}"
+                await self._send(task, subject, body)
+        except (OSError, TimeoutError, QyardError) as error:
+            logging.error("no mail was sent about job %d: %r", task.job, error)
+
+    async def _array_result(self, task: Task) -> tuple[bool, str]:
+        counts = (await listings.counts(self._core, Filter(refs=(Ref(task.job),)))).counts
+        failed = any(count.state is not State.COMPLETED for count in counts)
+        return failed, "ended: " + ", ".join(f"{each.tasks} {each.state}" for each in counts)
+
+    async def _send(self, task: Task, subject: str, body: list[str]) -> None:
+        from email.message import EmailMessage  # Most servers never need its memory.
+
+        recipients = task.spec.mail_to or (task.owner.name,)
+        message = EmailMessage()
+        message["To"] = ", ".join(recipients)
+        # The library would decode "=?...?=" in a name, and with it a line break.
+        message["Subject"] = f"[{task.owner.cluster}] {subject}".replace("=?", "= ?")
+        message["Auto-Submitted"] = "auto-generated"
+        message.set_content("\n".join([subject, "", *body]))
+        sendmail = await asyncio.create_subprocess_exec(
+            self._core.cluster.settings.sendmail, "-i", *recipients, stdin=asyncio.subprocess.PIPE
+        )
+        try:
+            await asyncio.wait_for(sendmail.communicate(bytes(message)), _SENDMAIL_SECONDS)
+        finally:
+            with suppress(ProcessLookupError):
+                sendmail.kill()
+        if sendmail.returncode:
+            raise QyardError(f"sendmail exited with status {sendmail.returncode}")
+
+
+def _usage(task: Task) -> list[str]:
+    if task.started is None:
+        return []
+    return [
+        f"Node: {task.node}",
+        f"Run time: {format_duration(task.elapsed(0))}",
+        f"CPU time: {format_duration(task.usage.cpu_seconds)}",
+        f"Peak memory: {format_size(task.usage.peak_memory)}",
+    ]

@@ -1,0 +1,1 @@
+"""The database: commit, load and history queries."""

@@ -1,0 +1,1 @@
+"""The byte stream between a job and the command that waits for it."""

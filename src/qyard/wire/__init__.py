@@ -1,0 +1,1 @@
+"""The messages between processes, each declared once, and their framing."""

@@ -1,0 +1,74 @@
+"""Frames: two magic bytes, the protocol's version, a length, and one MessagePack message."""
+
+from struct import Struct as Layout
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from qyard.model import bounds
+from qyard.model.errors import QyardError
+from qyard.model.text import printable, quoted
+from qyard.model.validation import check_length
+
+VERSION = 1
+
+_MAGIC = b"qy"
+_HEADER = Layout(">2sHI")
+_encoder = msgspec.msgpack.Encoder()
+
+Message = TypeVar("Message")
+
+
+def pack(message: object) -> bytes:
+    try:
+        body = _encoder.encode(message)
+    except UnicodeEncodeError as error:
+        raise QyardError(f"{quoted(error.object)} is not valid UTF-8") from None
+    except OverflowError:
+        raise QyardError("a number in the request is too large") from None
+    check_length("request", len(body), bounds.FRAME_BYTES)
+    return _HEADER.pack(_MAGIC, VERSION, len(body)) + body
+
+
+class Unpacker(Generic[Message]):
+    """Bytes in, messages out. After a `QyardError` the connection is of no further use."""
+
+    def __init__(self, expected: Any) -> None:
+        self._buffer = bytearray()
+        self.expect(expected)
+
+    def expect(self, expected: Any) -> None:
+        self._decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(expected)
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def pop(self) -> Message | None:
+        """The next message, once all of it has arrived."""
+        buffer = self._buffer
+        if not buffer:
+            return None
+        if not _MAGIC.startswith(buffer[:2]):
+            raise QyardError("what was sent is not qyard's protocol")
+        if len(buffer) < _HEADER.size:
+            return None
+        _, version, length = _HEADER.unpack_from(buffer)
+        if version != VERSION:
+            raise QyardError(
+                f"the two ends speak versions {version} and {VERSION} of the protocol; after an "
+                "upgrade, restart the cluster with 'qyard down' and 'qyard up'"
+            )
+        check_length("frame", length, bounds.FRAME_BYTES)
+        end = _HEADER.size + length
+        if len(buffer) < end:
+            return None
+        body = buffer[_HEADER.size : end]
+        del buffer[:end]
+        try:
+            return self._decoder.decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise QyardError(f"a message is malformed: {printable(str(error)[:200])}") from None

@@ -1,0 +1,217 @@
+"""What clients ask of the server, and its replies.
+
+A client sends one request at a time. The reply is a `Refusal` or the type named with the request;
+a reply with `more` set is followed by another. No request says who is asking.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from qyard.model.actions import Action, Result
+from qyard.model.changes import Event
+from qyard.model.errors import Cause
+from qyard.model.filters import Count, Filter
+from qyard.model.indices import Ref
+from qyard.model.settings import Assignment, Settings
+from qyard.model.site import Queue
+from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.task import Step, Task, Waiting
+
+
+class _Message(Struct, tag=True):
+    pass
+
+
+class Refusal(_Message):
+    cause: Cause
+    message: str
+
+
+class Done(_Message):
+    pass
+
+
+class Submit(_Message):
+    """All are accepted or none is. Sent again with the same key, it queues nothing new."""
+
+    retry_key: bytes
+    submissions: list[Submission]
+
+
+class Accepted(_Message):
+    jobs: list[int]
+    all_nodes_down: bool
+
+
+class Examine(_Message):
+    submission: Submission
+
+
+class Examined(_Message):
+    spec: JobSpec
+
+
+class Control(_Message):
+    action: Action
+    refs: list[Ref]
+
+
+class Results(_Message):
+    results: list[Result]
+
+
+class StartStep(_Message):
+    ref: Ref
+    spec: JobSpec
+    payload: Payload
+    shares_cpus: bool
+
+
+class StepStarted(_Message):
+    task: Task
+    step: Step
+
+
+class Wait(_Message):
+    """Answered when none of the tasks is live, or when the time is up."""
+
+    refs: list[Ref]
+    timeout: float | None = None
+
+
+class Waited(_Message):
+    ended: bool
+
+
+class ListTasks(_Message):
+    filter: Filter
+
+
+class TaskPage(_Message):
+    tasks: list[Task]
+    waiting: list[Waiting | None]
+    more: bool
+
+
+class ListSteps(_Message):
+    filter: Filter
+
+
+class StepPage(_Message):
+    steps: list[Step]
+    more: bool
+
+
+class ListEvents(_Message):
+    ref: Ref
+
+
+class EventPage(_Message):
+    events: list[Event]
+    more: bool
+
+
+class CountTasks(_Message):
+    filter: Filter
+
+
+class Counts(_Message):
+    counts: list[Count]
+
+
+class GetPayload(_Message):
+    ref: Ref
+
+
+class PayloadReply(_Message):
+    payload: Payload
+
+
+class GetStatus(_Message):
+    pass
+
+
+class NodeStatus(Struct):
+    name: str
+    agent_pid: int | None
+    """None while the node is down."""
+    drained: bool
+    note: str
+    cpus: int
+    used_cpus: int
+    memory: int
+    used_memory: int
+    tasks: int
+    containment: str
+    settings: Settings
+
+    @property
+    def state(self) -> str:
+        return "down" if self.agent_pid is None else "drained" if self.drained else "up"
+
+
+class Status(_Message):
+    pid: int
+    version: str
+    host: str
+    started: float
+    next_job: int
+    problem: str
+    """Why it takes no jobs, if it does not."""
+    settings: Settings
+    assignments: list[Assignment]
+    queues: list[Queue]
+    nodes: list[NodeStatus]
+    free_resources: dict[str, int]
+
+
+class CreateQueue(_Message):
+    name: str
+    changes: dict[str, Any]
+
+
+class EditQueue(_Message):
+    name: str
+    changes: dict[str, Any]
+
+
+class RemoveQueue(_Message):
+    name: str
+
+
+class EditNode(_Message):
+    name: str
+    drained: bool | None = None
+    note: str | None = None
+
+
+class RemoveNode(_Message):
+    name: str
+
+
+class Assign(_Message):
+    key: str
+    value: str | None
+    host: str = ""
+
+
+REQUESTS = (
+    Submit,
+    Examine,
+    Control,
+    StartStep,
+    Wait,
+    ListTasks,
+    ListSteps,
+    ListEvents,
+    CountTasks,
+    GetPayload,
+    GetStatus,
+    CreateQueue,
+    EditQueue,
+    RemoveQueue,
+    EditNode,
+    RemoveNode,
+    Assign,
+)

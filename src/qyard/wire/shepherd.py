@@ -1,0 +1,86 @@
+"""Within a node. The agent passes the server's messages on to a shepherd as they are."""
+
+from msgspec import Struct
+
+from qyard.model.reports import Message, Report
+from qyard.model.spec import JobSpec, Payload
+from qyard.model.task import Outcome, Task, Usage
+
+
+class CgroupLayout(Struct, frozen=True):
+    """The directories in which the agent may make groups; empty where it may not."""
+
+    unified: str = ""
+    unified_home: str = ""
+    """The group that the daemons themselves are in."""
+    unified_has_memory: bool = False
+    memory_v1: str = ""
+
+
+class Hatch(Struct):
+    """Agent to zygote, with the listening socket: start a shepherd for this directory."""
+
+    directory: bytes
+    layout: CgroupLayout
+    after_restart: bool
+    """The last shepherd there was found dead, not seen to die: likely all died together."""
+
+
+class Greeting(Struct, tag=True):
+    """A shepherd's first message to each agent that connects. Later ones are `Report`s."""
+
+    report: Report | None
+
+
+class Run(Struct, tag=True):
+    """Shepherd to runner: start a task's main program, or a step."""
+
+    task: Task
+    spec: JobSpec
+    payload: Payload
+    step: int | None
+    script_path: bytes
+    tmpdir: bytes
+    home: bytes
+    data_limit: int
+
+
+class Finish(Struct, tag=True):
+    """Write the notice, close the stream and remove the directory. Any runner can do it."""
+
+    outcome: Outcome
+    notice: bytes
+    stderr_path: bytes | None
+    tmpdir: bytes | None
+
+
+ToRunner = Run | Finish | Message
+
+
+class Started(Struct, tag=True):
+    pids: list[int]
+
+
+class Over(Struct, tag=True):
+    """The program's result is decided, but some of its processes remain."""
+
+
+class Abandoned(Struct, tag=True):
+    """The command at the other end of the stream has gone."""
+
+
+class Ended(Struct, tag=True):
+    """No process of the program is left."""
+
+    outcome: Outcome
+    usage: Usage
+    unstarted: bool = False
+    tidy: bool = False
+    """A `Finish` without a notice would have nothing to do."""
+
+
+class Finished(Struct, tag=True):
+    pass
+
+
+FromRunner = Started | Over | Abandoned | Ended | Finished
