@@ -42,6 +42,7 @@ COMMANDS = {
         "autostart": ("autostart", "start it at every boot"),
         "queue": ("queues", "list, create and change queues"),
         "node": ("nodes", "list, drain and resume nodes"),
+        "env": ("env", "use the commands of Slurm, PBS or Grid Engine"),
         "config": ("config", "list and change settings"),
     },
 }

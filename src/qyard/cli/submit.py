@@ -45,7 +45,7 @@ def submit(argv: Sequence[str], context: Context) -> int:
     options, job = _describe(parser, argv, context, attached=False)
     number = context.client.submit(job)
     context.print(f'{{"id": "{number}"}}' if options.json else str(number))
-    _show_warnings(job, context)
+    context.advise(job.spec.warnings)
     return 0
 
 
@@ -64,7 +64,7 @@ def run(argv: Sequence[str], context: Context) -> int:
     )
     parser.set_defaults(array="", hold=False)
     _, job = _describe(parser, argv, context, attached=True)
-    _show_warnings(job, context)
+    context.advise(job.spec.warnings)
     told: list[object] = [None]
 
     def tell_why(task: Task) -> None:
@@ -82,12 +82,6 @@ def run(argv: Sequence[str], context: Context) -> int:
             stdin = None if job.spec.stdin else context.stdin.fileno()
             outcome = session.relay(stdin, plain_sink(context)).outcome
     return 128 + signals[0] if signals else exit_status(outcome)
-
-
-def _show_warnings(job: Submission, context: Context) -> None:
-    if context.stderr.isatty():
-        for warning in job.spec.warnings:
-            context.warn(f"qyard: warning: {warning}")
 
 
 def _describe(

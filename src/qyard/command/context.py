@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from io import TextIOWrapper
@@ -29,6 +29,9 @@ class Context:
         self.environment = environment
         self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
         self.umask = umask
+        self.dialect = ""
+        self.command = "qyard"
+        """With `dialect`, the name under which it was called."""
         self.client = Client(home or Home.find(environment))
 
     @classmethod
@@ -66,6 +69,12 @@ class Context:
         self.stdout.flush()
         self.stderr.write(line + "\n")
         self.stderr.flush()
+
+    def advise(self, warnings: Iterable[str]) -> None:
+        """Only to a terminal: tools take anything on stderr for a failure."""
+        if self.stderr.isatty():
+            for warning in warnings:
+                self.warn(f"{self.command}: warning: {warning}")
 
 
 Main = Callable[[Sequence[str], Context], int]

@@ -1,5 +1,6 @@
 """The settings of a cluster: one typed model, with overrides for single hosts."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.text import check_identifier, quoted, suggestion
-from qyard.model.units import parse_duration, parse_integer, parse_size
+from qyard.model.units import parse_duration, parse_flag, parse_integer, parse_size
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
@@ -25,6 +26,12 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     kill_grace: int = 10
     tmpdir: str = "/tmp"
     ijs_reconnect_timeout: int = 0
+    accounting_log: bool = True
+    managers: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+    submit_hosts: tuple[str, ...] = ()
+    admin_hosts: tuple[str, ...] = ()
+    label: dict[str, str] = {}
 
 
 class Assignment(Struct, frozen=True, omit_defaults=True):
@@ -62,6 +69,14 @@ def _containment(text: str) -> str:
     return text.lower()
 
 
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(text.replace(",", " ").split()))
+    for name in names:
+        if not re.fullmatch(r"\w[\w.@$-]{0,252}", name):
+            raise QyardError(f"{quoted(name)} is not the name of a user or a host")
+    return names
+
+
 def _cpus(text: str) -> int:
     return parse_integer(text, 1, bounds.CPUS)
 
@@ -86,6 +101,12 @@ KEYS = {
     "ijs_reconnect_timeout": Key(
         parse_duration, "how long an attached job runs on once its command is gone", per_host=True
     ),
+    "accounting_log": Key(parse_flag, "whether to keep a daily accounting log in PBS's format"),
+    "managers": Key(_names, "users who may change anything"),
+    "operators": Key(_names, "users who may control any job, and start, stop and drain"),
+    "submit_hosts": Key(_names, "the hosts from which jobs are taken; empty for all"),
+    "admin_hosts": Key(_names, "the hosts from which the cluster may be changed; empty for all"),
+    "label": Key(str, "text that is kept for a dialect or a tool", per_host=True, family=True),
 }
 
 

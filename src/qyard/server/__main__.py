@@ -11,6 +11,7 @@ from pathlib import Path
 
 from qyard.local import daemon, sockets
 from qyard.local.home import Home
+from qyard.server import accounting
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.handlers import Handlers
@@ -35,6 +36,7 @@ async def serve(home: Home, ready: Callable[[], None]) -> None:
     with closing(Store(home.store)) as store:
         core = Core(store)
         handlers, mailer = Handlers(core), Mailer(core)
+        accounting.keep_log(core, home)
         connections: set[Connection] = set()
         server = await asyncio.get_running_loop().create_unix_server(
             lambda: Connection(handlers, user, connections),

@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside a floor in the same run."""

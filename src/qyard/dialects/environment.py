@@ -1,0 +1,49 @@
+"""The environment of a job that a dialect submits."""
+
+import os
+import pwd
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from qyard.command.context import Context
+from qyard.dialects.install import commands_directory
+
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+class Login(Struct, frozen=True):
+    user: str
+    home: str
+    shell: str
+
+
+def login(context: Context) -> Login:
+    """The caller. `HOME` wins over the account's entry, as it does in the caller's shell."""
+    environment = context.environment
+    try:
+        entry = pwd.getpwuid(os.getuid())
+        user, home, shell = entry.pw_name, entry.pw_dir, entry.pw_shell
+    except KeyError:
+        user, home, shell = str(os.getuid()), "/", ""
+    return Login(user, environment.get("HOME") or home, shell or "/bin/sh")
+
+
+def login_environment(context: Context) -> dict[str, str]:
+    """For a job that does not inherit the submitter's environment."""
+    who = login(context)
+    return {
+        "HOME": who.home,
+        "USER": who.user,
+        "LOGNAME": who.user,
+        "SHELL": who.shell,
+        "PATH": DEFAULT_PATH,
+    }
+
+
+def with_commands(environment: Mapping[str, str], context: Context) -> dict[str, str]:
+    """With the commands of the submitting dialect first on the PATH."""
+    directory = commands_directory(context.client.home, context.dialect)
+    path = environment.get("PATH", DEFAULT_PATH).split(":")
+    first = [] if directory in path[:2] else [directory]
+    return {**environment, "PATH": ":".join([*first, *path])}

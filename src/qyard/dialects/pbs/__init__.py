@@ -1,0 +1,4 @@
+"""The commands of OpenPBS and Torque."""
+
+COMMANDS: dict[str, str] = {}
+"""The module of this package that has each command's `main`."""

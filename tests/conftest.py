@@ -1,0 +1,32 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "peers")
+
+from harness import Cluster  # noqa: E402
+
+
+@pytest.fixture
+def scratch():
+    """Unlike `tmp_path`, it is removed after the test, and other users can reach it."""
+    path = Path(tempfile.mkdtemp(prefix="qyard-test-"))
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def unstarted(scratch):
+    """A cluster that does not exist yet."""
+    cluster = Cluster(scratch)
+    yield cluster
+    cluster.tear_down()
+
+
+@pytest.fixture
+def cluster(unstarted):
+    """Two CPUs, 4G of memory, and two seconds between TERM and KILL."""
+    return unstarted.up()
