@@ -36,7 +36,6 @@ def submit(argv: Sequence[str], context: Context) -> int:
         "-a",
         "--array",
         type=checked(lambda text: parse_array(text) and text),
-        default="",
         metavar="INDICES",
         help="such as 1-100, 0-20:5 or 1,4,7%%2; each task has $QYARD_TASK_INDEX",
     )
@@ -108,7 +107,7 @@ def _describe(
         fields = _script_fields(options.words[0] if options.words else None, context) | fields
         rest = options.words[1:] + rest
     environment = _environment(options, context)
-    job = make_job(rest, environment=environment, array=options.array, hold=options.hold, **fields)
+    job = make_job(rest, environment=environment, array=options.array or "", hold=options.hold, **fields)
     _check_use(job)
     return options, job
 
