@@ -107,7 +107,9 @@ def _describe(
         fields = _script_fields(options.words[0] if options.words else None, context) | fields
         rest = options.words[1:] + rest
     environment = _environment(options, context)
-    job = make_job(rest, environment=environment, array=options.array or "", hold=options.hold, **fields)
+    job = make_job(
+        rest, environment=environment, array=options.array or "", hold=options.hold, **fields
+    )
     _check_use(job)
     return options, job
 

@@ -76,7 +76,7 @@ def check_spec(spec: JobSpec) -> None:
 
 
 def check_payload(payload: Payload) -> None:
-    if payload.script is None and not payload.argv:
+    if payload.script is None and not (payload.argv and payload.argv[0]):
         raise QyardError("the job has neither a script nor a command")
     check_length("script", len(payload.script or b""), bounds.SCRIPT_BYTES)
     _check_text("command line", b" ".join(payload.argv), bounds.ARGUMENT_BYTES)

@@ -272,7 +272,7 @@ class Attempt:
         self._conclude()
 
     def _ended(self, part: Part, ended: Ended) -> None:
-        part.ended = ended
+        part.ended, part.pids = ended, part.pids or ended.pids
         self._meter.add(ended.usage)
         if part.step:
             self._finish(part)

@@ -3,10 +3,10 @@
 import errno
 import os
 import resource
+import signal
 import subprocess
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from qyard.model import templates
 from qyard.model.spec import unpack_environment
@@ -21,6 +21,8 @@ MARKER = b"QYARD_TMPDIR"
 
 _SHELLS = (b"/bin/bash", b"/bin/sh")
 _PER_TASK = (b"{index", b"{number")
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
+"""By Python, and so by its children unless they are told otherwise."""
 _inherited = lru_cache(maxsize=1)(unpack_environment)
 
 
@@ -120,9 +122,7 @@ def _open_stdio(
 
     def output(template: bytes, channel: int) -> int:
         if not template:
-            return (
-                closed_by(own, stream.output_pipe(channel, rank)) if stream else subprocess.DEVNULL
-            )
+            return closed_by(own, stream.output_pipe(channel, rank)) if stream else _null()
         path = expand_path(template, spec.directory, known)
         if path not in outputs:
             outputs[path] = closed_by(shared, _open_output(path, _truncates(run, template)))
@@ -132,12 +132,17 @@ def _open_stdio(
     stderr = output(spec.stderr or spec.stdout, STDERR)
     stdout = output(spec.stdout, STDOUT)
     if not spec.stdin:
-        return closed_by(own, stream.input_pipe()) if stream else subprocess.DEVNULL, stdout, stderr
+        return closed_by(own, stream.input_pipe()) if stream else _null(), stdout, stderr
     path = expand_path(spec.stdin, spec.directory, known)
     try:
         return closed_by(own, os.open(path, os.O_RDONLY | os.O_NOCTTY)), stdout, stderr
     except OSError as error:
         raise LaunchError(f"cannot read {quoted(path, 200)}", error) from None
+
+
+@cache
+def _null() -> int:
+    return os.open(os.devnull, os.O_RDWR)
 
 
 def _truncates(run: Run, template: bytes) -> bool:
@@ -173,7 +178,17 @@ def append_line(path: bytes, line: bytes) -> None:
 def _spawn(
     run: Run, argv: list[bytes], environment: dict[bytes, bytes], stdio: tuple[int, int, int]
 ) -> int:
+    limits = run.spec.process_limits
+    if run.data_limit:
+        limits = {"data": run.data_limit} | limits
     try:
+        if not (limits or run.spec.nice):
+            # Takes a third less time than `Popen`, but can set no limits.
+            os.putenv(b"PATH", environment.get(b"PATH", os.defpath.encode()))
+            moves = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]
+            return os.posix_spawnp(
+                argv[0], argv, environment, file_actions=moves, setsid=True, setsigdef=_IGNORED
+            )
         process = subprocess.Popen(
             argv,
             stdin=stdio[0],
@@ -181,21 +196,13 @@ def _spawn(
             stderr=stdio[2],
             env=environment,
             start_new_session=True,
-            preexec_fn=_restrictions(run),
+            preexec_fn=partial(_restrict, run.spec.nice, limits),
         )
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         raise LaunchError(f"cannot run {quoted(argv[0], 200)}", error, status) from None
     process.returncode = 0  # The runner reaps it along with the orphans.
     return process.pid
-
-
-def _restrictions(run: Run) -> Callable[[], None] | None:
-    """None where possible, because that lets `Popen` use vfork."""
-    limits = run.spec.process_limits
-    if run.data_limit:
-        limits = {"data": run.data_limit} | limits
-    return partial(_restrict, run.spec.nice, limits) if run.spec.nice or limits else None
 
 
 def _restrict(nice: int, limits: dict[str, int]) -> None:

@@ -9,7 +9,7 @@ import shutil
 import signal
 import stat
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from qyard.local.polling import READ, wait_ready
 from qyard.model.reports import Message
@@ -22,6 +22,8 @@ from qyard.stream.job_end import JobEnd
 from qyard.wire.link import Link
 from qyard.wire.shepherd import Abandoned, Ended, Finish, Finished, Over, Run, Started, ToRunner
 from qyard.wire.stream import Exit
+
+_QUIET_SECONDS = 0.01
 
 
 def signal_pipe(*numbers: int) -> int:
@@ -50,7 +52,8 @@ class Runner:
             while True:
                 order = self._link.receive()
                 if isinstance(order, Run):
-                    self._link.send(self._run(order))
+                    with ExitStack() as afterwards:
+                        self._link.send(self._run(order, afterwards))
                 elif isinstance(order, Finish):
                     self._finish(order)
                     self._link.send(Finished())
@@ -60,7 +63,7 @@ class Runner:
                 processes.send_signal(processes.descendants(os.getpid()), signal.SIGKILL)
                 time.sleep(0.01)
 
-    def _run(self, run: Run) -> Ended:
+    def _run(self, run: Run, afterwards: ExitStack) -> Ended:
         self._usage, self._statuses = Usage(), {}
         pids: list[int] = []
         failure = None
@@ -73,14 +76,18 @@ class Runner:
             failure = error
         self._statuses = dict.fromkeys(pids)
         if pids:
-            self._link.send(Started(pids))
             self._watch(run, given_up=failure is not None)
         if failure:
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), failure.exit_code, 0, str(failure))
             unstarted = failure.disk_full and not (pids or self._stream or run.step is not None)
             return Ended(outcome, self._usage, unstarted=unstarted)
-        tidy = run.step is None and not self._stream and _remove_if_empty(run.tmpdir)
-        return Ended(self._outcome(), self._usage, tidy=tidy)
+        tidy = False
+        if run.step is None and not self._stream:
+            with suppress(OSError):
+                # While it is open its name goes at once, and the slow freeing of its block waits.
+                afterwards.callback(os.close, os.open(run.tmpdir, os.O_PATH | os.O_NOFOLLOW))
+            tidy = _remove_if_empty(run.tmpdir)
+        return Ended(self._outcome(), self._usage, pids=pids, tidy=tidy)
 
     def _connect(self, run: Run) -> None:
         if ticket := run.payload.ticket:
@@ -96,7 +103,16 @@ class Runner:
         stream, link = self._stream, self._link
         said_over = said_abandoned = False
         watched = {self._signals: READ, link.fileno(): READ}
+        # The shortest jobs are over before the shepherd needs waking to hear of their start.
+        if not stream and wait_ready({self._signals: READ}, _QUIET_SECONDS):
+            os.read(self._signals, 4096)
+            if not self._reap():
+                return
+        link.send(Started(list(self._statuses)))
         while True:
+            statuses = self._statuses.values()
+            failed = run.spec.stop_on_failed_rank and any(statuses)
+            given_up = given_up or failed or None not in statuses
             if given_up and not said_over:
                 said_over = True
                 link.send(Over())
@@ -113,9 +129,6 @@ class Runner:
                 os.read(self._signals, 4096)
                 if not self._reap():
                     return
-                statuses = self._statuses.values()
-                failed = run.spec.stop_on_failed_rank and any(statuses)
-                given_up = given_up or failed or None not in statuses
 
     def _reap(self) -> bool:
         """Collect the children that have ended, and say whether any is left."""

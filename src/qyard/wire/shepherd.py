@@ -75,6 +75,7 @@ class Ended(Struct, tag=True):
     outcome: Outcome
     usage: Usage
     unstarted: bool = False
+    pids: list[int] = []
     tidy: bool = False
     """A `Finish` without a notice would have nothing to do."""
 
