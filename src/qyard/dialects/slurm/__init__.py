@@ -1,4 +1,7 @@
 """The commands of Slurm."""
 
-COMMANDS: dict[str, str] = {}
+COMMANDS = {name: name for name in ("sbatch", "srun", "salloc")}
 """The module of this package that has each command's `main`."""
+
+VERSION = "22.05.8"
+"""The release whose output is followed. Tools choose their options by it."""

@@ -1,0 +1,10 @@
+"""The keys in `JobSpec.labels` of what a submission remembers for later commands."""
+
+COMMAND = "slurm.command"
+"""sbatch, srun or salloc."""
+TASKS = "slurm.ntasks"
+CPUS_PER_TASK = "slurm.cpus-per-task"
+MEMORY_PER_CPU = "slurm.mem-per-cpu"
+"""In MiB."""
+WCKEY = "slurm.wckey"
+COMMENT = "comment"

@@ -1,0 +1,56 @@
+"""Handing a job to the cluster, for sbatch, srun and salloc."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from qyard.command.context import Context
+from qyard.dialects.options import Options
+from qyard.dialects.slurm import request
+from qyard.dialects.slurm.frontend import named_cluster
+from qyard.dialects.slurm.rejections import rejection
+from qyard.model.errors import Cause, QyardError
+from qyard.model.spec import Submission
+
+Answer = TypeVar("Answer")
+
+
+def chosen_cluster(options: Options, context: Context) -> str:
+    if "--clusters" in options:
+        context.client.start()
+    return named_cluster(options, context)
+
+
+def offer(job: Submission, options: Options, submit: Callable[[Submission], Answer]) -> Answer:
+    """To each partition in turn, until one takes it."""
+    refusals = []
+    for name in request.partitions(options):
+        spec = replace(job.spec, queue=name)
+        try:
+            return submit(replace(job, spec=spec))
+        except QyardError as error:
+            refusals.append(rejection(error, spec, gres="--gres" in options))
+            if error.cause in (Cause.UNREACHABLE, Cause.STORE):
+                raise refusals[-1] from None  # It may have been taken, and must not run twice.
+    raise refusals[0]
+
+
+def test_only(job: Submission, options: Options, context: Context) -> int:
+    context.client.start()
+    spec = offer(job, options, context.client.examine)
+    status = context.client.status()
+    allowed = spec.nodes or next(each.nodes for each in status.queues if each.name == spec.queue)
+    node = max(
+        (node for node in status.nodes if not allowed or node.name in allowed),
+        key=lambda node: (node.name not in spec.excluded_nodes, node.cpus - node.used_cpus),
+    )
+    earliest = time.localtime(max(time.time(), spec.start_after))
+    context.warn(
+        f"{context.command}: Job {status.next_job} to start at "
+        f"{time.strftime('%Y-%m-%dT%H:%M:%S', earliest)} using {spec.cpus} processors on nodes "
+        f"{node.name} in partition {spec.queue}"
+    )
+    context.advise(spec.warnings)
+    return 0

@@ -1,0 +1,267 @@
+"""srun: run tasks, as a job of their own or as a step of the job that calls it."""
+
+import errno
+import os
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from qyard.client.api import Client
+from qyard.client.jobs import command_summary, default_name, packed
+from qyard.client.session import Session, exit_status
+from qyard.command.attached import cancelling, plain_sink
+from qyard.command.context import Context
+from qyard.dialects.environment import with_commands
+from qyard.dialects.options import Grammar, Option, Options, ignored, refused
+from qyard.dialects.slurm import job_options, labels, queueing, request, task_output, variables
+from qyard.dialects.slurm.allocation import IMMEDIATE, allocate, deadline, inform
+from qyard.dialects.slurm.frontend import Failure, command
+from qyard.dialects.slurm.job_options import from_environment, value_of
+from qyard.dialects.slurm.rejections import WORDS
+from qyard.model.errors import Cause, QyardError
+from qyard.model.filters import Filter
+from qyard.model.indices import parse_ref
+from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.task import LIVE, Outcome, State, Task
+from qyard.model.text import printable
+from qyard.model.units import parse_flag
+
+GRAMMAR = Grammar(
+    "srun [OPTION...] COMMAND [ARGUMENT...]",
+    (
+        Option("--jobid", "ID", "start a step in this job; by default in $SLURM_JOB_ID"),
+        Option("-l --label", "", "start each line of output with its task's number"),
+        Option("-u --unbuffered", "", "pass on output without waiting for whole lines"),
+        Option("-K --kill-on-bad-exit", "[0|1]", "end all tasks when one fails"),
+        Option("--overlap", "", "the step shares CPUs with the job's other steps"),
+        Option("--exact", "", "the step takes only the CPUs that it asks for, as always"),
+        Option("--mpi", "none", "only none: there is no PMI"),
+        IMMEDIATE,
+        *job_options.FILE_OPTIONS,
+        *job_options.JOB_OPTIONS,
+        ignored("--cpu-bind --cpu_bind", "HOW", "tasks are not placed on particular cores"),
+        ignored("-W --wait", "SECONDS", "srun waits for all of its tasks"),
+        ignored("-X --disable-status", "", "one Ctrl+C always ends the tasks"),
+        ignored("--quit-on-interrupt", "", "one Ctrl+C always ends the tasks"),
+        ignored("-r --relative", "N", "a job runs on one node"),
+        refused("--pty", "", "jobs have no terminal"),
+        refused("--multi-prog", "", "choose the program by $SLURM_PROCID in a script"),
+        refused("--prolog --epilog --task-prolog --task-epilog", "FILE", "run it in a script"),
+        refused("--bcast", "[PATH]", "files are not copied to nodes"),
+        refused("--het-group", "GROUPS", "there are no heterogeneous jobs"),
+    ),
+    permute=False,
+)
+
+_VARIABLES = {
+    "SLURM_EXPORT_ENV": "--export",
+    "SLURM_KILL_BAD_EXIT": "--kill-on-bad-exit",
+    "SLURM_LABELIO": "--label",
+    "SLURM_OPEN_MODE": "--open-mode",
+    "SLURM_OVERCOMMIT": "--overcommit",
+    "SLURM_OVERLAP": "--overlap",
+    "SLURM_UNBUFFEREDIO": "--unbuffered",
+    "SRUN_CPUS_PER_TASK": "--cpus-per-task",
+}
+_JOB_VARIABLES = {
+    "SLURM_NTASKS": "--ntasks",
+    **{f"SLURM_{ending}": name for ending, name in job_options.SHARED_VARIABLES.items()},
+}
+_ONLY_FOR_JOBS = ("--partition", "--dependency", "--begin", "--hold", "--signal", "--mail-type")
+_EXEC_ERRORS = {127: errno.ENOENT, 126: errno.EACCES}
+
+
+def _srun(given: Options, context: Context) -> int:
+    if not given.operands:
+        raise Failure("srun: fatal: No command given to execute.", bare=True)
+    if (mpi := given.last("--mpi")) and mpi.value != "none":
+        raise mpi.error("only none is supported: there is no PMI; start MPI programs with mpirun")
+    environment = context.environment
+    job = given.text("--jobid") or environment.get("SLURM_JOB_ID")
+    defaults = _VARIABLES if job else _VARIABLES | _JOB_VARIABLES
+    options = from_environment(GRAMMAR, defaults, environment).then(given)
+    if "--test-only" in options:
+        return queueing.test_only(_own_job(options, context), options, context)
+    with Session(context.client) as session, cancelling(session) as signals:
+        if job:
+            task, spec = _start_step(session, job, options, context)
+        else:
+            task = allocate(session, _own_job(options, context), options, context)
+            spec = task.spec
+        status = _relay(session, task, spec, options, context)
+    return 128 + signals[0] if signals else status
+
+
+def _describe(options: Options, context: Context, *, array: bool) -> JobSpec:
+    words = list(map(os.fsencode, options.operands))
+    if (label := options.last("--label")) and options.text("--output", "all") != "all":
+        options.warnings.append(label.warning("ignored for output that goes to a file"))
+    return request.describe(
+        options,
+        context,
+        "srun",
+        name=default_name(words[0]),
+        command=command_summary(words),
+        ranks=request.tasks(options) or 1,
+        stop_on_failed_rank=value_of(
+            options, "--kill-on-bad-exit", lambda text: parse_flag(text or "1"), False
+        ),
+        **request.files(options, array=array, step=True),
+    )
+
+
+def _payload(
+    spec: JobSpec, options: Options, caller: Mapping[str, str], context: Context
+) -> Payload:
+    environment = with_commands(variables.exported(options, caller, context), context)
+    program, *arguments = map(os.fsencode, options.operands)
+    local = os.path.join(spec.directory, program)
+    if b"/" not in program and os.path.isfile(local) and os.access(local, os.X_OK):
+        from shutil import which
+
+        # Unlike a shell, Slurm also looks in the working directory.
+        program = program if which(options.operands[0], path=environment["PATH"]) else local
+    return Payload(
+        argv=(program, *arguments),
+        environment=packed(environment),
+        variables=variables.of_allocation()
+        | variables.of_process(spec.ranks)
+        | variables.of_step(spec.ranks, request.cpus_per_task(options)),
+        notices=variables.notices(step=True) | {State.LAUNCH_FAILED.value: b""},
+    )
+
+
+def _own_job(options: Options, context: Context) -> Submission:
+    spec = _describe(options, context, array=False)
+    if warning := spec.warning_signal:
+        spec = replace(spec, warning_signal=replace(warning, target="all"))
+    payload = _payload(spec, options, variables.inherited(context), context)
+    added = variables.of_request(spec, options, context) | payload.variables
+    return Submission(spec, replace(payload, variables=added), holds=request.holds(options))
+
+
+def _host(job: str, context: Context) -> Task:
+    ref = parse_ref(job)
+    rows = context.client.tasks(Filter(refs=(ref,), states=LIVE))
+    # An array's id is also the number of its last task.
+    found = [task for task in rows if ref.indices or task.number == ref.job]
+    if not found:
+        raise Failure(
+            f"Unable to confirm allocation for job {ref}: {WORDS[Cause.UNKNOWN_JOB]}",
+            hint=f"job {ref} is not running; to start a new one, unset SLURM_JOB_ID",
+        )
+    return found[0]
+
+
+def _start_step(
+    session: Session, job: str, options: Options, context: Context
+) -> tuple[Task, JobSpec]:
+    host = _host(job, context)
+    for given in options.all(*_ONLY_FOR_JOBS):
+        options.warnings.append(given.warning("ignored in a step of a running job"))
+    spec = _step_spec(host, options, context)
+    context.advise(spec.warnings)
+    give_up, delayed = deadline(options), False
+
+    def on_delay(error: QyardError) -> None:
+        nonlocal delayed
+        if time.monotonic() >= give_up:
+            raise error
+        if not delayed:
+            delayed = True
+            message = "step creation temporarily disabled, retrying (Requested nodes are busy)"
+            inform(options, context, f"Job {host.number} {message}")
+
+    payload = _payload(spec, options, context.environment, context)
+    try:
+        session.start_step(
+            host.ref, spec, payload, shares_cpus="--overlap" in options, on_delay=on_delay
+        )
+    except QyardError as error:
+        words = WORDS | {
+            Cause.TOO_MANY_CPUS: "More processors requested than permitted",
+            Cause.BUSY: "Requested nodes are busy",
+            Cause.ENDED: "Job/step already completing or completed",
+        }
+        raise _no_step(host, words.get(error.cause, str(error)), str(error)) from None
+    if delayed:
+        inform(options, context, f"Step created for job {host.number}")
+    started = session.await_start()
+    if isinstance(started, Outcome):
+        raise _no_step(host, f"the step {started.detail}")
+    return started, spec
+
+
+def _no_step(host: Task, reason: str, hint: str = "") -> Failure:
+    return Failure(f"Unable to create step for job {host.number}: {reason}", hint=hint, quiet=True)
+
+
+def _step_spec(host: Task, options: Options, context: Context) -> JobSpec:
+    """What the options leave open comes from the job."""
+    if not request.tasks(options) and context.environment.get("SLURM_NTASKS"):
+        options = from_environment(GRAMMAR, {"SLURM_NTASKS": "--ntasks"}, context.environment).then(
+            options
+        )
+    spec = _describe(options, context, array=host.array is not None)
+    if spec.nodes and spec.nodes[0] not in (share.node for share in host.allocation):
+        raise _no_step(host, "Requested node configuration is not available")
+    whole_memory = options.text("--mem") == "0"
+    if host.spec.memory and spec.memory > host.spec.memory and not whole_memory:
+        raise _no_step(host, "Memory required by task is not available")
+    if any(count > host.spec.resources.get(name, 0) for name, count in spec.resources.items()):
+        raise _no_step(host, "Invalid generic resource (gres) specification")
+    cpus = spec.cpus
+    if not request.cpus_per_task(options) and "--overcommit" not in options:
+        inherited = spec.ranks * int(host.spec.labels.get(labels.CPUS_PER_TASK, 1))
+        cpus = max(spec.ranks, min(inherited, host.cpus))
+    return replace(spec, cpus=cpus or 1, warning_signal=None)
+
+
+def _forward_signals(session: Session, task: Task, context: Context) -> None:
+    def forward(number: int, _: object) -> None:
+        with suppress(QyardError):
+            session.signal(number)
+
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, forward)
+    cancel = signal.getsignal(signal.SIGTERM)
+
+    def on_term(number: int, _: object) -> None:
+        """A job that is being stopped sends TERM to srun too, and its tasks have time to finish."""
+        with suppress(QyardError), Client(context.client.home) as client:
+            (now,) = client.job(task.ref)
+            out_of_time = 0 < now.spec.time_limit < now.elapsed(time.time()) + 1
+            if not (now.stop or out_of_time) and callable(cancel):
+                cancel(number, None)
+
+    if session.step:
+        signal.signal(signal.SIGTERM, on_term)
+
+
+def _relay(session: Session, task: Task, spec: JobSpec, options: Options, context: Context) -> int:
+    _forward_signals(session, task, context)
+    sink = plain_sink(context)
+    lines = task_output.Lines(sink, spec.ranks, labelled="--label" in options)
+    by_line = "--label" in options or (spec.ranks > 1 and "--unbuffered" not in options)
+    stdin = None if spec.stdin else context.stdin.fileno()
+    ended = session.relay(stdin, lines.write if by_line else sink)
+    lines.flush()
+    outcome, statuses = ended.outcome, ended.ranks
+    status = exit_status(outcome)
+    if outcome.state is State.LAUNCH_FAILED:
+        problem = outcome.detail
+        if outcome.exit_code in _EXEC_ERRORS:
+            status = _EXEC_ERRORS[outcome.exit_code]
+            statuses = [status] * spec.ranks
+            reason = outcome.detail.rpartition(": ")[2]
+            problem = f"execve(): {printable(options.operands[0])}: {reason}"
+        context.warn(f"slurmstepd-{task.node}: error: {problem}")
+    for line in task_output.failures(task.node, statuses):
+        context.warn(line)
+    return status
+
+
+main = command(GRAMMAR, _srun, usage_status=job_options.USAGE_STATUS)
