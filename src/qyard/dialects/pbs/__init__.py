@@ -1,4 +1,6 @@
 """The commands of OpenPBS and Torque."""
 
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "qsub": "qsub",
+}
 """The module of this package that has each command's `main`."""

@@ -1,0 +1,88 @@
+"""The variables and the node file that a PBS job finds."""
+
+import os
+
+from qyard.command.context import Context
+from qyard.dialects.environment import login, login_environment
+from qyard.dialects.options import Options
+from qyard.dialects.pbs import values
+from qyard.dialects.pbs.frame import is_torque
+from qyard.dialects.pbs.outputs import id_template
+from qyard.dialects.pbs.resources import Request
+from qyard.local.home import host_name
+from qyard.model.text import quoted
+
+_REMEMBERED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
+_OF_A_JOB = ("PBS_", "SLURM_", "SLURMD_", "SGE_TASK_", "SGE_O_", "SGE_STD")
+_OF_A_GRID_ENGINE_JOB = ("JOB_ID", "JOB_NAME", "NSLOTS", "NHOSTS", "PE_HOSTFILE")
+_OF_THE_CALLER = ("PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT")
+
+
+def exported(options: Options, context: Context, warnings: list[str]) -> dict[str, str]:
+    """What `-v` names."""
+    variables = {}
+    for given in options.all("-v"):
+        for item in values.split_list(given.value):
+            name, equals, value = item.partition("=")
+            if not name:
+                raise given.error(f"{quoted(item)} has no name: write NAME or NAME=VALUE")
+            if equals or name in context.environment:
+                variables[name] = value if equals else context.environment[name]
+            else:
+                warnings.append(given.warning(f"{quoted(name)} is not set, so it is not passed on"))
+    return variables
+
+
+def environment(everything: bool, workdir: str, context: Context) -> dict[str, str]:
+    """`everything` is `-V`."""
+    own, basics = context.environment, login_environment(context)
+    variables = basics.copy()
+    if everything:
+        stale = _OF_A_GRID_ENGINE_JOB if "SGE_TASK_ID" in own else ()
+        variables |= {
+            name: value
+            for name, value in own.items()
+            if name in _OF_THE_CALLER or not (name.startswith(_OF_A_JOB) or name in stale)
+        }
+    origin = basics | dict(own)
+    variables |= {f"PBS_O_{name}": origin[name] for name in _REMEMBERED if name in origin}
+    return variables | {
+        "PBS_O_WORKDIR": workdir,
+        "PBS_O_SYSTEM": os.uname().sysname,
+        "PBS_O_HOST": host_name(),
+        "PBS_ENVIRONMENT": "PBS_BATCH",
+        "ENVIRONMENT": "BATCH",
+        "PBS_JOBDIR": login(context).home,
+        "PBS_NODENUM": "0",
+        "PBS_TASKNUM": "1",
+    }
+
+
+def templates(
+    request: Request, array: bool, named: dict[str, str], context: Context
+) -> dict[bytes, bytes]:
+    threads = b"%d" % request.threads if request.threads else b"{cpus}"
+    variables = {
+        b"PBS_JOBID": id_template(array),
+        b"PBS_JOBNAME": b"{name}-{index}" if array and is_torque(context) else b"{name}",
+        b"PBS_QUEUE": b"{queue}",
+        b"PBS_O_QUEUE": b"{queue}",
+        b"PBS_SERVER": b"{cluster}",
+        b"PBS_NODEFILE": b"{tmpdir}/.nodefile",
+        b"PBS_NP": b"{cpus}",
+        b"PBS_NUM_PPN": b"{cpus}",
+        b"PBS_NUM_NODES": b"1",
+        b"PBS_WALLTIME": b"{time_limit}",
+    }
+    if "NCPUS" not in named:
+        variables[b"NCPUS"] = threads
+    if "OMP_NUM_THREADS" not in named and (request.threads or not is_torque(context)):
+        variables[b"OMP_NUM_THREADS"] = threads
+    if array:
+        variables[b"PBS_ARRAY_INDEX"] = variables[b"PBS_ARRAYID"] = b"{index}"
+        variables[b"PBS_ARRAY_ID"] = b"{job}[].{cluster}"
+    return variables
+
+
+def files(request: Request) -> dict[str, bytes]:
+    return {"nodefile": b"{host}\n" * (request.mpiprocs or 1)}

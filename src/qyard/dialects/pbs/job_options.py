@@ -1,0 +1,154 @@
+"""The options that `qsub` and `qalter` share, and the fields of a job that they set."""
+
+import os
+import re
+import time
+from typing import Any
+
+from qyard.command.context import Context
+from qyard.dialects.environment import login
+from qyard.dialects.options import Given, Option, Options, Problem, ignored, refused
+from qyard.dialects.pbs import values
+from qyard.dialects.pbs.ids import parse_id
+from qyard.dialects.pbs.resources import Request
+from qyard.formats.accounting_fields import MPIPROCS_LABEL
+from qyard.model.errors import QyardError
+from qyard.model.spec import Condition, Dependency, MailEvent
+from qyard.model.text import quoted, suggestion
+from qyard.model.units import parse_flag, parse_integer
+
+OPTIONS = (
+    Option("-N", "NAME", "the job's name"),
+    Option("-l", "RESOURCE=VALUE,...", "what it needs; may be repeated"),
+    Option("-o", "PATH", "the file or directory for stdout"),
+    Option("-e", "PATH", "the file or directory for stderr"),
+    Option("-j", "oe|eo|n", "join both streams in the file of the first"),
+    Option("-k", "oed|n", "without d, the default files of these streams are in the home"),
+    Option("-a", "TIME", "start no earlier than [[[[CC]YY]MM]DD]hhmm[.SS]"),
+    Option("-p", "PRIORITY", "from -1024 to 1023"),
+    Option("-r", "y|n", "whether it may be run again; y unless given"),
+    Option("-m", "abe|n", "mail when it fails, begins or ends"),
+    Option("-M", "ADDRESS,...", "who gets the mail"),
+    Option("-n", "", "share the node with no other job"),
+    Option("-u", "USER", "must be the caller"),
+    Option("-W", "ATTRIBUTE=VALUE,...", "depend, block, umask, max_run_subjobs"),
+    ignored("-c", "INTERVAL", "jobs are not checkpointed"),
+    ignored("-R", "oe", "output files are always kept"),
+    refused("-A", "ACCOUNT", "there are no accounts; remove the option"),
+    refused("-P", "PROJECT", "there are no projects; remove the option"),
+)
+
+_CONDITIONS = {
+    "after": Condition.STARTED,
+    "afterok": Condition.OK,
+    "afternotok": Condition.NOT_OK,
+    "afterany": Condition.ENDED,
+    "afterstartarray": Condition.STARTED,
+    "afterokarray": Condition.OK,
+    "afternotokarray": Condition.NOT_OK,
+    "afteranyarray": Condition.ENDED,
+}
+_MAIL: dict[str, MailEvent] = {"a": "fail", "f": "fail", "b": "start", "e": "end"}
+_NO_STAGING = "files are not staged; copy them in the script"
+_REFUSED_ATTRIBUTES = {
+    "stagein": _NO_STAGING,
+    "stageout": _NO_STAGING,
+    "sandbox": "a job starts in the home directory; it has a private $TMPDIR",
+    "interactive": "jobs have no terminal",
+    "x": "there are no reservations or other extensions of Moab",
+}
+
+
+class Attributes:
+    """`fields` has only those of `JobSpec` that an option named."""
+
+    def __init__(self, options: Options, context: Context, cpus: int = 1) -> None:
+        self.request = Request(options.all("-l"))
+        self.fields: dict[str, Any] = self.request.fields(cpus)
+        self.warnings = self.request.warnings
+        self.labels: dict[str, bytes] = {}
+        self.block = False
+        if self.request.mpiprocs:
+            self.labels[MPIPROCS_LABEL] = b"%d" % self.request.mpiprocs
+        for name, field, parse in (
+            ("-N", "name", _name),
+            ("-a", "start_after", lambda text: values.moment(text, time.time())),
+            ("-p", "priority", lambda text: parse_integer(text, -1024, 1023)),
+            ("-r", "rerunnable", parse_flag),
+            ("-m", "mail_events", _mail_events),
+            ("-M", "mail_to", lambda text: tuple(values.split_list(text))),
+            ("-n", "exclusive", lambda _: True),
+        ):
+            if given := options.last(name):
+                self.fields[field] = given.parsed(parse)
+        if (given := options.last("-m")) and "j" in given.value:
+            self.warnings.append(given.warning("j is ignored: an array gets one mail at each end"))
+        if (given := options.last("-u")) and given.value.partition("@")[0] != login(context).user:
+            raise given.error("a job runs as the user who submits it", Problem.REFUSED)
+        for given in options.all("-W"):
+            for item in re.split(r",\s*(?=\w+=)", given.value):
+                name, _, value = item.partition("=")
+                try:
+                    self._attribute(name.strip(), value.strip("\"' "), given)
+                except QyardError as error:
+                    raise given.error(str(error)) from None
+
+    def _attribute(self, name: str, value: str, given: Given) -> None:
+        if name == "depend":
+            self.fields["dependencies"] = _dependencies(value)
+        elif name == "block":
+            self.block = parse_flag(value)
+        elif name == "umask":
+            if not re.fullmatch("0?[0-7]{1,3}", value):
+                raise QyardError(f"{quoted(value)} is not a umask such as 022")
+            self.fields["umask"] = int(value, 8)
+        elif name == "max_run_subjobs":
+            self.fields["throttle"] = parse_integer(value)
+        elif name == "group_list":
+            self.warnings.append(
+                given.warning("group_list is ignored: a job has its user's groups")
+            )
+        elif (name, value.lower()) == ("x", "naccesspolicy:singlejob"):
+            self.fields["exclusive"] = True
+        elif name in _REFUSED_ATTRIBUTES:
+            item = quoted(f"{name}={value}")
+            raise QyardError(f"{item} is not supported: {_REFUSED_ATTRIBUTES[name]}")
+        else:
+            hint = suggestion(name, ("depend", "block", "umask", "max_run_subjobs"))
+            raise QyardError(f"Undefined attribute {quoted(name)}{hint}")
+
+
+def _name(text: str) -> bytes:
+    name = text.removeprefix("=")
+    if not name:
+        raise QyardError("the name is empty")
+    if "/" in name:
+        raise QyardError(f"a job's name cannot hold '/': write {quoted(name.replace('/', '_'))}")
+    return os.fsencode(name)
+
+
+def _mail_events(text: str) -> tuple[MailEvent, ...]:
+    if not re.fullmatch("[abefj,]+|n|p", text):
+        raise QyardError(f"{quoted(text)} is neither n nor made of a, b and e")
+    return tuple(dict.fromkeys(_MAIL[letter] for letter in text if letter in _MAIL))
+
+
+def _dependencies(text: str) -> tuple[Dependency, ...]:
+    found = []
+    for clause in values.split_list(text):
+        kind, *ids = re.split(r":(?![^\[]*\])", clause)
+        if kind.startswith("before") or kind in ("on", "runone"):
+            raise QyardError(
+                f"depend={kind} is not supported: give the later job afterok or its like"
+            )
+        if kind not in _CONDITIONS:
+            raise QyardError(f"{quoted(kind)} is no dependency{suggestion(kind, _CONDITIONS)}")
+        if not any(ids):
+            raise QyardError(f"depend={kind} names no job: write {kind}:ID")
+        for each in filter(None, ids):
+            ref, _ = parse_id(each)
+            if ref.indices and (len(ref.indices) > 1 or ref.indices[0].count > 1):
+                raise QyardError(f"{quoted(each)}: a job can wait for a whole array or one subjob")
+            index = ref.indices[0].first if ref.indices else None
+            found.append(Dependency(_CONDITIONS[kind], ref.job, index))
+    return tuple(found)

@@ -1,0 +1,75 @@
+"""`qsub`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from qyard.command.context import Context
+from qyard.command.scripts import read_script
+from qyard.dialects.options import Options
+from qyard.dialects.pbs import frame, resources, submission
+from qyard.dialects.pbs.ids import Server
+from qyard.formats.accounting_fields import exit_status
+from qyard.model.errors import Cause, QyardError
+from qyard.model.spec import Submission
+from qyard.model.task import State
+from qyard.model.text import quoted
+
+GRAMMAR = submission.GRAMMAR
+FIELDS = {
+    "Resources, beside the site's counted ones": resources.HONOURED,
+    "Resources that are not supported": tuple(resources.REFUSED),
+}
+
+_DELETED_UNRUN = 3
+
+
+def main(argv: Sequence[str], context: Context) -> int:
+    end = argv.index("--") if "--" in argv else len(argv)
+    return frame.run(GRAMMAR, partial(_submit, argv[end + 1 :]), argv[:end], context)
+
+
+def _submit(command: Sequence[str], options: Options, context: Context) -> int:
+    if len(options.operands) > (0 if command else 1):
+        raise frame.UsageError(
+            f"{quoted(options.operands[-1])} is one word too many; a script's arguments go in -F"
+        )
+    script = None
+    if not command:
+        script = read_script(options.operands[0] if options.operands else None, context)
+        options = submission.with_directives(script, options, context)
+    job, block = submission.describe(options, script, command, (), context)
+    server = _server(context)
+    if not server.answers_to(other := options.text("-q").partition("@")[2]):
+        warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
+        job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
+    number = context.client.submit(job)
+    name = f"{number}{'[]' if job.array else ''}.{server.name}"
+    if "-z" not in options:
+        context.print(name)
+    context.advise(job.spec.warnings)
+    return _await(job, number, name, context) if block else 0
+
+
+def _server(context: Context) -> Server:
+    try:
+        return Server(context)
+    except QyardError as error:
+        if error.cause is not Cause.UNREACHABLE:
+            raise
+    context.client.start()
+    return Server(context)
+
+
+def _await(job: Submission, number: int, name: str, context: Context) -> int:
+    context.stdout.flush()
+    context.client.wait([number])
+    rows = context.client.job(number)
+    if job.array:
+        return int(any(task.state is not State.COMPLETED for task in rows))
+    outcome = rows[0].outcome
+    if outcome is None or rows[0].started is None:
+        context.warn(f"qsub: job {name} was deleted before it ran")
+        return _DELETED_UNRUN
+    return exit_status(outcome, torque=frame.is_torque(context)) % 256

@@ -1,0 +1,144 @@
+"""From qsub's options and a script's `#PBS` lines to a job."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from qyard.client.jobs import checked_directory, command_summary, default_name, packed
+from qyard.command.context import Context
+from qyard.command.scripts import Script
+from qyard.dialects.directives import Syntax, read_directives, split_words
+from qyard.dialects.environment import login, with_commands
+from qyard.dialects.options import Grammar, Option, Options, ignored, refused
+from qyard.dialects.pbs import job_environment, job_options, outputs
+from qyard.dialects.pbs.frame import COMMON
+from qyard.local.home import host_name
+from qyard.model.indices import Indices, parse_array
+from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.task import State
+
+WORKDIR_LABEL, HOST_LABEL, EXPORTED_LABEL = "pbs.workdir", "pbs.host", "pbs.exported"
+
+_NO_TERMINAL = "jobs have no terminal; 'qyard run' passes on a command's input and output"
+
+GRAMMAR = Grammar(
+    "qsub [OPTION...] [SCRIPT | - | -- COMMAND...]",
+    (
+        *job_options.OPTIONS,
+        Option("-q", "QUEUE[@SERVER]", "the queue"),
+        Option("-J -t", "INDICES[%MOST]", "an array, such as 0-9, 1-9:2 or 1,5-9%2"),
+        Option("-h", "", "hold it until qrls"),
+        Option("-v", "NAME[=VALUE],...", "pass on these variables"),
+        Option("-V", "", "pass on the whole environment"),
+        Option("-S", "SHELL", "runs a script that has no #! line"),
+        Option("-F", "ARGUMENTS", "the script's arguments"),
+        Option("-d", "DIRECTORY", "start there, not in the home directory"),
+        Option("-w", "DIRECTORY", "the value of PBS_O_WORKDIR"),
+        Option("-C", "PREFIX", "what marks a directive, in place of #PBS or $PBS_DPREFIX"),
+        Option("-z", "", "do not print the id"),
+        *COMMON,
+        ignored("-f", "", "qsub never goes into the background"),
+        ignored("-b", "SECONDS", "qsub starts a cluster that is not running"),
+        refused("-I", "", _NO_TERMINAL),
+        refused("-X", "", _NO_TERMINAL),
+        refused("-x", "", _NO_TERMINAL),
+        refused("-L", "REQUEST", "write the request with -l"),
+        refused("-D", "DIRECTORY", "a job cannot change its root directory"),
+        refused("-T", "SCRIPT", "there are no prologues; put its commands into the script"),
+    ),
+)
+
+_NOTICES: dict[str, bytes] = {
+    State.TIMEOUT: b"=>> PBS: job killed: time limit exceeded: it {detail}",
+    State.OUT_OF_MEMORY: b"=>> PBS: job killed: mem exceeded limit: it {detail}",
+}
+
+
+def from_script(
+    script: Script, arguments: Sequence[str], array: tuple[Indices, ...], context: Context
+) -> Submission:
+    options = with_directives(script, Options(GRAMMAR), context)
+    return describe(options, script, arguments, array, context)[0]
+
+
+def with_directives(script: Script, command_line: Options, context: Context) -> Options:
+    prefix = command_line.text("-C", context.environment.get("PBS_DPREFIX", "#PBS"))
+    syntax = Syntax(prefix=prefix, indented=True, continuation=True, variables=outputs.VARIABLES)
+    directives = read_directives(script, syntax, GRAMMAR)
+    directives.warnings += (
+        given.warning("ignored: it works only on the command line")
+        for given in directives.all("-C", "--help", "--version")
+    )
+    return directives.then(command_line)
+
+
+def describe(
+    options: Options,
+    script: Script | None,
+    arguments: Sequence[str],
+    array: tuple[Indices, ...],
+    context: Context,
+) -> tuple[Submission, bool]:
+    """The job, and whether qsub is to wait for it. Without a script, `arguments` are a command."""
+    attributes = job_options.Attributes(options, context)
+    warnings = options.warnings + attributes.warnings
+    own_array, throttle = options.parsed("-J", parse_array, ((), 0))
+    array = array or own_array
+    argv = tuple(map(os.fsencode, (*options.parsed("-F", split_words, []), *arguments)))
+    paths, join = outputs.output_fields(options, bool(array), context)
+
+    def directory(path: str) -> bytes:
+        return checked_directory(os.fsencode(context.path(path)))
+
+    start = options.parsed("-d", directory, b"")
+    workdir = options.parsed("-w", directory, start or os.fsencode(context.directory))
+    home = os.fsencode(login(context).home)
+    if not start and not os.path.isdir(home):
+        warnings.append("the home directory does not exist, so the job starts in the current one")
+        start = workdir
+    named = job_environment.exported(options, context, warnings)
+    variables = job_environment.environment("-V" in options, os.fsdecode(workdir), context)
+    shell = _shell(options.text("-S"))
+    if shell:
+        variables["SHELL"] = shell
+
+    labels = attributes.labels | {WORKDIR_LABEL: workdir, HOST_LABEL: host_name().encode()}
+    if join == "eo":
+        labels[outputs.JOIN_LABEL] = b"eo"
+    if named:
+        labels[EXPORTED_LABEL] = os.fsencode(",".join(named))
+    path = os.fsencode(script.path) if script else b""
+    fields: dict[str, Any] = {
+        "name": default_name(path) if path else b"STDIN",
+        "command": path if script else command_summary(argv),
+        "directory": start or home,
+        "queue": options.text("-q").partition("@")[0],
+        "throttle": throttle,
+        "rerunnable": True,
+        "umask": context.umask,
+        "mail_events": ("fail",) if "-M" in options else (),
+        "shell": os.fsencode(shell) if script and _shell_applies(shell, script) else b"",
+    }
+    spec = JobSpec(**fields | paths | attributes.fields, labels=labels, warnings=tuple(warnings))
+    payload = Payload(
+        argv=argv,
+        script=script.text if script else None,
+        environment=packed(with_commands(variables | named, context)),
+        variables=job_environment.templates(attributes.request, bool(array), named, context),
+        files=job_environment.files(attributes.request),
+        notices=_NOTICES,
+    )
+    holds = ("user",) if "-h" in options else ()
+    return Submission(spec, payload, array, holds), attributes.block
+
+
+def _shell(given: str) -> str:
+    """Of `path[@host],...`, the one for any host."""
+    return min(given.split(","), key=lambda entry: "@" in entry).partition("@")[0]
+
+
+def _shell_applies(shell: str, script: Script) -> bool:
+    """PBS has the shell start the script, so `#!` wins; but where PBS runs, sh is mostly bash."""
+    plain = re.match(rb"#! ?/bin/sh\s*\n", script.text) and shell.endswith("/bash")
+    return bool(plain) or not script.text.startswith(b"#!")
