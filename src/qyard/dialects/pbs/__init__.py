@@ -2,5 +2,16 @@
 
 COMMANDS: dict[str, str] = {
     "qsub": "qsub",
+    "qstat": "qstat",
+    "qselect": "qselect",
+    "qalter": "qalter",
+    **dict.fromkeys(
+        ("qdel", "qhold", "qrls", "qmove", "qsig", "qmsg", "qrerun", "qrun", "qorder"),
+        "job_control",
+    ),
+    **dict.fromkeys(("qstart", "qstop", "qenable", "qdisable"), "queue_control"),
+    "qmgr": "qmgr",
+    "pbsnodes": "pbsnodes",
+    "tracejob": "tracejob",
 }
 """The module of this package that has each command's `main`."""

@@ -76,18 +76,26 @@ def run(
     return 0
 
 
+def error_number(context: Context, cause: Cause) -> int:
+    number = _ERRORS.get(cause, (1, ""))[0]
+    # Torque has two more errors than OpenPBS after this one.
+    return number + 2 * (is_torque(context) and number > _ERRORS[Cause.DENIED][0])
+
+
+def exit_status(context: Context, cause: Cause) -> int:
+    return error_number(context, cause) % 256
+
+
 def complain(context: Context, cause: Cause, detail: str, job: str = "") -> int:
     """Print PBS's words for a failure and then qyard's own. Returns PBS's exit status."""
     torque = is_torque(context)
     if torque and cause is Cause.ENDED:
         cause, detail = Cause.WRONG_STATE, "it is COMPLETE"
-    number, words = _ERRORS.get(cause, (1, ""))
-    if torque and number > _ERRORS[Cause.DENIED][0]:
-        number += 2
+    words = _ERRORS.get(cause, (1, ""))[1]
     if job and cause in (Cause.UNKNOWN_JOB, Cause.ENDED):
         words, detail = words + " Error" * torque, ""
     elif cause is Cause.UNREACHABLE:
         words = "cannot connect to server"
-    parts = context.command, f"{words} {job}".strip(), detail
+    parts = context.command, words and f"{words} {job}".strip(), detail
     context.warn(": ".join(filter(None, parts)))
-    return number % 256
+    return exit_status(context, cause)

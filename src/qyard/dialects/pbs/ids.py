@@ -11,10 +11,6 @@ from qyard.wire.requests import Status
 _ID = re.compile(r"([0-9]{1,15})(?:\[([^\]]*)\])?(?:\.([\w.*:-]*))?(?:@([\w.:-]+))?")
 
 
-def looks_like_id(text: str) -> bool:
-    return _ID.fullmatch(text) is not None
-
-
 def parse_id(text: str) -> tuple[Ref, str]:
     """The job, and the name of its server if one is given."""
     match = _ID.fullmatch(text.strip())

@@ -6,13 +6,13 @@ import re
 from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Options
+from qyard.dialects.pbs import labels
 from qyard.dialects.pbs.frame import is_torque
 from qyard.model.errors import QyardError
 from qyard.model.spec import JobSpec
 from qyard.model.templates import literal
 from qyard.model.text import quoted
 
-JOIN_LABEL = "pbs.join"
 VARIABLES = frozenset(
     {"PBS_JOBID", "PBS_JOBNAME", "PBS_ARRAYID", "PBS_ARRAY_INDEX", "PBS_O_WORKDIR"}
 )
@@ -26,7 +26,7 @@ def id_template(array: bool) -> bytes:
 
 
 def join_of(spec: JobSpec) -> str:
-    return "n" if spec.stderr else "eo" if spec.labels.get(JOIN_LABEL) == b"eo" else "oe"
+    return "n" if spec.stderr else "eo" if spec.labels.get(labels.JOIN) == b"eo" else "oe"
 
 
 def output_fields(

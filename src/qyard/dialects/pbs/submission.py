@@ -11,14 +11,12 @@ from qyard.command.scripts import Script
 from qyard.dialects.directives import Syntax, read_directives, split_words
 from qyard.dialects.environment import login, with_commands
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
-from qyard.dialects.pbs import job_environment, job_options, outputs
+from qyard.dialects.pbs import job_environment, job_options, labels, outputs
 from qyard.dialects.pbs.frame import COMMON
 from qyard.local.home import host_name
 from qyard.model.indices import Indices, parse_array
-from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.spec import Hold, JobSpec, Payload, Submission
 from qyard.model.task import State
-
-WORKDIR_LABEL, HOST_LABEL, EXPORTED_LABEL = "pbs.workdir", "pbs.host", "pbs.exported"
 
 _NO_TERMINAL = "jobs have no terminal; 'qyard run' passes on a command's input and output"
 
@@ -83,9 +81,11 @@ def describe(
     """The job, and whether qsub is to wait for it. Without a script, `arguments` are a command."""
     attributes = job_options.Attributes(options, context)
     warnings = options.warnings + attributes.warnings
-    own_array, throttle = options.parsed("-J", parse_array, ((), 0))
+    given = options.last("-J")
+    own_array, throttle = given.parsed(parse_array) if given else ((), 0)
     array = array or own_array
-    argv = tuple(map(os.fsencode, (*options.parsed("-F", split_words, []), *arguments)))
+    words = given.parsed(split_words) if (given := options.last("-F")) else []
+    argv = tuple(map(os.fsencode, (*words, *arguments)))
     paths, join = outputs.output_fields(options, bool(array), context)
 
     def directory(path: str) -> bytes:
@@ -103,11 +103,11 @@ def describe(
     if shell:
         variables["SHELL"] = shell
 
-    labels = attributes.labels | {WORKDIR_LABEL: workdir, HOST_LABEL: host_name().encode()}
+    remembered = attributes.labels | {labels.WORKDIR: workdir, labels.HOST: host_name().encode()}
     if join == "eo":
-        labels[outputs.JOIN_LABEL] = b"eo"
+        remembered[labels.JOIN] = b"eo"
     if named:
-        labels[EXPORTED_LABEL] = os.fsencode(",".join(named))
+        remembered[labels.EXPORTED] = os.fsencode(",".join(named))
     path = os.fsencode(script.path) if script else b""
     fields: dict[str, Any] = {
         "name": default_name(path) if path else b"STDIN",
@@ -120,7 +120,10 @@ def describe(
         "mail_events": ("fail",) if "-M" in options else (),
         "shell": os.fsencode(shell) if script and _shell_applies(shell, script) else b"",
     }
-    spec = JobSpec(**fields | paths | attributes.fields, labels=labels, warnings=tuple(warnings))
+    fields.update(paths, **attributes.fields)
+    spec = JobSpec(
+        **fields, labels=remembered, warnings=tuple(warnings)
+    )
     payload = Payload(
         argv=argv,
         script=script.text if script else None,
@@ -129,7 +132,7 @@ def describe(
         files=job_environment.files(attributes.request),
         notices=_NOTICES,
     )
-    holds = ("user",) if "-h" in options else ()
+    holds: tuple[Hold, ...] = ("user",) if "-h" in options else ()
     return Submission(spec, payload, array, holds), attributes.block
 
 

@@ -1,0 +1,194 @@
+"""What setting each of qmgr's attributes does. An attribute that would do nothing is refused."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from qyard.command.context import Context
+from qyard.dialects.pbs import labels, values
+from qyard.dialects.pbs.qmgr_language import Setting
+from qyard.dialects.pbs.resources import HONOURED, REFUSED
+from qyard.dialects.pbs.site import Site
+from qyard.model import bounds
+from qyard.model.errors import QyardError
+from qyard.model.site import Queue
+from qyard.model.text import quoted, suggestion
+from qyard.model.units import parse_flag, parse_integer
+from qyard.wire.requests import NodeStatus
+
+_MEASURES = {"ncpus": "cpus", "mem": "memory", "walltime": "time"}
+_QUEUE_FIELDS = {
+    "enabled": "enabled",
+    "started": "started",
+    "priority": "priority",
+    "max_running": "run_limit",
+    "max_user_run": "user_run_limit",
+    **{f"resources_max.{name}": f"max_{field}" for name, field in _MEASURES.items()},
+    **{f"resources_default.{name}": f"default_{field}" for name, field in _MEASURES.items()},
+}
+_RUN_LIMITS = {"o:PBS_ALL": "run_limit", "u:PBS_GENERIC": "user_run_limit"}
+_ONE_NODE = ("resources_default.nodes", "resources_default.nodect")
+_LISTS = ("managers", "operators", "submit_hosts")
+_ALWAYS_TRUE = {
+    "scheduling": "stop the queues with qstop",
+    "job_history_enable": "set job_history_duration",
+    "query_other_jobs": "every user sees all jobs",
+}
+_SHOWN_FOR = {
+    "keep_completed": labels.KEEP_COMPLETED,
+    "job_history_duration": labels.HISTORY_DURATION,
+}
+_NODE_SETTINGS = {
+    "np": "cpus",
+    "resources_available.ncpus": "cpus",
+    "resources_available.mem": "memory",
+}
+
+QUEUE_ATTRIBUTES = ("queue_type", *_QUEUE_FIELDS, "max_run", "comment")
+SERVER_ATTRIBUTES = (
+    *("default_queue", "resources_available.NAME", "comment"),
+    *_LISTS,
+    *_SHOWN_FOR,
+    *_ALWAYS_TRUE,
+)
+NODE_ATTRIBUTES = ("state", "comment", "note", *_NODE_SETTINGS)
+
+Edit = Callable[[], None]
+
+
+class Editor:
+    """Reads all the settings of a directive before it changes anything."""
+
+    def __init__(self, site: Site, context: Context) -> None:
+        self._site, self._context, self._client = site, context, context.client
+
+    def queue_changes(self, queue: Queue, settings: Iterable[Setting]) -> dict[str, Any]:
+        changes: dict[str, Any] = {}
+        for setting in settings:
+            name, value = setting.name.lower(), setting.value
+            if field := _QUEUE_FIELDS.get(name):
+                if field in ("enabled", "started"):
+                    changes[field] = parse_flag(_plain(setting) or "false")
+                else:
+                    changes[field] = self._number(setting, getattr(queue, field), field)
+            elif name == "max_run":
+                changes |= _run_limits(setting)
+            elif name == "comment":
+                changes["labels"] = {"comment": os.fsencode(_plain(setting)) or None}
+            elif name == "queue_type":
+                if not "execution".startswith(value.lower()):
+                    raise QyardError("queue_type must be Execution: route queues are not supported")
+            elif name not in _ONE_NODE or value not in ("", "1"):
+                raise _undefined(setting, "queue", QUEUE_ATTRIBUTES)
+        return changes
+
+    def server_edit(self, setting: Setting) -> Edit:
+        name, current = setting.name.lower(), self._site.status.settings
+        family, _, resource = setting.name.partition(".")
+        key, value = name, None
+        if name in _ALWAYS_TRUE:
+            if not parse_flag(_plain(setting) or "false"):
+                raise QyardError(f"{name} is always True; {_ALWAYS_TRUE[name]}")
+            return lambda: None
+        if name in _LISTS:
+            value = ",".join(self._members(setting, getattr(current, name)))
+        elif name in ("default_queue", "comment"):
+            key, value = f"label.{labels.COMMENT}" if name == "comment" else name, _plain(setting)
+        elif name in _SHOWN_FOR:
+            key = f"label.{_SHOWN_FOR[name]}"
+            value = _plain(setting) and str(values.duration(setting.value, self._warn))
+        elif family.lower() == "resources_available" and resource:
+            check_resource_name(resource)
+            key = f"resource.{resource}"
+            value = str(self._number(setting, current.resource.get(resource, 0)))
+        else:
+            raise _undefined(setting, "server", SERVER_ATTRIBUTES)
+        return partial(self._client.configure, key, value or None)
+
+    def node_edit(self, node: NodeStatus, setting: Setting) -> Edit:
+        name = setting.name.lower()
+        if name in ("comment", "note"):
+            return partial(self._client.edit_node, node.name, note=_plain(setting))
+        if name == "state":
+            if setting.value not in ("offline", "free", ""):
+                raise QyardError(
+                    f"a node's state can be set to offline or free, not {quoted(setting.value)}"
+                )
+            drained = setting.value == "offline" and setting.operator != "-="
+            return partial(self._client.edit_node, node.name, drained=drained)
+        if key := _NODE_SETTINGS.get(name):
+            amount = self._number(setting, getattr(node, key), key)
+            value = f"{amount}{'B' * (key == 'memory')}" if setting.operator else None
+            return partial(self._client.configure, key, value, node.name)
+        raise _undefined(setting, "node", NODE_ATTRIBUTES)
+
+    def _warn(self, message: str) -> None:
+        self._context.advise([message])
+
+    def _number(self, setting: Setting, current: int, field: str = "") -> int:
+        if not setting.operator:
+            return 0
+        if field.endswith("memory"):
+            amount = values.size(setting.value, self._warn)
+        elif field.endswith("time"):
+            amount = values.duration(setting.value, self._warn)
+        else:
+            amount = parse_integer(setting.value, -bounds.COUNT)
+        if field == "priority" or field == "" or amount or setting.operator != "=":
+            return {"=": amount, "+=": current + amount, "-=": current - amount}[setting.operator]
+        raise QyardError(f"{setting.name} cannot be 0: unset it, or stop the queue with qstop")
+
+    def _members(self, setting: Setting, current: tuple[str, ...]) -> list[str]:
+        given = []
+        for entry in values.split_list(setting.value):
+            name, _, host = entry.partition("@")
+            if host != "*" and not self._site.server.answers_to(host):
+                raise QyardError(
+                    f"{quoted(entry)}: rights hold on every host; write {quoted(name + '@*')}"
+                )
+            given.append(name)
+        if setting.operator == "-=":
+            return [name for name in current if name not in given]
+        return [*current, *given] if setting.operator == "+=" else given
+
+
+def check_resource_name(name: str) -> None:
+    if name in HONOURED or name in REFUSED:
+        raise QyardError(f"{name} is built in, and cannot be a counted resource of the server")
+
+
+def check_resource_definition(settings: Iterable[Setting]) -> None:
+    for setting in settings:
+        if (setting.name, setting.value) not in (("type", "long"), ("flag", "q")):
+            raise QyardError(
+                f"{quoted(f'{setting.name}={setting.value}')} is not supported: a resource is a "
+                "number that the server counts, with type=long and flag=q"
+            )
+
+
+def _plain(setting: Setting) -> str:
+    if setting.operator not in ("=", ""):
+        raise QyardError(f"{quoted(setting.name)} takes =, not {setting.operator}")
+    return setting.value
+
+
+def _run_limits(setting: Setting) -> dict[str, int]:
+    changes = {} if setting.operator in ("+=", "-=") else dict.fromkeys(_RUN_LIMITS.values(), 0)
+    for item in values.split_list(setting.value):
+        match = re.fullmatch(r"\[\s*(\S+?)\s*=\s*(\d+)\s*\]", item)
+        if not match or match[1] not in _RUN_LIMITS:
+            raise QyardError(
+                f"{quoted(item)} is not supported: write [o:PBS_ALL=N] or [u:PBS_GENERIC=N]"
+            )
+        limit = parse_integer(match[2], 1)
+        changes[_RUN_LIMITS[match[1]]] = 0 if setting.operator == "-=" else limit
+    return changes
+
+
+def _undefined(setting: Setting, kind: str, known: tuple[str, ...]) -> QyardError:
+    hint = suggestion(setting.name, known) or f"; there are {', '.join(known)}"
+    return QyardError(
+        f"Undefined attribute: {quoted(setting.name)} of a {kind} is not supported{hint}"
+    )
