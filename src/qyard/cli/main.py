@@ -44,6 +44,7 @@ COMMANDS = {
         "node": ("nodes", "list, drain and resume nodes"),
         "env": ("env", "use the commands of Slurm, PBS or Grid Engine"),
         "config": ("config", "list and change settings"),
+        "lab": ("lab", "disposable clusters of several nodes, on this machine"),
     },
 }
 

@@ -1,0 +1,155 @@
+"""The lines of slurm.conf in a cluster file, as qyard's settings and queues."""
+
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable
+
+from qyard.formats.sind_nodes import expand
+from qyard.formats.sind_yaml import Value
+from qyard.model.errors import QyardError
+from qyard.model.settings import check_key
+from qyard.model.text import check_identifier, printable, quoted, suggestion
+from qyard.model.units import parse_flag, parse_integer
+
+FIRST_QUEUE = "all"
+
+
+def _seconds(text: str) -> str:
+    return f"{parse_integer(text)}s"
+
+
+def _megabytes(text: str) -> str:
+    return "none" if text.upper() in ("0", "UNLIMITED") else f"{parse_integer(text)}M"
+
+
+def _time_limit(text: str) -> str:
+    if text.upper() in ("UNLIMITED", "INFINITE", "NONE"):
+        return "none"
+    match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,6}(?::[0-9]{1,6}){0,2})", text)
+    if not match:
+        raise QyardError(f"{quoted(text)} is not a time: write minutes, 1:30:00 or 2-12")
+    fields = match[2].split(":")
+    units = "hms" if match[1] or len(fields) == 3 else "ms"
+    return f"{match[1] or 0}d" + "".join(map(str.__add__, fields, units))
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "ClusterName": ("cluster_name", str),
+    "KillWait": ("kill_grace", _seconds),
+    "TmpFS": ("tmpdir", str),
+}
+_EVERY_QUEUE: dict[str, tuple[str, Callable[[str], str]]] = {
+    "DefMemPerNode": ("default-memory", _megabytes),
+    "MaxMemPerNode": ("max-memory", _megabytes),
+}
+_ONE_QUEUE = _EVERY_QUEUE | {
+    "DefaultTime": ("default-time", _time_limit),
+    "MaxTime": ("max-time", _time_limit),
+    "PriorityTier": ("priority", lambda text: str(parse_integer(text, 0, 65533))),
+}
+_STATES = {"UP": [], "DOWN": ["stop"], "DRAIN": ["disable"], "INACTIVE": ["stop", "disable"]}
+_SPELLINGS = {
+    name.lower(): name
+    for name in (*_SETTINGS, *_ONE_QUEUE, "Licenses", "PartitionName", "Nodes", "Default", "State")
+}
+
+
+class Translation:
+    def __init__(self, workers: Collection[str], notes: list[str]) -> None:
+        self.settings = {"default_queue": FIRST_QUEUE}
+        self.queue_verbs: dict[str, list[str]] = {}
+        """What `qyard queue` must do to a queue once it exists."""
+        self._queues: dict[str, dict[str, str]] = {FIRST_QUEUE: {}}
+        self._every_queue: dict[str, str] = {}
+        self._template: list[Value] = []
+        self._workers, self._notes = workers, notes
+
+    @property
+    def queues(self) -> dict[str, dict[str, str]]:
+        """The options of `qyard queue create`."""
+        return {name: self._every_queue | options for name, options in self._queues.items()}
+
+    def set(self, key: str, value: Value, convert: Callable[[str], str] = str) -> None:
+        self.settings[key] = text = value.parse(convert)
+        value.parse(lambda _: check_key(key, "").parse(text))
+
+    def read(self, lines: Iterable[Value]) -> None:
+        continued = ""
+        for line in lines:
+            text = continued + line.text().partition("#")[0].rstrip()
+            continued = text[:-1] if text.endswith("\\") else ""
+            if text.strip() and not continued:
+                self._read_line(line.part(text.strip()))
+        if continued:
+            line.fail("the last line ends with a backslash")
+
+    def _read_line(self, line: Value) -> None:
+        try:
+            words = shlex.split(re.sub(r"\s*=\s*", "=", line.text()))
+        except ValueError:
+            line.fail(f"a quote is not closed in {quoted(line.text())}")
+        first = words[0].partition("=")[0].lower()
+        if first in ("include", "nodename", "nodeset", "downnodes"):
+            self._report(line, line.text())
+            return
+        pairs = []
+        for word in words:
+            key, equals, text = word.partition("=")
+            if not (key and equals):
+                line.fail(f"{quoted(word)} is not written Key=Value")
+            pairs.append(line.part(text, key=_SPELLINGS.get(key.lower(), printable(key))))
+        if first == "partitionname":
+            self._read_partition(*pairs)
+        else:
+            for pair in pairs:
+                self._read_setting(pair)
+
+    def _read_setting(self, pair: Value) -> None:
+        if pair.key in _SETTINGS:
+            key, convert = _SETTINGS[pair.key]
+            self.set(key, pair, convert)
+        elif pair.key in _EVERY_QUEUE:
+            option, convert = _EVERY_QUEUE[pair.key]
+            self._every_queue[option] = pair.parse(convert)
+        elif pair.key == "Licenses":
+            for each in pair.text().split(","):
+                name, _, count = each.partition(":")
+                self.set(f"resource.{name}", pair.part(count or "1"))
+        else:
+            self._report(pair, f"{pair.key}={pair.text()}", _SETTINGS)
+
+    def _read_partition(self, title: Value, *pairs: Value) -> None:
+        name = title.text()
+        if name.upper() == "DEFAULT":
+            self._template += pairs
+            return
+        title.parse(lambda text: check_identifier("queue", text))
+        options = self._queues.setdefault(name, {})
+        for pair in (*self._template, *pairs):
+            if pair.key in _ONE_QUEUE:
+                option, convert = _ONE_QUEUE[pair.key]
+                options[option] = pair.parse(convert)
+            elif pair.key == "Nodes":
+                options["nodes"] = pair.parse(self._nodes)
+            elif pair.key == "State":
+                state = pair.part(pair.text().upper()).choice(_STATES)
+                self.queue_verbs[name] = _STATES[state]
+            elif pair.key != "Default":
+                self._report(pair, f"{pair.key}={pair.text()}", _ONE_QUEUE)
+            elif pair.parse(parse_flag):
+                self.settings["default_queue"] = name
+
+    def _nodes(self, text: str) -> str:
+        if text.upper() == "ALL":
+            return "all"
+        names = expand(text)
+        for name in names:
+            if name not in self._workers:
+                raise QyardError(f"the cluster has no managed worker {quoted(name)}")
+        return ",".join(names)
+
+    def _report(self, value: Value, what: str, near: Iterable[str] = ()) -> None:
+        hint = suggestion(value.key, [name for name in near if name[:2] == value.key[:2]])
+        note = f"{value.place}: {quoted(what)} has no equivalent and is not applied{hint}"
+        if note not in self._notes:
+            self._notes.append(note)

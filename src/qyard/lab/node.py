@@ -1,0 +1,250 @@
+"""One node of a lab: its power, its cable, and commands inside it."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from qyard.formats.sind_model import NodeSpec
+from qyard.lab import host, mounts
+from qyard.lab.hub import Hub
+from qyard.lab.record import NETWORK, Record
+from qyard.local import locks
+from qyard.model.errors import QyardError
+from qyard.model.text import quoted, suggestion
+
+# Arguments: a directory to try, and the command.
+_START = 'umask 022; cd "$1" 2>/dev/null || cd 2>/dev/null; shift; unset OLDPWD; exec "$@"'
+
+
+class Node:
+    def __init__(self, hub: Hub, record: Record, number: int, spec: NodeSpec) -> None:
+        self.number, self.spec, self.name = number, spec, spec.name
+        self.address = f"{NETWORK}.{number}"
+        self.full_name = f"{self.name}.{record.spec.name}.{record.spec.realm}.sind"
+        self.directory = hub.directory / "nodes" / self.name
+        self.disk = self.directory / "root"
+        """Its root directory, without what is mounted in it."""
+        self._hub, self._record = hub, record
+        self._lock = str(self.directory / "init.lock")
+        self._frozen = self.directory / "frozen"
+        self._unplugged = self.directory / "unplugged"
+        self._port = f"port{number}"
+
+    @property
+    def names(self) -> str:
+        return f"{self.name} {self.name}.{self._record.spec.name} {self.full_name}"
+
+    @property
+    def pid(self) -> int | None:
+        """Of its first process, as the host counts."""
+        return locks.holder(self._lock)
+
+    @property
+    def status(self) -> str:
+        return "stopped" if not self.pid else "frozen" if self._frozen.exists() else "running"
+
+    @property
+    def is_connected(self) -> bool:
+        return not self._unplugged.exists()
+
+    @property
+    def runs_qyard(self) -> bool:
+        return self.spec.managed and self.spec.role not in ("db", "api")
+
+    @property
+    def logs(self) -> dict[str, str]:
+        """The path inside the node, for each of its services."""
+        daemons = ["server", "agent"] if self.spec.role == "controller" else ["agent"]
+        found = {name: f"{mounts.SITE_HOME}/{name}.log" for name in daemons if self.runs_qyard}
+        if self.spec.managed and self._record.spec.auth == "munge":
+            found["munge"] = "/var/log/munged.log"
+        if self._record.surroundings.has_ssh:
+            found["sshd"] = "/var/log/sshd.log"
+        return found
+
+    def command(
+        self,
+        argv: Sequence[str],
+        user: str = "root",
+        cwd: str = "",
+        env: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        """What to run on the host. It starts in `cwd` if the user may, and else at home."""
+        self.require_running()
+        return self._command(argv, user, cwd, env or {})
+
+    def require_running(self) -> None:
+        self._running_pid()
+        if self._frozen.exists():
+            raise QyardError(f"{self.name} is frozen; see 'qyard lab power unfreeze'")
+
+    def _command(
+        self, argv: Sequence[str], user: str, cwd: str, env: Mapping[str, str]
+    ) -> list[str]:
+        uid, gid, home, shell = self._account(user)
+        variables = {"HOME": home, "USER": user, "LOGNAME": user, "SHELL": shell}
+        variables |= self._record.surroundings.environment | dict(env)
+        return [
+            *host.entering(self._running_pid(), "--mount", "--uts", "--ipc", "--net", "--pid"),
+            # A parent that passes signals on. That of nsenter would also stop when the node is
+            # frozen, and stay so.
+            *("--no-fork", host.tool("timeout"), "--foreground", "0"),
+            *(host.tool("setpriv"), f"--reuid={uid}", f"--regid={gid}", "--init-groups"),
+            *(host.tool("env"), "-i", *(f"{key}={text}" for key, text in variables.items())),
+            *("/bin/sh", "-c", _START, self.name, cwd or home, *argv),
+        ]
+
+    def _running_pid(self) -> int:
+        if not (pid := self.pid):
+            raise QyardError(f"{self.name} is stopped; see 'qyard lab power on'")
+        return pid
+
+    def _account(self, user: str) -> tuple[str, str, str, str]:
+        """From the node's own file, which may have been changed inside."""
+        rows = os.fsdecode((self.disk / "etc/passwd").read_bytes()).splitlines()
+        accounts = {row[0]: row for row in (line.split(":") for line in rows) if len(row) == 7}
+        if user not in accounts:
+            raise QyardError(f"{self.name} has no user {quoted(user)}{suggestion(user, accounts)}")
+        _, _, uid, gid, _, home, shell = accounts[user]
+        return uid, gid, home, shell
+
+    def run(
+        self,
+        *argv: object,
+        user: str = "root",
+        cwd: str = "",
+        env: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> "subprocess.CompletedProcess[str]":
+        """Like `subprocess.run`, whose other options it takes, with output captured as text."""
+        words = list(map(str, argv))
+        usual: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        usual |= {"errors": "surrogateescape", "timeout": host.PATIENCE}
+        if "input" not in options:
+            usual["stdin"] = subprocess.DEVNULL
+        done = subprocess.run(self.command(words, user, cwd, env), **usual | options)
+        done.args = words
+        return done
+
+    def output(self, *argv: object, **options: Any) -> str:
+        """The stdout of a command that must succeed."""
+        done = self.run(*argv, **options)
+        if done.returncode:
+            raise QyardError(
+                f"{quoted(' '.join(done.args), 200)} exited with {done.returncode} on "
+                f"{self.name}: {host.complaint(done.stderr or done.stdout or '')}"
+            )
+        return done.stdout
+
+    def qyard(self, *argv: str) -> str:
+        """As root, and of the lab's own installation."""
+        command = self.command([self._record.surroundings.python, "-P", "-m", "qyard", *argv])
+        what = f"run 'qyard {' '.join(argv[:2])}' on {self.name}"
+        return os.fsdecode(host.run(what, command))
+
+    def boot(self) -> None:
+        """Start all but qyard."""
+        self._frozen.unlink(missing_ok=True)
+        spec, surroundings = self._record.spec, self._record.surroundings
+        plan = mounts.plan(self.spec, str(self._hub.homes), spec.data_path, surroundings)
+        namespaces = ["unshare", "--mount", "--uts", "--ipc", "--net", "--pid"]
+        orders = (self._lock, self.name, str(self.disk), plan)
+        inside_hub = host.entering(self._hub.running_pid(), "--net", "--pid")
+        host.start_init(f"boot {self.name}", [*inside_hub, *namespaces], "node", orders)
+        self._plug_in()
+        if log := self.logs.get("sshd"):
+            self._start("sshd", "-E", log)
+        if log := self.logs.get("munge"):
+            self._start("munged", f"--log-file={log}", f"--origin={self.address}")
+
+    def _start(self, daemon: str, *options: str) -> None:
+        host.run(f"start {daemon} on {self.name}", self.command([host.tool(daemon), *options]))
+
+    def _plug_in(self) -> None:
+        pid = self._running_pid()
+        # The same hardware address at every boot keeps the neighbours' caches right.
+        card = f"name eth0 address 02:00:00:00:00:{self.number:02x} netns {pid}"
+        self._hub.ip(
+            f"link add {self._port} type veth peer {card}",
+            f"link set {self._port} up" + (f" master {Hub.BRIDGE}" if self.is_connected else ""),
+        )
+        host.ip(
+            pid, "link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"
+        )
+
+    def _remove_port(self) -> None:
+        with suppress(QyardError):  # It may have gone with the node's namespace.
+            self._hub.ip(f"link delete {self._port}")
+
+    def power_on(self) -> None:
+        if self.pid:
+            return
+        self._hub.start()
+        self._remove_port()
+        try:
+            self.boot()
+        except QyardError:
+            self.power_cut()
+            raise
+        if self.runs_qyard:
+            self.qyard("up")
+
+    def power_cut(self) -> None:
+        """The port goes first: a machine that loses power closes no connection."""
+        self._remove_port()
+        self.kill()
+
+    def kill(self) -> None:
+        host.stop_init(self._lock)
+
+    def destroy(self) -> None:
+        self.power_cut()
+        host.remove(str(self.directory))
+
+    def shutdown(self) -> None:
+        """Every process gets TERM, and ten seconds."""
+        self.unfreeze()
+        try:
+            if self.pid and self.runs_qyard:
+                self.qyard("down")
+        finally:
+            host.stop_init(self._lock, signal.SIGTERM)
+
+    def _processes(self) -> Iterator[tuple[str, bool]]:
+        """Each pid inside, and whether it is stopped."""
+        for entry in Path(f"/proc/{self._running_pid()}/root/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                yield entry.name, (entry / "stat").read_bytes().rpartition(b") ")[2][:1] == b"T"
+
+    def _signal(self, name: str, *pids: str) -> None:
+        script = f'kill -s {name} -- "$@"; true'  # Any of them may have ended.
+        command = self._command(["sh", "-c", script, "sh", *pids], "root", "/", {})
+        host.run(f"signal the processes of {self.name}", command)
+
+    def freeze(self) -> None:
+        """Stop every process. The kernel still accepts packets, as on a machine that hangs."""
+        if self.status != "frozen":
+            self._frozen.write_text(" ".join(pid for pid, stopped in self._processes() if stopped))
+            self._signal("STOP", "-1")
+
+    def unfreeze(self) -> None:
+        """What was stopped before the freeze, such as a suspended job, stays so."""
+        if self.status == "frozen":
+            spared = self._frozen.read_text().split()
+            self._signal("CONT", *(pid for pid, _ in self._processes() if pid not in spared))
+            self._frozen.unlink()
+
+    def cut_network(self) -> None:
+        """Packets vanish in both directions, until `heal_network`, across power cycles too."""
+        self._unplugged.touch()
+        if self.pid:
+            self._hub.ip(f"link set {self._port} nomaster")
+
+    def heal_network(self) -> None:
+        self._unplugged.unlink(missing_ok=True)
+        if self.pid:
+            self._hub.ip(f"link set {self._port} master {Hub.BRIDGE}")

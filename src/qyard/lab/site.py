@@ -1,0 +1,50 @@
+"""Setting qyard up in a lab, with the commands that an administrator would use."""
+
+import json
+
+from qyard.formats.sind_model import SERVICE_USER, ClusterSpec
+from qyard.lab.node import Node
+from qyard.model.settings import Settings
+
+
+def create(controller: Node, spec: ClusterSpec) -> None:
+    controller.qyard(
+        *("site", "create", "--name", spec.name, "--address", controller.name),
+        *("--service-user", SERVICE_USER, "--auth", spec.auth, "--security", spec.security),
+        "--no-compute",
+    )
+
+
+def token(controller: Node) -> str:
+    return str(json.loads(controller.qyard("site", "token", "--json"))["token"])
+
+
+def join(node: Node, token: str) -> None:
+    offer = ["--cpus", str(node.spec.cpus), "--memory", f"{node.spec.memory}B"]
+    node.qyard("site", "join", token, *(offer if node.spec.role == "worker" else ["--login"]))
+
+
+def configure(controller: Node, spec: ClusterSpec, *, nodes_have_joined: bool) -> None:
+    """Called twice: a queue can name only nodes that are known, and the rest need not wait."""
+    if nodes_have_joined:
+        for name, options in spec.queues.items():
+            if "nodes" in options:
+                controller.qyard("queue", "set", name, "--nodes", options["nodes"])
+        return
+    shipped = Settings().default_queue
+    for name, options in spec.queues.items():
+        words = [f"--{key}={value}" for key, value in options.items() if key != "nodes"]
+        if name != shipped or words:
+            controller.qyard("queue", "set" if name == shipped else "create", name, *words)
+        for verb in spec.queue_verbs.get(name, ()):
+            controller.qyard("queue", verb, name)
+    for key, value in spec.settings.items():
+        controller.qyard("config", "set", "--", key, value)
+    if shipped not in (*spec.queues, *spec.settings.values()):
+        controller.qyard("queue", "delete", shipped)
+
+
+def forget(controller: Node, node: Node) -> None:
+    known = json.loads(controller.qyard("node", "list", "--json"))
+    if any(each["name"] == node.name for each in known):
+        controller.qyard("node", "remove", node.name)
