@@ -123,6 +123,7 @@ UNMANAGED = "nodes: [{role: controller, managed: false}, worker]\n"
         ("defaults: {memory: 512}", 2, "less than 6m"),
         ("defaults: {cpus: 1.5}", 2, "not a whole number"),
         ("defaults:\n\tcpus: 2", 3, "indent with spaces"),
+        ("name:\xa0a\nrealm: b", 3, "line 2 has a no-break space"),
         ("defaults: &a {<<: *a}", 2, "nested too deeply"),
         ("---\nkind: Cluster", 2, "single document"),
         ("users: [Alice]", 2, "cannot name a user"),

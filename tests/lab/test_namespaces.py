@@ -22,6 +22,7 @@ groups: [{name: physics, gid: 3000}]
 users: [{name: alice, uid: 2001}, {name: bob, uid: 2002, groups: [physics]}]
 """
 SMALL = "kind: Cluster\nnodes: [{role: controller, managed: false}, worker]\nusers: [alice]\n"
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 KNOCK = "import socket, sys; socket.create_connection((sys.argv[1], 22), float(sys.argv[2]))"
 
 
@@ -126,7 +127,9 @@ def test_power_and_network(outside):
     assert "unfreeze" in outside.refusal("exec", "--node", "worker-0", "--", "true")
     outside.lab("power", "unfreeze", "worker-0")
     assert state_inside(running) != "T" == state_inside(suspended)
+    boot = second.output("cat", BOOT_ID)
     outside.lab("power", "cycle", "worker-1")
+    assert second.output("cat", BOOT_ID) != boot
     assert not reaches(second, "worker-0", 0.3)
     assert not reaches(first, "worker-1", 0.3)
     outside.lab("network", "heal", "worker-1")
@@ -222,6 +225,7 @@ def test_users_reach_a_virtualenv_and_a_directory_below_a_closed_one(outside, sc
 def test_a_user_needs_subordinate_ids_and_no_more(qyard_lab):
     """The user, and the ranges, exist only inside another lab."""
     machine = qyard_lab(SMALL)["controller"]
+    machine.output("umount", BOOT_ID)  # A user may mount /proc only if none of it is hidden.
 
     def lab(*argv, **options):
         return machine.run("qyard", "lab", *argv, user="alice", **options)

@@ -113,6 +113,9 @@ def load(content: bytes, source: str) -> Value:
             problem += f" (see also line {error.context_mark.line + 1})"
         if "'\\t'" in problem:
             problem += "; indent with spaces"
+        before, space, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+        if space:
+            problem += f"; line {len((before + space).splitlines())} has a no-break space"
         raise QyardError(f"{source}, line {line}: not valid YAML: {problem}") from None
     except YAMLError as error:
         problem = printable(str(error).splitlines()[0])

@@ -58,6 +58,13 @@ def hub(lock: str, owners: list[int]) -> None:
             os.execvp("rm", ["rm", "-rf", "--one-file-system", os.path.dirname(lock)])
 
 
+def _renew_boot_id() -> None:
+    """So that programs take a power cycle for the reboot that it is."""
+    with open("/proc/sys/kernel/random/uuid") as fresh, open("/run/boot_id", "w") as own:
+        own.write(fresh.read())
+    kernel.bind("/run/boot_id", "/proc/sys/kernel/random/boot_id")
+
+
 def node(lock: str, name: str, disk: str, mounts: list[Mount]) -> None:
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGTERM, _signal.SIGINT])
     locks.acquire(lock, wait=False)
@@ -79,6 +86,7 @@ def node(lock: str, name: str, disk: str, mounts: list[Mount]) -> None:
     for directory in ("/run/lock", "/run/munge", "/run/sshd"):
         os.mkdir(directory)
     os.chmod("/run/lock", 0o1777)
+    _renew_boot_id()
     _announce("qyard-lab-node")
     _signal.sigwait([_signal.SIGTERM])
     _end_the_others(_signal.SIGTERM, _GRACE_SECONDS)
