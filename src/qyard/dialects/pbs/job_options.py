@@ -8,12 +8,11 @@ from typing import Any
 from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Given, Option, Options, Problem, ignored, refused
-from qyard.dialects.pbs import values
-from qyard.dialects.pbs.ids import parse_id
+from qyard.dialects.pbs import depend, values
 from qyard.dialects.pbs.resources import Request
 from qyard.formats.accounting_fields import MPIPROCS_LABEL
 from qyard.model.errors import QyardError
-from qyard.model.spec import Condition, Dependency, MailEvent
+from qyard.model.spec import MailEvent
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
 
@@ -38,16 +37,6 @@ OPTIONS = (
     refused("-P", "PROJECT", "there are no projects; remove the option"),
 )
 
-_CONDITIONS = {
-    "after": Condition.STARTED,
-    "afterok": Condition.OK,
-    "afternotok": Condition.NOT_OK,
-    "afterany": Condition.ENDED,
-    "afterstartarray": Condition.STARTED,
-    "afterokarray": Condition.OK,
-    "afternotokarray": Condition.NOT_OK,
-    "afteranyarray": Condition.ENDED,
-}
 _MAIL: dict[str, MailEvent] = {"a": "fail", "f": "fail", "b": "start", "e": "end"}
 _NO_STAGING = "files are not staged; copy them in the script"
 _REFUSED_ATTRIBUTES = {
@@ -68,6 +57,7 @@ class Attributes:
         self.warnings = self.request.warnings
         self.labels: dict[str, bytes] = {}
         self.block = False
+        self.depend = depend.Depend()
         if self.request.mpiprocs:
             self.labels[MPIPROCS_LABEL] = b"%d" % self.request.mpiprocs
         for name, field, parse in (
@@ -93,9 +83,14 @@ class Attributes:
                 except QyardError as error:
                     raise given.error(str(error)) from None
 
+    @property
+    def needs_qsub(self) -> bool:
+        return self.block or bool(self.depend.before or self.depend.on)
+
     def _attribute(self, name: str, value: str, given: Given) -> None:
         if name == "depend":
-            self.fields["dependencies"] = _dependencies(value)
+            self.depend = depend.parse(value)
+            self.fields["dependencies"] = tuple(dict.fromkeys(self.depend.after))
         elif name == "block":
             self.block = parse_flag(value)
         elif name == "umask":
@@ -131,24 +126,3 @@ def _mail_events(text: str) -> tuple[MailEvent, ...]:
     if not re.fullmatch("[abefj,]+|n|p", text):
         raise QyardError(f"{quoted(text)} is neither n nor made of a, b and e")
     return tuple(dict.fromkeys(_MAIL[letter] for letter in text if letter in _MAIL))
-
-
-def _dependencies(text: str) -> tuple[Dependency, ...]:
-    found = []
-    for clause in values.split_list(text):
-        kind, *ids = re.split(r":(?![^\[]*\])", clause)
-        if kind.startswith("before") or kind in ("on", "runone"):
-            raise QyardError(
-                f"depend={kind} is not supported: give the later job afterok or its like"
-            )
-        if kind not in _CONDITIONS:
-            raise QyardError(f"{quoted(kind)} is no dependency{suggestion(kind, _CONDITIONS)}")
-        if not any(ids):
-            raise QyardError(f"depend={kind} names no job: write {kind}:ID")
-        for each in filter(None, ids):
-            ref, _ = parse_id(each)
-            if ref.indices and (len(ref.indices) > 1 or ref.indices[0].count > 1):
-                raise QyardError(f"{quoted(each)}: a job can wait for a whole array or one subjob")
-            index = ref.indices[0].first if ref.indices else None
-            found.append(Dependency(_CONDITIONS[kind], ref.job, index))
-    return tuple(found)

@@ -34,8 +34,8 @@ def _alter(options: Options, context: Context) -> int:
     if not options.given:
         raise frame.UsageError("there is nothing to change")
     attributes = job_options.Attributes(options, context)
-    if attributes.block:
-        raise frame.UsageError("only qsub can wait for a job")
+    if attributes.needs_qsub:
+        raise frame.UsageError("block, and depend=before or on, work only with qsub")
     if "-k" in options:
         raise frame.UsageError("-k cannot be changed: name the files with -o and -e")
     holds = options.parsed("-h", parse_holds, None)

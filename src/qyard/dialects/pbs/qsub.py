@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from qyard.command.context import Context
 from qyard.command.scripts import read_script
 from qyard.dialects.options import Options
-from qyard.dialects.pbs import frame, resources, submission
+from qyard.dialects.pbs import depend, frame, resources, submission
 from qyard.dialects.pbs.ids import Server
 from qyard.formats.accounting_fields import exit_status
 from qyard.model.errors import Cause, QyardError
@@ -39,17 +39,19 @@ def _submit(command: Sequence[str], options: Options, context: Context) -> int:
     if not command:
         script = read_script(options.operands[0] if options.operands else None, context)
         options = submission.with_directives(script, options, context)
-    job, block = submission.describe(options, script, command, (), context)
+    job, attributes = submission.describe(options, script, command, (), context)
     server = _server(context)
     if not server.answers_to(other := options.text("-q").partition("@")[2]):
         warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
         job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
+    depend.check_followers(context.client, attributes.depend)
     number = context.client.submit(job)
     name = f"{number}{'[]' if job.array else ''}.{server.name}"
     if "-z" not in options:
         context.print(name)
     context.advise(job.spec.warnings)
-    return _await(job, number, name, context) if block else 0
+    depend.tell_followers(context.client, attributes.depend, number)
+    return _await(job, number, name, context) if attributes.block else 0
 
 
 def _server(context: Context) -> Server:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from qyard.client.jobs import checked_directory, command_summary, default_name, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script
@@ -14,6 +16,7 @@ from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.pbs import job_environment, job_options, labels, outputs
 from qyard.dialects.pbs.frame import COMMON
 from qyard.local.home import host_name
+from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, parse_array
 from qyard.model.spec import Hold, JobSpec, Payload, Submission
 from qyard.model.task import State
@@ -57,7 +60,13 @@ def from_script(
     script: Script, arguments: Sequence[str], array: tuple[Indices, ...], context: Context
 ) -> Submission:
     options = with_directives(script, Options(GRAMMAR), context)
-    return describe(options, script, arguments, array, context)[0]
+    job, attributes = describe(options, script, arguments, array, context)
+    if attributes.depend.before:
+        raise QyardError("depend=before changes other jobs, which only qsub does")
+    if attributes.block:
+        warnings = (*job.spec.warnings, "-W block=true: only qsub waits for the job")
+        return replace(job, spec=replace(job.spec, warnings=warnings))
+    return job
 
 
 def with_directives(script: Script, command_line: Options, context: Context) -> Options:
@@ -77,13 +86,15 @@ def describe(
     arguments: Sequence[str],
     array: tuple[Indices, ...],
     context: Context,
-) -> tuple[Submission, bool]:
-    """The job, and whether qsub is to wait for it. Without a script, `arguments` are a command."""
+) -> tuple[Submission, job_options.Attributes]:
+    """Without a script, `arguments` are a command."""
     attributes = job_options.Attributes(options, context)
     warnings = options.warnings + attributes.warnings
     given = options.last("-J")
     own_array, throttle = given.parsed(parse_array) if given else ((), 0)
     array = array or own_array
+    if "throttle" in attributes.fields and not array:
+        raise QyardError("-W max_run_subjobs needs an array: add -J")
     words = given.parsed(split_words) if (given := options.last("-F")) else []
     argv = tuple(map(os.fsencode, (*words, *arguments)))
     paths, join = outputs.output_fields(options, bool(array), context)
@@ -106,6 +117,11 @@ def describe(
     remembered = attributes.labels | {labels.WORKDIR: workdir, labels.HOST: host_name().encode()}
     if join == "eo":
         remembered[labels.JOIN] = b"eo"
+    holds: tuple[Hold, ...] = ("user",) if "-h" in options else ()
+    if attributes.depend.on:
+        expected = attributes.depend.on + len(attributes.fields["dependencies"])
+        remembered[labels.DEPENDENCIES_EXPECTED] = b"%d" % expected
+        holds += ("system",)
     if named:
         remembered[labels.EXPORTED] = os.fsencode(",".join(named))
     path = os.fsencode(script.path) if script else b""
@@ -121,9 +137,7 @@ def describe(
         "shell": os.fsencode(shell) if script and _shell_applies(shell, script) else b"",
     }
     fields.update(paths, **attributes.fields)
-    spec = JobSpec(
-        **fields, labels=remembered, warnings=tuple(warnings)
-    )
+    spec = JobSpec(**fields, labels=remembered, warnings=tuple(warnings))
     payload = Payload(
         argv=argv,
         script=script.text if script else None,
@@ -132,8 +146,7 @@ def describe(
         files=job_environment.files(attributes.request),
         notices=_NOTICES,
     )
-    holds: tuple[Hold, ...] = ("user",) if "-h" in options else ()
-    return Submission(spec, payload, array, holds), attributes.block
+    return Submission(spec, payload, array, holds), attributes
 
 
 def _shell(given: str) -> str:
