@@ -1,4 +1,14 @@
 """The commands of Grid Engine."""
 
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "qsub": "qsub",
+    "qstat": "qstat",
+    "qdel": "qdel",
+    "qhold": "qhold",
+    "qrls": "qhold",
+    "qalter": "qalter",
+    "qmod": "qmod",
+    "qacct": "qacct",
+    "qhost": "qhost",
+}
 """The module of this package that has each command's `main`."""

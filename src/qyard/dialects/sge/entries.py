@@ -1,0 +1,88 @@
+"""Jobs as listings show them: a line for each running task, and one for tasks that wait alike."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from qyard.dialects.sge import labels
+from qyard.dialects.sge.values import format_tasks, parse_slots
+from qyard.model.errors import QyardError
+from qyard.model.indices import Indices
+from qyard.model.spec import Condition, JobSpec
+from qyard.model.task import ON_NODE, State, Task
+
+
+class Entry(Struct, gc=False):
+    row: Task
+    state: str
+    tasks: list[Indices]
+
+    @property
+    def running(self) -> bool:
+        return self.row.state in ON_NODE
+
+    @property
+    def since(self) -> float:
+        return (self.running and self.row.started) or self.row.submitted
+
+    @property
+    def instance(self) -> str:
+        return f"{self.row.spec.queue}@{self.row.node}" if self.running else ""
+
+    @property
+    def task_ids(self) -> str:
+        return format_tasks(self.tasks) if self.row.array else ""
+
+    @property
+    def priority(self) -> float:
+        """From 0 to 1."""
+        return min(max((self.row.spec.priority + 1024) / 2048, 0), 1)
+
+
+def state_letters(row: Task) -> str:
+    restarted = "R" * (row.restarts > 0)
+    if row.state in ON_NODE:
+        deleted = "d" * (row.stop is not None and not row.stop.requeue)
+        return deleted + restarted + ("r" if row.state is State.RUNNING else "s")
+    if row.state is not State.PENDING:
+        return "z"
+    if "error" in row.holds:
+        return "Eqw"
+    return "h" * bool(row.holds or row.awaits_dependencies) + ("Rq" if restarted else "qw")
+
+
+def entries(rows: Iterable[Task], each_task: bool = False) -> list[Entry]:
+    """What runs comes first, then by priority and age."""
+    found: dict[tuple[int, str, int], Entry] = {}
+    for row in rows:
+        state = state_letters(row)
+        if each_task or row.state in ON_NODE:
+            for index in row.indices.expand():
+                found[row.job, state, index] = Entry(row, state, [Indices(index, index)])
+        else:
+            found.setdefault((row.job, state, -1), Entry(row, state, [])).tasks.append(row.indices)
+    return sorted(
+        found.values(), key=lambda each: (not each.running, -each.row.spec.priority, each.row.order)
+    )
+
+
+def parallel_environment(spec: JobSpec) -> tuple[str, int, int] | None:
+    """Its name and range. A job that came by another way with several CPUs is in `smp`."""
+    name = labels.read(spec, labels.ENVIRONMENT) or ("smp" if spec.cpus > 1 else "")
+    try:
+        least, most = parse_slots(labels.read(spec, labels.SLOT_RANGE))
+    except QyardError:
+        least = most = 0
+    if not least <= spec.cpus <= most:
+        least = most = spec.cpus
+    return (name, least, most) if name else None
+
+
+def slot_range(least: int, most: int) -> str:
+    return str(least) if least == most else f"{least}{',' if most == least + 1 else '-'}{most}"
+
+
+def predecessors(row: Task, each_task: bool = False) -> list[str]:
+    awaited = row.spec.dependencies if row.awaits_dependencies else ()
+    jobs = (d.job for d in awaited if d.job and (d.condition is Condition.EACH_OK) == each_task)
+    return list(map(str, dict.fromkeys(jobs)))

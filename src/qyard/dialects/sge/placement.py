@@ -1,0 +1,94 @@
+"""Where a job may run: `-q`, `-l hostname` and `-pe`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qyard.dialects.options import Given
+from qyard.dialects.sge.frontend import Rejection, bad_value, items, matches, unable
+from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, STOCK_QUEUE, Site
+from qyard.dialects.sge.values import parse_slots
+from qyard.model.errors import QyardError
+from qyard.model.text import printable, quoted
+
+
+def unknown_queue(name: str) -> str:
+    return unable(f'Job was rejected because job requests unknown queue "{printable(name)}"')
+
+
+def place(
+    given: Given | None, requests: Mapping[str, str], site: Site, warnings: list[str]
+) -> dict[str, Any]:
+    """The spec's `queue` and `nodes`, as far as they were asked for."""
+    fields: dict[str, Any] = {}
+    if wanted := items(given.value if given else requests.get("qname", "")):
+        fields = _queue(wanted, site, warnings)
+    if (host := requests.get("hostname")) and site.running:
+        nodes = [node.name for node in site.hosts(host)]
+        fields["nodes"] = tuple(name for name in nodes if name in (fields.get("nodes") or nodes))
+        if not fields["nodes"]:
+            message = f"-l hostname: no host of the queue matches {quoted(host)}; qhost lists them"
+            raise Rejection(message, unable(f'can\'t resolve hostname "{printable(host)}"'))
+    elif host:
+        fields["nodes"] = (printable(host),)
+    return fields
+
+
+def _queue(wanted: list[str], site: Site, warnings: list[str]) -> dict[str, Any]:
+    name, _, host = printable(wanted[0]).partition("@")
+    if not site.running:
+        queue = "" if name in (STOCK_QUEUE, "*") else name
+        return {"queue": queue, "nodes": (host,) if host and host[0] not in "*@" else ()}
+    found = [instance for pattern in wanted for instance in site.instances(pattern)]
+    if not found:
+        if host and site.queues(name or "*"):
+            message = f"-q: no host of the queue matches {quoted(host)}; qstat -f lists them"
+            raise Rejection(message, unknown_queue(wanted[0]))
+        return {"queue": name, "nodes": ()}  # The server has an alias for it, or names the fix.
+    names = list(dict.fromkeys(queue.name for queue, _ in found))
+    default = site.status.settings.default_queue
+    chosen = default if default in names else names[0]
+    if len(names) > 1:
+        warnings.append(f"-q: a job waits in one queue, and this one goes to {chosen}")
+    hosts = dict.fromkeys(node.name for queue, node in found if queue.name == chosen)
+    everywhere = len(hosts) == len(site.instances(chosen)) and not host
+    return {"queue": chosen, "nodes": () if everywhere else tuple(hosts)}
+
+
+def parallel_environment(given: Given, site: Site) -> tuple[str, int]:
+    """Its name, and the slots that the job gets."""
+    pattern, text = given.values
+    try:
+        least, most = parse_slots(text)
+    except QyardError as error:
+        raise bad_value(given, str(error), not_a_number(text), 7) from None
+    if not least:
+        original = unable('"job" rejected: pe range must be greater than zero')
+        raise bad_value(given, "a job needs at least one slot", original)
+    name = next((name for name in site.environments() if matches(name, pattern)), None)
+    if name is None:
+        reason = f'the requested parallel environment "{printable(pattern)}" does not exist'
+        message = (
+            f"there is no parallel environment {quoted(pattern)}: use smp, or define it with "
+            "qconf -ap"
+        )
+        raise bad_value(given, message, unable(f"job rejected: {reason}"))
+    if least == most or not site.running:
+        return name, least
+    status = site.status
+    free = max((node.cpus - node.used_cpus for node in status.nodes), default=0)
+    free = min(free, most, status.free_resources.get(ENVIRONMENT_RESOURCE + name, most))
+    return name, max(least, free)
+
+
+def counted(environment: str, slots: int, site: Site) -> dict[str, int]:
+    """What a job takes of its parallel environment, if that has a number of slots."""
+    resource = ENVIRONMENT_RESOURCE + environment
+    limited = environment and site.running and resource in site.status.settings.resource
+    return {resource: slots} if limited else {}
+
+
+def not_a_number(text: str) -> str:
+    return (
+        "qsub: Numerical value invalid!\n"
+        f'The initial portion of string "{printable(text)}" contains no decimal number'
+    )

@@ -1,0 +1,111 @@
+"""The cluster's queues, hosts and parallel environments, under Grid Engine's names."""
+
+from functools import cached_property
+
+from qyard.client.api import Client
+from qyard.dialects.sge.frontend import matches
+from qyard.model.errors import Cause, QyardError
+from qyard.model.site import Queue
+from qyard.wire.requests import NodeStatus, Status
+
+STOCK_QUEUE = "all.q"
+ALL_HOSTS = "@allhosts"
+
+USUAL_ENVIRONMENTS = (
+    "local",
+    "make",
+    "mpi",
+    "mpich",
+    "multicore",
+    "omp",
+    "ompi",
+    "openmp",
+    "openmpi",
+    "orte",
+    "parallel",
+    "serial",
+    "shared",
+    "sharedmem",
+    "shm",
+    "smp",
+    "threaded",
+    "threads",
+)
+ENVIRONMENT_LABEL = "sge.pe."
+"""Before a parallel environment's name, the `label` setting that holds its definition."""
+ENVIRONMENT_RESOURCE = "pe."
+"""Before its name, the counted resource that stands for its slots."""
+
+Instance = tuple[Queue, NodeStatus]
+
+
+class Site:
+    """Asks the server once, and only if a question needs it."""
+
+    def __init__(self, client: Client, *, starts: bool = False) -> None:
+        self.client = client
+        self._starts = starts
+
+    @cached_property
+    def status(self) -> Status:
+        try:
+            return self.client.status()
+        except QyardError as error:
+            if error.cause is not Cause.UNREACHABLE or not self._starts:
+                raise
+        self.client.start()
+        return self.client.status()
+
+    @cached_property
+    def running(self) -> bool:
+        try:
+            return bool(self.status.pid)
+        except QyardError as error:
+            if error.cause is not Cause.UNREACHABLE or self._starts:
+                raise
+            return False
+
+    def queues(self, pattern: str) -> list[Queue]:
+        """Where nothing else has its name, `all.q` is the default queue."""
+        queues, settings = self.status.queues, self.status.settings
+        if found := [queue for queue in queues if matches(queue.name, pattern)]:
+            return found
+        fallback = settings.default_queue if pattern == STOCK_QUEUE else None
+        name = settings.queue_alias.get(pattern, fallback)
+        return [queue for queue in queues if queue.name == name]
+
+    def hosts(self, pattern: str) -> list[NodeStatus]:
+        spellings = {pattern, pattern.lower(), pattern.partition(".")[0]}
+        if pattern == "localhost":
+            spellings.add(self.status.host)
+        return [
+            node
+            for node in self.status.nodes
+            if pattern == ALL_HOSTS or any(matches(node.name, each) for each in spellings)
+        ]
+
+    def instances(self, pattern: str = "*") -> list[Instance]:
+        """Those that `queue`, `queue@host` or `@host` names."""
+        name, _, host = pattern.partition("@")
+        return [
+            (queue, node)
+            for queue in sorted(self.queues(name or "*"), key=lambda q: (-q.priority, q.name))
+            for node in self.hosts(host or "*")
+            if not queue.nodes or node.name in queue.nodes
+        ]
+
+    def defined_environments(self) -> dict[str, str]:
+        labels = self.status.settings.label if self.running else {}
+        return {
+            key.removeprefix(ENVIRONMENT_LABEL): text
+            for key, text in labels.items()
+            if key.startswith(ENVIRONMENT_LABEL)
+        }
+
+    def environments(self) -> list[str]:
+        return sorted({*USUAL_ENVIRONMENTS, *self.defined_environments()})
+
+
+def slots(queue: Queue, node: NodeStatus) -> int:
+    """Of a queue on one host."""
+    return min(node.cpus, queue.run_limit or node.cpus)
