@@ -1,6 +1,20 @@
 """The commands of Slurm."""
 
-COMMANDS = {name: name for name in ("sbatch", "srun", "salloc")}
+COMMANDS = {
+    name: name
+    for name in (
+        "sbatch",
+        "srun",
+        "salloc",
+        "squeue",
+        "sinfo",
+        "scancel",
+        "sacct",
+        "scontrol",
+        "sacctmgr",
+        "sshare",
+    )
+}
 """The module of this package that has each command's `main`."""
 
 VERSION = "22.05.8"

@@ -90,7 +90,7 @@ def _option_failure(error: OptionError, name: str, usage_status: int) -> Failure
             return Failure(hint=hint)
     return Failure(
         f"{name}: {line}",
-        f'Try "{name} --help" for more information',
+        *[f'Try "{name} --help" for more information'] * (name != "sacct"),
         status=usage_status,
         hint=hint,
         bare=True,

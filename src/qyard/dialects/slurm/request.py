@@ -103,7 +103,7 @@ def _size(options: Options, context: Context, queue: str, kept: dict[str, bytes]
     cpus = (1 if "--overcommit" in options else count or 1) * (each or 1) if count or each else 0
     cpus = max(cpus, value_of(options, "--mincpus", values.count, 0))
     fields: Fields = {"cpus": cpus, "exclusive": "--exclusive" in options}
-    if given := _memory_option(options):
+    if given := _memory_option(options, context):
         memory = read(given, values.memory)
         if not values.is_slurm_memory(given.value):
             note = f"read as {format_size(memory)}; Slurm itself needs {memory // MIB}M"
@@ -118,12 +118,14 @@ def _size(options: Options, context: Context, queue: str, kept: dict[str, bytes]
     return fields
 
 
-def _memory_option(options: Options) -> Given | None:
+def _memory_option(options: Options, context: Context) -> Given | None:
     """One of the two may override the other from the command line, but not stand beside it."""
     whole, per_cpu = options.last("--mem"), options.last("--mem-per-cpu")
     if whole and per_cpu and whole.origin[:4] == per_cpu.origin[:4]:
         raise Failure(
-            "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.",
+            f"{context.command}: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually "
+            "exclusive.",
+            bare=True,
             hint=per_cpu.warning("remove it, or else --mem"),
             quiet=not per_cpu.origin,
         )
@@ -183,7 +185,7 @@ def _placement(options: Options) -> Fields:
     resources = value_of(options, "--gres", values.counted_resources, dict[str, int]())
     gpus = any(name.lower().removeprefix("gres:").split(":")[0] == "gpu" for name in resources)
     if (given := options.last("--gres")) and gpus:
-        raise _unsupported(given, "this cluster has no GPUs", BAD_GRES)
+        raise Failure(BAD_GRES, hint=given.warning("GPUs are not supported: this cluster has none"))
     return {
         "nodes": nodes,
         "excluded_nodes": tuple(value_of(options, "--exclude", hostlist.expand, ())),

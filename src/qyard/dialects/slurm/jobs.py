@@ -1,0 +1,325 @@
+"""Rows of qyard's listings as the jobs that Slurm's commands show."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from qyard.dialects.slurm import hostlist, labels, notation
+from qyard.dialects.slurm.notation import NULL, Calendar
+from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
+from qyard.model.bounds import MIB
+from qyard.model.indices import Indices, Ref, parse_ref
+from qyard.model.task import ON_NODE, Obstacle, Outcome, State, Task
+from qyard.model.templates import expand_path, facts, output_paths
+from qyard.model.text import printable
+
+MIN_JOB_AGE = 300
+"""Seconds for which squeue and scontrol still know a job that has ended."""
+
+STATE_CODES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "SUSPENDED": "S",
+    "COMPLETED": "CD",
+    "CANCELLED": "CA",
+    "FAILED": "F",
+    "TIMEOUT": "TO",
+    "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "OUT_OF_MEMORY": "OOM",
+    "COMPLETING": "CG",
+    "CONFIGURING": "CF",
+    "RESIZING": "RS",
+    "RESV_DEL_HOLD": "RD",
+    "REQUEUED": "RQ",
+    "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH",
+    "REVOKED": "RV",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
+    "STOPPED": "ST",
+}
+STATE_NAMES = {state: state.name for state in State} | {
+    State.SIGNALLED: "FAILED",
+    State.LAUNCH_FAILED: "FAILED",
+    State.LOST: "NODE_FAIL",
+}
+_WHY_WAITING = {
+    Obstacle.START_TIME: "BeginTime",
+    Obstacle.DEPENDENCY: "Dependency",
+    Obstacle.QUEUE_STOPPED: "PartitionDown",
+    Obstacle.RUN_LIMIT: "QOSGrpJobsLimit",
+    Obstacle.USER_RUN_LIMIT: "QOSMaxJobsPerUserLimit",
+    Obstacle.THROTTLE: "JobArrayTaskLimit",
+    Obstacle.COUNTED_RESOURCE: "Licenses",
+    Obstacle.NO_NODE: "ReqNodeNotAvail",
+    Obstacle.PRIORITY: "Priority",
+}
+_WHY_ENDED = {
+    State.FAILED: "NonZeroExitCode",
+    State.SIGNALLED: "JobLaunchFailure",
+    State.LAUNCH_FAILED: "JobLaunchFailure",
+    State.TIMEOUT: "TimeLimit",
+    State.OUT_OF_MEMORY: "OutOfMemory",
+    State.LOST: "NodeDown",
+}
+_CONDITION_NAMES = {condition: name for name, condition in CONDITIONS.items()}
+_LAUNCH_CODES: dict[int | None, str] = {127: "2:0", 126: "13:0"}
+
+
+def state_named(word: str) -> str | None:
+    """The long name of a state, from that or from its code."""
+    return next((name for name, code in STATE_CODES.items() if word.upper() in (name, code)), None)
+
+
+def exit_code(outcome: Outcome | None) -> str:
+    """`status:signal`."""
+    if outcome is None:
+        return "0:0"
+    if outcome.state is State.OUT_OF_MEMORY:
+        return "0:125"
+    if outcome.state is State.LAUNCH_FAILED:
+        return _LAUNCH_CODES.get(outcome.exit_code, "0:53")
+    return f"0:{outcome.signal}" if outcome.signal else f"{outcome.exit_code or 0}:0"
+
+
+class Target(Struct, frozen=True):
+    """A job, or one of its steps, as a user names it."""
+
+    ref: Ref
+    step: str = ""
+
+
+def parse_target(text: str) -> Target:
+    """`12`, `12_3`, `12_[1-5]`, `12_*`, `12.0` or `12.batch`."""
+    match = re.fullmatch(r"(.+)\.([0-9]{1,9}|batch|extern)", text)
+    job, step = match.groups() if match else (text, "")
+    return Target(parse_ref(job.removesuffix("_*")), step)
+
+
+def split_ids(texts: Iterable[str]) -> list[str]:
+    """At commas and spaces, but not within the brackets of `12_[1,3]`."""
+    return [item for text in texts for item in re.findall(r"(?:\[[^\[\]]*+\]|[^,\s])+", text)]
+
+
+class Job:
+    """One line of a listing: a job, a task, or the tasks of an array that wait together."""
+
+    __slots__ = ("calendar", "collapsed", "rows", "spec", "task")
+
+    def __init__(self, task: Task, calendar: Calendar, *, collapsed: bool = False) -> None:
+        self.task, self.spec, self.calendar = task, task.spec, calendar
+        self.rows = [task]
+        self.collapsed = collapsed
+
+    @property
+    def id(self) -> str:
+        task = self.task
+        if not task.array:
+            return str(task.job)
+        return f"{task.job}_[{self.indices}]" if self.collapsed else f"{task.job}_{task.index}"
+
+    @property
+    def number(self) -> int:
+        last = self.rows[-1]
+        has_last = self.collapsed and last.array and last.indices.last == last.array.last
+        return last.job if has_last else self.task.number
+
+    @property
+    def indices(self) -> str:
+        if not self.collapsed:
+            return str(self.task.index) if self.task.array else "N/A"
+        runs = _joined([row.indices for row in self.rows])
+        numbers = [text for run in runs for text in _spelled(run)]
+        return ",".join(numbers) + (f"%{self.spec.throttle}" if self.spec.throttle else "")
+
+    @property
+    def name(self) -> str:
+        return printable(self.spec.name)
+
+    @property
+    def user(self) -> str:
+        return printable(self.task.owner.name)
+
+    @property
+    def group(self) -> str:
+        return printable(notation.group_name(self.task.owner.gid))
+
+    @property
+    def state(self) -> str:
+        task = self.task
+        return "COMPLETING" if task.stop and task.state in ON_NODE else STATE_NAMES[task.state]
+
+    @property
+    def reason(self) -> str:
+        task = self.task
+        if task.waiting and task.waiting.obstacle is Obstacle.HELD:
+            return "JobHeldUser" if task.holds == ("user",) else "JobHeldAdmin"
+        if task.waiting:
+            return _WHY_WAITING.get(task.waiting.obstacle, "Resources")
+        if task.state is State.CANCELLED and task.awaits_dependencies and not task.stop:
+            return "DependencyNeverSatisfied"
+        return _WHY_ENDED.get(task.state, "None")
+
+    @property
+    def nodes(self) -> str:
+        return hostlist.compress(share.node for share in self.task.allocation)
+
+    @property
+    def node_count(self) -> int:
+        return len(self.task.allocation) or 1
+
+    @property
+    def priority(self) -> int:
+        return 0 if self.task.holds else max(NORMAL_PRIORITY + self.spec.priority, 1)
+
+    @property
+    def elapsed(self) -> int:
+        return int(self.task.elapsed(self.calendar.now))
+
+    @property
+    def eligible(self) -> float | None:
+        task = self.task
+        if task.holds or task.awaits_dependencies:
+            return None
+        return max(task.submitted, self.spec.start_after)
+
+    @property
+    def start(self) -> float | None:
+        """Before the start, the time that it waits for."""
+        task = self.task
+        if task.started is None and task.outcome:
+            return task.outcome.at
+        awaited = self.spec.start_after if self.spec.start_after > self.calendar.now else None
+        return task.started or awaited
+
+    @property
+    def end(self) -> float | None:
+        """Before the end, the latest that it can be."""
+        task, start = self.task, self.start
+        if task.outcome:
+            return task.outcome.at
+        limit = self.spec.time_limit
+        return start + task.suspended_seconds + limit if start and limit else None
+
+    @property
+    def dependency(self) -> str:
+        if not self.task.awaits_dependencies:
+            return NULL
+        verdict = "failed" if self.reason == "DependencyNeverSatisfied" else "unfulfilled"
+        return ("?" if self.spec.any_dependency else ",").join(
+            f"{_CONDITION_NAMES[each.condition]}{f':{each.target}' if each.job else ''}({verdict})"
+            for each in self.spec.dependencies
+        )
+
+    @property
+    def ntasks(self) -> int:
+        return self.kept_number(labels.TASKS) or self.spec.ranks
+
+    @property
+    def cpus_per_task(self) -> int:
+        """A job from another front door is one task with all of the CPUs."""
+        unasked = 1 if labels.COMMAND in self.spec.labels else self.spec.cpus // self.spec.ranks
+        return self.kept_number(labels.CPUS_PER_TASK) or unasked or 1
+
+    @property
+    def memory_per_cpu(self) -> int:
+        """0 unless the request was made that way, and no other command has changed it."""
+        each = self.kept_number(labels.MEMORY_PER_CPU) * MIB
+        return each if each * self.spec.cpus == self.spec.memory else 0
+
+    @property
+    def licenses(self) -> str:
+        return ",".join(f"{name}:{n}" for name, n in self.spec.resources.items()) or NULL
+
+    @property
+    def command(self) -> str:
+        return printable(self.spec.command) or NULL
+
+    @property
+    def main_step(self) -> str:
+        """Under which name the job's own program is listed among its steps."""
+        if not self.spec.attached:
+            return "batch"
+        return "" if self.label(labels.COMMAND) == "salloc" else "0"
+
+    def label(self, key: str) -> str:
+        return printable(self.spec.labels.get(key, b""))
+
+    def kept_number(self, key: str) -> int:
+        digits = self.spec.labels.get(key, b"")
+        return int(digits) if digits.isdigit() and len(digits) < 20 else 0
+
+    def tres(self, unit: str = "") -> str:
+        memory = f"mem={notation.size(self.spec.memory, unit)}," if self.spec.memory else ""
+        return f"cpu={self.task.cpus},{memory}node={self.node_count},billing={self.task.cpus}"
+
+    def paths(self) -> tuple[str, str, str]:
+        """Of stdin, stdout and stderr."""
+        spec = self.spec
+        stdin = spec.stdin and expand_path(spec.stdin, spec.directory, facts(self.task))
+        stdout, stderr = (printable(path or b"/dev/null") for path in output_paths(self.task))
+        return printable(stdin or b"/dev/null"), stdout, stderr
+
+
+def _joined(runs: Sequence[Indices]) -> list[Indices]:
+    joined = [runs[0]]
+    for run in runs[1:]:
+        last = joined[-1]
+        dense = all(each.step == 1 or each.count == 1 for each in (last, run))
+        if dense and last.last + 1 == run.first:
+            joined[-1] = Indices(last.first, run.last)
+        else:
+            joined.append(run)
+    return joined
+
+
+def _spelled(run: Indices) -> Iterable[str]:
+    """Slurm writes out a short range with a step, and some tools read no other form."""
+    return map(str, run.expand()) if run.step > 1 and run.count <= 5 else [str(run)]
+
+
+def _alike(job: Job, task: Task) -> bool:
+    first = job.task
+    return (
+        first.spec == task.spec
+        and first.holds == task.holds
+        and first.outcome == task.outcome
+        and (first.waiting and first.waiting.obstacle) == (task.waiting and task.waiting.obstacle)
+    )
+
+
+def collapsed(rows: Iterable[Task], calendar: Calendar, named: Iterable[Ref] = ()) -> list[Job]:
+    """The tasks of an array that have not run share a line, unless they were named one by one."""
+    alone = {(ref.job, run) for ref in named for run in ref.indices if run.count == 1}
+    jobs: list[Job] = []
+    open_lines: list[Job] = []
+    for task in rows:
+        if (
+            not task.array
+            or task.attempt
+            or (task.job, Indices(task.indices.first, task.indices.last)) in alone
+        ):
+            jobs.append(Job(task, calendar))
+            continue
+        # Only the latest few are tried, so that an array of many odd rows stays cheap.
+        open_lines = [job for job in open_lines[-8:] if job.task.job == task.job]
+        if line := next((job for job in open_lines if _alike(job, task)), None):
+            line.rows.append(task)
+            line.collapsed = True
+        else:
+            jobs.append(Job(task, calendar, collapsed=task.count > 1 or not task.outcome))
+            open_lines.append(jobs[-1])
+    return jobs
+
+
+def one_by_one(rows: Iterable[Task], calendar: Calendar) -> Iterator[Job]:
+    for task in rows:
+        for offset, index in enumerate(task.indices.expand()):
+            single = replace(task, indices=Indices(index, index), position=task.position + offset)
+            yield Job(single, calendar)

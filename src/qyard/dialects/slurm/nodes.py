@@ -1,0 +1,48 @@
+"""Queues and nodes in Slurm's terms."""
+
+from qyard.dialects.slurm import hostlist
+from qyard.model.site import Queue
+from qyard.wire.requests import NodeStatus, Status
+
+SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
+
+
+def nodes_of(queue: Queue, status: Status) -> list[NodeStatus]:
+    members = (node for node in status.nodes if not queue.nodes or node.name in queue.nodes)
+    return sorted(members, key=lambda node: hostlist.natural_order(node.name))
+
+
+def availability(queue: Queue) -> str:
+    if queue.started:
+        return "up" if queue.enabled else "drain"
+    return "down" if queue.enabled else "inactive"
+
+
+def base_state(node: NodeStatus) -> str:
+    if node.agent_pid is None:
+        return "down"
+    if not node.used_cpus:
+        return "idle"
+    return "allocated" if node.used_cpus >= node.cpus else "mixed"
+
+
+def state(node: NodeStatus) -> str:
+    """A star marks a node that does not answer."""
+    word = ("draining" if node.used_cpus else "drained") if node.drained else base_state(node)
+    return word + "*" * (node.agent_pid is None)
+
+
+def short_state(node: NodeStatus) -> str:
+    word = state(node).rstrip("*")
+    return state(node).replace(word, SHORT_STATES.get(word, word))
+
+
+def flagged_state(node: NodeStatus) -> str:
+    return base_state(node) + "+drain" * node.drained + "+not_responding" * (node.agent_pid is None)
+
+
+def reason(node: NodeStatus) -> str:
+    """Why it takes no jobs; empty if it does."""
+    if node.drained:
+        return node.note or "drained"
+    return "Not responding" if node.agent_pid is None else ""

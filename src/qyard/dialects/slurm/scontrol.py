@@ -1,0 +1,174 @@
+"""scontrol: show and change jobs, nodes and partitions."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from qyard.command.context import Context
+from qyard.dialects.options import Grammar, Option, Options, ignored
+from qyard.dialects.slurm import VERSION, scontrol_jobs, scontrol_site
+from qyard.dialects.slurm.frontend import QUERY, Failure, command, named_cluster
+from qyard.dialects.slurm.jobs import parse_target
+from qyard.dialects.slurm.scontrol_jobs import ACTIONS, JOB_KEYS
+from qyard.dialects.slurm.scontrol_show import ENTITIES, ping, show
+from qyard.dialects.slurm.scontrol_site import NODE_KEYS, PARTITION_KEYS, refusing
+from qyard.model.errors import QyardError
+from qyard.model.text import printable, quoted
+
+GRAMMAR = Grammar(
+    "scontrol [OPTION...] COMMAND",
+    (
+        Option("-o --oneliner", "", "a line for each record"),
+        Option("-a --all", "", "all queues, as always"),
+        ignored("-d --details", "", "tasks are not placed on particular cores"),
+        ignored("-Q --quiet", "", "only errors are reported anyway"),
+        ignored("--hide", "", "no queue is hidden"),
+        *QUERY,
+    ),
+)
+
+
+def _unsupported(word: str, keys: Iterable[str]) -> Failure:
+    return Failure(
+        f"Update of this parameter is not supported: {printable(word)}",
+        "Request aborted",
+        bare=True,
+        hint=f"these can be set: {', '.join(keys)}",
+        quiet=True,
+    )
+
+
+def _settings(words: list[str], keys: Iterable[str]) -> dict[str, str]:
+    """A key may be in any case and cut short. `TimeLimit+=5` is `TimeLimit=+5`."""
+    settings = {}
+    for word in words:
+        match = re.fullmatch(r"([A-Za-z]+)([+-]?)=(.*)", word, re.DOTALL)
+        start = match[1].lower() if match else "="
+        found = [key for key in keys if key.lower().startswith(start)]
+        found = [key for key in found if key.lower() == start] or found
+        if not match or len(found) != 1 or (match[2] and found != ["TimeLimit"]):
+            raise _unsupported(word, keys)
+        settings[found[0]] = match[2] + match[3]
+    return settings
+
+
+def _subject(words: list[str]) -> tuple[str, str, list[str]]:
+    """The kind of thing that the words are about, its name, and the other words."""
+    if len(words) > 1 and "=" not in words[0]:
+        words = [f"{words[0]}={words[1]}", *words[2:]]  # As in "update job 12 ...".
+    keys = [word.partition("=")[0].lower() for word in words]
+    for kind in ("reservationname", "jobid", "partitionname", "nodename"):
+        for at, key in enumerate(keys):
+            if len(key) > 2 and kind.startswith(key) and "=" in words[at]:
+                if kind == "reservationname":
+                    raise Failure(hint="reservations are not supported")
+                return kind, words[at].partition("=")[2], words[:at] + words[at + 1 :]
+    raise Failure(hint="say what to change: JobId=ID, NodeName=NAME or PartitionName=NAME")
+
+
+def _update(words: list[str], _: Options, context: Context) -> int:
+    kind, name, rest = _subject(words)
+    if not (name and rest):
+        raise Failure("No changes specified", bare=True)
+    if kind == "jobid":
+        return scontrol_jobs.update(name, _settings(rest, JOB_KEYS), context)
+    if kind == "nodename":
+        return scontrol_site.update_nodes(name, _settings(rest, NODE_KEYS), context)
+    return scontrol_site.set_partition(name, _settings(rest, PARTITION_KEYS), context, new=False)
+
+
+def _create(words: list[str], _: Options, context: Context) -> int:
+    if words[0].lower().startswith("res"):
+        raise Failure(hint="reservations are not supported")
+    kind, name, rest = _subject(words)
+    if kind != "partitionname":
+        raise Failure(hint="only a partition can be created: PartitionName=NAME")
+    return scontrol_site.set_partition(name, _settings(rest, PARTITION_KEYS), context, new=True)
+
+
+def _delete(words: list[str], _: Options, context: Context) -> int:
+    kind, name, rest = _subject(words)
+    if kind == "jobid" or rest:
+        raise Failure(hint="name one thing to delete: PartitionName=NAME or NodeName=NAME")
+    client, partition = context.client, kind == "partitionname"
+    with refusing(f"delete_{kind.removesuffix('name')} {printable(' '.join(words))}"):
+        (client.remove_queue if partition else client.remove_node)(printable(name))
+    return 0
+
+
+def _write(words: list[str], _: Options, context: Context) -> int:
+    if words[0].lower() != "batch_script" or len(words) not in (2, 3):
+        raise Failure(hint="the one form is: scontrol write batch_script ID [FILE|-]")
+    with refusing("job script retrieval failed"):
+        ref = parse_target(words[1]).ref
+        script = context.client.payload(ref).script
+        if script is None:
+            raise QyardError(f"job {ref} runs a command, and has no script")
+    path = words[2] if len(words) > 2 else f"slurm-{ref}.sh"
+    if path == "-":
+        context.stdout.buffer.write(script)
+        return 0
+    with open(context.path(path), "wb") as file:
+        file.write(script)
+    context.print(f"batch script for job {ref} written to {printable(path)}")
+    return 0
+
+
+def _version(_: list[str], __: Options, context: Context) -> int:
+    context.print(f"slurm {VERSION}")
+    return 0
+
+
+def _reconfigure(_: list[str], __: Options, context: Context) -> int:
+    context.client.status()
+    context.advise(["there is nothing to reread: settings take effect when they are set"])
+    return 0
+
+
+Verb = Callable[[list[str], Options, Context], int]
+
+
+def _acting(verb: str) -> Verb:
+    return lambda words, _, context: scontrol_jobs.act(verb, words, context)
+
+
+_VERBS: dict[str, Verb] = {
+    "show": show,
+    "update": _update,
+    "create": _create,
+    "delete": _delete,
+    **{verb: _acting(verb) for verb in ACTIONS},
+    "notify": lambda words, _, context: scontrol_jobs.notify(words, context),
+    "write": _write,
+    "ping": ping,
+    "version": _version,
+    "reconfigure": _reconfigure,
+}
+_WITHOUT_ARGUMENTS = ("ping", "version", "reconfigure")
+
+FIELDS = {
+    "Commands": list(_VERBS),
+    "`show` knows": list(ENTITIES),
+    "`update JobId=` sets": list(JOB_KEYS),
+    "`update NodeName=` sets": list(NODE_KEYS),
+    "`create` and `update PartitionName=` set": list(PARTITION_KEYS),
+}
+
+
+def _scontrol(options: Options, context: Context) -> int:
+    commands = f"the commands are {', '.join(_VERBS)}"
+    if not options.operands:
+        raise Failure(hint=f"there is no interactive mode; {commands}")
+    word, *rest = options.operands
+    starting = [verb for verb in _VERBS if len(word) > 1 and verb.startswith(word.lower())]
+    if word.lower() not in _VERBS and len(starting) != 1:
+        hint = f"{quoted(word)} is not supported; {commands}"
+        raise Failure(f"invalid keyword: {printable(word)}", bare=True, hint=hint, quiet=True)
+    verb = starting[0]
+    if not rest and verb not in _WITHOUT_ARGUMENTS:
+        where = "update keyword" if verb == "update" else f"keyword:{verb}"
+        raise Failure(f"too few arguments for {where}", bare=True)
+    named_cluster(options, context)
+    return _VERBS[verb](rest, options, context)
+
+
+main = command(GRAMMAR, _scontrol)

@@ -1,0 +1,212 @@
+"""What scontrol does to jobs: hold, release, suspend, resume, requeue, notify and update."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from qyard.command.context import Context
+from qyard.dialects.slurm import hostlist, labels, values
+from qyard.dialects.slurm.frontend import Failure
+from qyard.dialects.slurm.jobs import Job, parse_target, split_ids
+from qyard.dialects.slurm.notation import Calendar
+from qyard.dialects.slurm.rejections import WORDS
+from qyard.model import actions
+from qyard.model.actions import Action, Result
+from qyard.model.bounds import MIB
+from qyard.model.errors import Cause, QyardError
+from qyard.model.filters import Filter
+from qyard.model.indices import Ref
+from qyard.model.task import LIVE, State
+from qyard.model.text import printable
+from qyard.model.units import parse_flag, parse_integer
+
+ACTIONS: dict[str, Action] = {
+    "hold": actions.PutOnHold(),
+    "uhold": actions.PutOnHold(),
+    "release": actions.Release(),
+    "suspend": actions.Suspend(),
+    "resume": actions.Resume(),
+    "requeue": actions.Requeue(),
+    "requeuehold": actions.Requeue(hold=True),
+}
+
+Changes = dict[str, Any]
+
+
+def _complain(
+    job: object, words: str, context: Context, hint: str = "", holding: bool = False
+) -> int:
+    lines = [f"{words} for job {job}", *[f"slurm_suspend error: {words}"] * holding]
+    Failure(*lines, bare=True, hint=hint).tell(context)
+    return 1
+
+
+def _refs(words: list[str], context: Context, holding: bool = False) -> tuple[list[Ref], int]:
+    """Those that are well formed, and the exit status so far."""
+    refs, status = list[Ref](), 0
+    for word in words:
+        key, _, value = word.rpartition("=")
+        if key.lower() in ("name", "jobname"):
+            named = context.client.tasks(Filter(names=(os.fsencode(value),), states=LIVE))
+            found = list(dict.fromkeys(Ref(task.job) for task in named))
+            refs += found
+            if found:
+                continue
+        for text in split_ids([value]):
+            try:
+                refs.append(parse_target(word if key.lower().endswith("name") else text).ref)
+            except QyardError:
+                status = _complain(printable(text), WORDS[Cause.UNKNOWN_JOB], context, "", holding)
+    return refs, status
+
+
+def _report(action: Action, result: Result, context: Context) -> int:
+    holding = isinstance(action, actions.PutOnHold | actions.Release)
+    if result.cause is None:
+        return 0
+    if result.cause is not Cause.WRONG_STATE:
+        plain = result.cause in (Cause.UNKNOWN_JOB, Cause.ENDED) or result.cause not in WORDS
+        words = WORDS.get(result.cause, result.message)
+        return _complain(result.ref, words, context, "" if plain else result.message, holding)
+    if holding:
+        context.advise([f"{result.message}, so nothing changed"])
+        return 0
+    if isinstance(action, actions.Alter):
+        return _complain(result.ref, "Job is no longer pending execution", context)
+    if context.client.counts(Filter(refs=(result.ref,), states=frozenset({State.PENDING}))):
+        return _complain(result.ref, "Job is pending execution", context)
+    if isinstance(action, actions.Resume):
+        return _complain(result.ref, "Job is not suspended", context)
+    return _complain(
+        result.ref, "Requested operation is presently disabled", context, result.message
+    )
+
+
+def _apply(action: Action, refs: list[Ref], context: Context) -> int:
+    return max(
+        (_report(action, each, context) for each in context.client.control(action, refs)), default=0
+    )
+
+
+def act(verb: str, words: list[str], context: Context) -> int:
+    action = ACTIONS[verb]
+    refs, status = _refs(words, context, isinstance(action, actions.PutOnHold | actions.Release))
+    if isinstance(action, actions.Requeue):
+        for ref in refs.copy():
+            specs = (task.spec for task in context.client.tasks(Filter(refs=(ref,))))
+            if any(labels.COMMAND in spec.labels and not spec.rerunnable for spec in specs):
+                refs.remove(ref)
+                hint = "only a batch job that was not submitted with --no-requeue can run again"
+                status = _complain(ref, "Requested operation is presently disabled", context, hint)
+    return max(status, _apply(action, refs, context))
+
+
+def notify(words: list[str], context: Context) -> int:
+    refs, status = _refs(words[:1], context)
+    return max(status, _apply(actions.SendMessage(os.fsencode(" ".join(words[1:]))), refs, context))
+
+
+def _label(key: str, text: str) -> Changes:
+    return {"labels": {key: os.fsencode(text) or None}}
+
+
+def _time_limit(text: str, job: Job) -> Changes:
+    if text[:1] not in ("+", "-") or text == "-1":
+        return {"time_limit": values.time_limit(text)}
+    limit = job.spec.time_limit + values.time_limit(text[1:]) * (1 if text[0] == "+" else -1)
+    if not job.spec.time_limit or limit <= 0:
+        raise QyardError("the job has no limit, or would have none left")
+    return {"time_limit": limit}
+
+
+def _shape(tasks: int, each: int, job: Job) -> Changes:
+    kept = {labels.TASKS: b"%d" % tasks, labels.CPUS_PER_TASK: b"%d" % each}
+    return _cpus(tasks * each, job) | {"labels": kept}
+
+
+def _cpus(count: int, job: Job) -> Changes:
+    return {"cpus": count} | ({"memory": job.memory_per_cpu * count} if job.memory_per_cpu else {})
+
+
+def _memory_per_cpu(text: str, job: Job) -> Changes:
+    each = values.memory(text)
+    return {"memory": each * job.spec.cpus} | _label(labels.MEMORY_PER_CPU, str(each // MIB))
+
+
+def _dependency(text: str, _: Job) -> Changes:
+    return dict(zip(("dependencies", "any_dependency"), values.dependencies(text), strict=True))
+
+
+def _file(field: str) -> Callable[[str, Job], Changes]:
+    return lambda text, job: {
+        field: values.file_pattern(text, array=bool(job.task.array), step=False)
+    }
+
+
+def _licenses(text: str, job: Job) -> Changes:
+    return {"resources": dict.fromkeys(job.spec.resources) | values.counted_resources(text)}
+
+
+def _start(text: str, _: Job) -> Changes:
+    moment = values.moment(text)
+    return {"start_after": moment if moment > time.time() else 0}
+
+
+JOB_KEYS: dict[str, Callable[[str, Job], Changes]] = {
+    "JobName": lambda text, _: {"name": os.fsencode(text)},
+    "Name": lambda text, _: {"name": os.fsencode(text)},
+    "Partition": lambda text, _: {"queue": printable(text)},
+    "TimeLimit": _time_limit,
+    "StartTime": _start,
+    "EligibleTime": _start,
+    "Dependency": _dependency,
+    "Priority": lambda text, _: {"priority": values.priority(text)},
+    "Nice": lambda text, _: {"priority": values.niceness(text)},
+    "NumCPUs": lambda text, job: _cpus(values.count(text), job),
+    "MinCPUsNode": lambda text, job: _cpus(values.count(text), job),
+    "CPUsPerTask": lambda text, job: _shape(job.ntasks, values.count(text), job),
+    "NumTasks": lambda text, job: _shape(values.count(text), job.cpus_per_task, job),
+    "MinMemoryNode": lambda text, _: {"memory": values.memory(text)},
+    "MinMemoryCPU": _memory_per_cpu,
+    "Licenses": _licenses,
+    "ReqNodeList": lambda text, _: {"nodes": hostlist.expand(printable(text))},
+    "ExcNodeList": lambda text, _: {"excluded_nodes": hostlist.expand(printable(text))},
+    "ArrayTaskThrottle": lambda text, _: {"throttle": parse_integer(text)},
+    "Requeue": lambda text, _: {"rerunnable": parse_flag(text)},
+    "Comment": lambda text, _: _label(labels.COMMENT, text),
+    "WCKey": lambda text, _: _label(labels.WCKEY, text),
+    "MailUser": lambda text, _: {"mail_to": printable(text).split(",") if text else []},
+    "MailType": lambda text, _: {"mail_events": values.mail_events(text)[0]},
+    "StdOut": _file("stdout"),
+    "StdErr": _file("stderr"),
+    "WorkDir": lambda text, _: {"directory": os.fsencode(text)},
+}
+
+
+def update(ids: str, settings: Mapping[str, str], context: Context) -> int:
+    """`settings` has keys of `JOB_KEYS`."""
+    refs, status = _refs([ids], context)
+    calendar = Calendar(context.environment)
+    for ref in refs:
+        task = next(iter(list(context.client.tasks(Filter(refs=(ref,), states=LIVE)))), None)
+        changes = _changes(settings, Job(task, calendar)) if task else {}
+        if settings.get("Priority") == "0":
+            changes.pop("priority", None)
+            status = max(status, _apply(actions.PutOnHold(), [ref], context))
+        if changes or not task:
+            status = max(status, _apply(actions.Alter(changes), [ref], context))
+    return status
+
+
+def _changes(settings: Mapping[str, str], job: Job) -> Changes:
+    changes: Changes = {}
+    for key, text in settings.items():
+        try:
+            found = JOB_KEYS[key](text, job)
+        except QyardError as error:
+            raise Failure(f"Invalid {key} value", hint=str(error), quiet=True) from None
+        if "labels" in found:
+            found["labels"] = changes.get("labels", {}) | found["labels"]
+        changes |= found
+    return changes

@@ -1,0 +1,170 @@
+"""squeue: list the jobs that wait or run."""
+
+import time
+from collections.abc import Iterable
+
+from qyard.command.context import Context
+from qyard.dialects.options import Grammar, Option, Options, ignored
+from qyard.dialects.slurm import jobs, layout, selection
+from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
+from qyard.dialects.slurm.job_options import from_environment
+from qyard.dialects.slurm.jobs import MIN_JOB_AGE, STATE_CODES, Job, Target
+from qyard.dialects.slurm.layout import Layout, Row
+from qyard.dialects.slurm.notation import Calendar
+from qyard.dialects.slurm.squeue_fields import JOB_FIELDS, JOB_ORDERS, STEP_FIELDS, UNCONVERTED
+from qyard.dialects.slurm.steps import steps_of
+from qyard.model.filters import Filter
+from qyard.model.task import LIVE, State
+from qyard.model.text import printable
+from qyard.model.units import parse_integer
+
+GRAMMAR = Grammar(
+    "squeue [OPTION...]",
+    (
+        Option("-j --jobs --job", "IDS", "only these jobs"),
+        Option("-u --user --users", "USERS", "only jobs of these users"),
+        Option("--me", "", "only your own jobs"),
+        Option("-t --states --state", "STATES", "only these states; all includes recent ends"),
+        Option("-p --partition --partitions", "NAMES", "only jobs in these queues"),
+        Option("-n --name", "NAMES", "only jobs with these names"),
+        Option("-w --nodelist --nodes", "NODES", "only jobs on these nodes"),
+        Option("-L --licenses", "NAMES", "only jobs that ask for these counted resources"),
+        Option("-A --account --accounts", "NAMES", "matches no job: there are no accounts"),
+        Option("-q --qos", "NAMES", "matches no job: there is no QOS"),
+        Option("-R --reservation", "NAME", "matches no job: there are no reservations"),
+        Option("-a --all", "", "jobs in all queues, as always"),
+        Option("-r --array", "", "a line for each task of an array"),
+        Option("-s --steps", "[IDS]", "list running steps"),
+        Option("-h --noheader", "", "no header"),
+        Option("-o --format", "FORMAT", "columns by letter, such as '%.8i %j %T'"),
+        Option("-O --Format", "FIELDS", "columns by name, such as JobID:.8,Name,State"),
+        Option("-l --long", "", "more columns"),
+        Option("--start", "", "pending jobs, with the time that they wait for"),
+        Option("--only-job-state", "", "only the id and the state"),
+        Option("--noconvert", "", "memory always in MiB"),
+        Option("-S --sort", "LETTERS", "the order, such as P,t,-p"),
+        Option("-i --iterate", "SECONDS", "list again and again"),
+        ignored("--hide", "", "no queue is hidden"),
+        ignored("-P --priority", "", "a job is in one queue"),
+        ignored("--array-unique --sibling", "", "each job is listed once"),
+        *QUERY,
+    ),
+)
+FIELDS = {
+    "Fields of jobs": layout.documented(JOB_FIELDS),
+    "Fields of steps": layout.documented(STEP_FIELDS),
+}
+
+_VARIABLES = {
+    "SQUEUE_FORMAT": "--format",
+    "SQUEUE_FORMAT2": "--Format",
+    "SQUEUE_NAMES": "--name",
+    "SQUEUE_PARTITION": "--partition",
+    "SQUEUE_SORT": "--sort",
+    "SQUEUE_STATES": "--states",
+    "SQUEUE_USERS": "--user",
+}
+_DEFAULT_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+_STEP_FORMAT = "%.15i %.8j %.9P %.8u %.9M %N"
+_FORMATS = {
+    "--only-job-state": "%.18i %.2t",
+    "--start": "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
+    "--long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
+}
+
+
+def _squeue(given: Options, context: Context) -> int:
+    defaults = from_environment(GRAMMAR, _VARIABLES, context.environment)
+    defaults.given = [each for each in defaults.given if each.spelling not in given]
+    options = defaults.then(given)
+    for word in options.operands:
+        if not word[:1].isdigit():
+            raise Failure(f"Unrecognized option: {printable(word)}")
+    interval = options.parsed("--iterate", lambda text: parse_integer(text, 1, 86400), 0)
+    cluster = named_cluster(options, context)
+    while True:
+        lines = _listing(options, context)
+        if "--noheader" not in options:
+            context.print(*[time.ctime()] * bool(interval or "--long" in options))
+            context.print(*[f"CLUSTER: {cluster}"] * bool(cluster))
+        context.print(*lines)
+        if not interval:
+            return 0
+        context.print("")
+        context.stdout.flush()
+        time.sleep(interval)
+
+
+def _listing(options: Options, context: Context) -> list[str]:
+    ids = [given.value for given in options.all("--jobs", "--steps")] + options.operands
+    targets = selection.targets(ids, lambda word: Failure(f"Invalid job id: {word}"))
+    found = _select(options, targets, context)
+    if "--steps" in options:
+        steps = [step for job in found for step in steps_of(job, job.task.steps)]
+        steps = [step for step in steps if not targets or step.matches(targets)]
+        steps.sort(key=lambda step: (step.job.task.job, step.job.task.position, step.number))
+        return _lines(Layout("job step", STEP_FIELDS), _STEP_FORMAT, steps, options)
+    order = options.text("--sort", "S,-p" if "--start" in options else "P,t,-p")
+    layout.sort(found, order, JOB_ORDERS)
+    fields = JOB_FIELDS + UNCONVERTED * ("--noconvert" in options)
+    default = next((text for name, text in _FORMATS.items() if name in options), _DEFAULT_FORMAT)
+    return _lines(Layout("job", fields), default, found, options)
+
+
+def _lines(columns: Layout[Row], default: str, rows: Iterable[Row], options: Options) -> list[str]:
+    chosen = options.last("--format", "--Format")
+    if chosen and chosen is options.last("--Format"):
+        columns.add_names(chosen.value)
+    else:
+        columns.add_letters(chosen.value if chosen else default)
+    return [*[columns.header()] * ("--noheader" not in options), *columns.lines(rows)]
+
+
+def _wanted_states(options: Options) -> set[str]:
+    words = listed(options, "--states")
+    if "all" in map(str.lower, words):
+        return set(STATE_CODES)
+    default = {"PENDING"} if "--start" in options else {"COMPLETING", *(each.name for each in LIVE)}
+    valid = f"Valid job states include: {','.join(STATE_CODES)}\n"
+    chosen = selection.states(
+        words, lambda word: Failure(f"Invalid job state specified: {word}", valid)
+    )
+    return chosen or default
+
+
+def _select(options: Options, targets: list[Target], context: Context) -> list[Job]:
+    calendar, states = Calendar(context.environment), _wanted_states(options)
+    refs = tuple(target.ref for target in targets)
+    wanted = Filter(
+        refs=refs,
+        states=frozenset(
+            state for state in State if state in LIVE or jobs.STATE_NAMES[state] in states
+        ),
+        users=selection.users(
+            options, context, lambda name: Failure(f"Invalid user: {name}\n").tell(context)
+        ),
+        queues=selection.queues(options),
+        names=selection.job_names(options),
+        ended_after=calendar.now - MIN_JOB_AGE,
+    )
+    rows = list(context.client.tasks(wanted))
+    if len(refs) == 1 and not rows:
+        selection.check_known(refs[0].job, calendar.now - MIN_JOB_AGE, context)
+    if listed(options, "--reservation"):
+        return []
+    found = (
+        jobs.one_by_one(rows, calendar)
+        if "--array" in options
+        else jobs.collapsed(rows, calendar, refs)
+    )
+    passes, licenses = selection.remaining_test(options), set(listed(options, "--licenses"))
+    return [
+        job
+        for job in found
+        if job.state in states
+        and passes(job)
+        and not (licenses and licenses.isdisjoint(job.spec.resources))
+    ]
+
+
+main = command(GRAMMAR, _squeue)

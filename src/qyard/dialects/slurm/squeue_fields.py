@@ -1,0 +1,165 @@
+"""The columns of squeue."""
+
+import math
+from collections.abc import Callable
+
+from qyard.dialects.slurm import hostlist, labels
+from qyard.dialects.slurm.jobs import STATE_CODES, Job, exit_code
+from qyard.dialects.slurm.layout import Field, constant
+from qyard.dialects.slurm.notation import NULL, short_clock, size
+from qyard.dialects.slurm.steps import JobStep
+from qyard.model.bounds import PRIORITY
+from qyard.model.task import State
+from qyard.model.text import printable
+
+_NOT_APPLICABLE = "N/A"
+
+
+def _time_limit(job: Job, used: int = 0) -> str:
+    limit = job.spec.time_limit
+    return short_clock(max(limit - used, 0)) if limit else "UNLIMITED"
+
+
+def _place_or_reason(job: Job) -> str:
+    has_reason = job.task.state is State.PENDING or job.reason != "None"
+    return f"({job.reason})" if has_reason else job.nodes
+
+
+def _end(job: Job) -> str:
+    return job.calendar.show(job.end, "NONE" if job.start else _NOT_APPLICABLE)
+
+
+def _memory(job: Job) -> str:
+    return size(job.memory_per_cpu or job.spec.memory)
+
+
+def _pending_time(job: Job) -> int:
+    return int(min(job.start or math.inf, job.calendar.now) - job.task.submitted)
+
+
+JOB_FIELDS: tuple[Field[Job], ...] = (
+    Field("i", "JobArrayID", "JOBID", lambda job: job.id),
+    Field("A", "JobID", "JOBID", lambda job: job.number),
+    Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda job: job.task.job),
+    Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda job: job.indices),
+    Field("j", "Name", "NAME", lambda job: job.name),
+    Field("u", "UserName", "USER", lambda job: job.user),
+    Field("U", "UserID", "UID", lambda job: job.task.owner.uid),
+    Field("g", "GroupName", "GROUP", lambda job: job.group),
+    Field("G", "GroupID", "GROUP", lambda job: job.task.owner.gid),
+    Field("P", "Partition", "PARTITION", lambda job: job.spec.queue),
+    Field("T", "State", "STATE", lambda job: job.state),
+    Field("t", "StateCompact", "ST", lambda job: STATE_CODES[job.state]),
+    Field("r", "Reason", "REASON", lambda job: job.reason),
+    Field("R", "ReasonList", "NODELIST(REASON)", _place_or_reason),
+    Field("N", "NodeList", "NODELIST", lambda job: job.nodes),
+    Field("B", "BatchHost", "EXEC_HOST", lambda job: job.task.node or "n/a"),
+    Field("n", "ReqNodes", "REQ_NODES", lambda job: hostlist.compress(job.spec.nodes)),
+    Field(
+        "x",
+        "ExcNodes",
+        "EXC_NODES",
+        lambda job: printable(hostlist.compress(job.spec.excluded_nodes)),
+    ),
+    Field("D", "NumNodes", "NODES", lambda job: job.node_count),
+    Field("C", "NumCPUs", "CPUS", lambda job: job.task.cpus),
+    Field("c", "MinCpus", "MIN_CPUS", lambda job: job.cpus_per_task),
+    Field("m", "MinMemory", "MIN_MEMORY", _memory),
+    Field("W", "Licenses", "LICENSES", lambda job: job.licenses),
+    Field("h", "OverSubscribe", "OVER_SUBSCRIBE", lambda job: "NO" if job.spec.exclusive else "OK"),
+    Field("M", "TimeUsed", "TIME", lambda job: short_clock(job.elapsed), whole=True),
+    Field("l", "TimeLimit", "TIME_LIMIT", _time_limit, whole=True),
+    Field("L", "TimeLeft", "TIME_LEFT", lambda job: _time_limit(job, job.elapsed), whole=True),
+    Field("V", "SubmitTime", "SUBMIT_TIME", lambda job: job.calendar.show(job.task.submitted)),
+    Field("S", "StartTime", "START_TIME", lambda job: job.calendar.show(job.start, "N/A")),
+    Field("e", "EndTime", "END_TIME", _end),
+    Field("E", "Dependency", "DEPENDENCY", lambda job: job.dependency),
+    Field("Q", "PriorityLong", "PRIORITY", lambda job: job.priority),
+    Field("p", "Priority", "PRIORITY", lambda job: f"{job.priority / (2 * PRIORITY + 1):.14f}"),
+    Field("y", "Nice", "NICE", lambda job: -job.spec.priority),
+    Field("k", "Comment", "COMMENT", lambda job: job.label(labels.COMMENT) or NULL),
+    Field("w", "WCKey", "WCKEY", lambda job: job.label(labels.WCKEY) or NULL),
+    Field("o", "Command", "COMMAND", lambda job: job.command),
+    Field("Z", "WorkDir", "WORK_DIR", lambda job: printable(job.spec.directory)),
+    Field("", "StdIn", "STDIN", lambda job: job.paths()[0]),
+    Field("", "StdOut", "STDOUT", lambda job: job.paths()[1]),
+    Field("", "StdErr", "STDERR", lambda job: job.paths()[2]),
+    Field("", "NumTasks", "TASKS", lambda job: job.ntasks),
+    Field("", "cpus-per-task", "CPUS_PER_TASK", lambda job: job.cpus_per_task),
+    Field("", "MaxCPUs", "MAX_CPUS", lambda job: job.task.cpus),
+    Field("", "MaxNodes", "MAX_NODES", lambda job: job.node_count),
+    Field("", "tres-alloc", "TRES_ALLOC", lambda job: job.tres()),
+    Field("", "tres", "TRES_ALLOC", lambda job: job.tres()),
+    Field("", "exit_code", "EXIT_CODE", lambda job: _wait_status(job)),
+    Field("", "RestartCnt", "RESTART_COUNT", lambda job: job.task.restarts),
+    Field("", "Requeue", "REQUEUE", lambda job: int(job.spec.rerunnable)),
+    Field("", "BatchFlag", "BATCH_FLAG", lambda job: int(not job.spec.attached)),
+    Field("", "Cluster", "CLUSTER", lambda job: job.task.owner.cluster),
+    Field("", "EligibleTime", "ELIGIBLE_TIME", lambda job: job.calendar.show(job.eligible, "N/A")),
+    Field("", "PendingTime", "PENDING_TIME", _pending_time),
+    # What a site without accounts, GPUs, features or a plan for later shows.
+    Field("a", "Account", "ACCOUNT", constant(NULL)),
+    Field("q", "QOS", "QOS", constant(NULL)),
+    Field("v", "Reservation", "RESERVATION", constant(NULL)),
+    Field("f", "Feature", "FEATURES", constant(NULL)),
+    Field("Y", "SchedNodes", "SCHEDNODES", constant(NULL)),
+    Field("b", "tres-per-node", "TRES_PER_NODE", constant(_NOT_APPLICABLE)),
+    Field("", "Gres", "GRES", constant(_NOT_APPLICABLE)),
+    Field("", "tres-per-job", "TRES_PER_JOB", constant(_NOT_APPLICABLE)),
+    Field("", "tres-per-task", "TRES_PER_TASK", constant(_NOT_APPLICABLE)),
+    Field("", "Deadline", "DEADLINE", constant(_NOT_APPLICABLE)),
+    Field("X", "CoreSpec", "CORE_SPEC", constant(_NOT_APPLICABLE)),
+    Field("d", "MinTmpDisk", "MIN_TMP_DISK", constant(0)),
+    Field("O", "Contiguous", "CONTIGUOUS", constant(0)),
+    Field("H", "Sockets", "SOCKETS_PER_NODE", constant("*")),
+    Field("I", "Cores", "CORES_PER_SOCKET", constant("*")),
+    Field("J", "Threads", "THREADS_PER_CORE", constant("*")),
+    Field("z", "SCT", "S:C:T", constant("*:*:*")),
+)
+
+
+def _wait_status(job: Job) -> int:
+    status, signal = exit_code(job.task.outcome).split(":")
+    return int(status) << 8 | int(signal)
+
+
+def _unconverted(job: Job) -> str:
+    memory = job.memory_per_cpu or job.spec.memory
+    return size(memory, "M")
+
+
+UNCONVERTED: tuple[Field[Job], ...] = (
+    Field("m", "MinMemory", "MIN_MEMORY", _unconverted),
+    Field("", "tres-alloc", "TRES_ALLOC", lambda job: job.tres("M")),
+)
+"""These replace their namesakes for --noconvert."""
+
+JOB_ORDERS: dict[str, Callable[[Job], object]] = {
+    **{field.letter: field.value for field in JOB_FIELDS if field.letter},
+    "i": lambda job: (job.task.job, job.task.indices.first),
+    "p": lambda job: (job.priority, -job.task.order),
+    "Q": lambda job: (job.priority, -job.task.order),
+    "P": lambda job: (job.spec.queue,),
+    "t": lambda job: (STATE_CODES[job.state],),
+    "m": lambda job: job.spec.memory,
+    "M": lambda job: job.elapsed,
+    "l": lambda job: job.spec.time_limit or math.inf,
+    "L": lambda job: (job.spec.time_limit or math.inf) - job.elapsed,
+    "V": lambda job: job.task.submitted,
+    "S": lambda job: job.start or math.inf,
+    "e": lambda job: job.end or math.inf,
+}
+
+STEP_FIELDS: tuple[Field[JobStep], ...] = (
+    Field("i", "StepID", "STEPID", lambda step: step.id),
+    Field("j", "StepName", "NAME", lambda step: step.name),
+    Field("P", "Partition", "PARTITION", lambda step: step.job.spec.queue),
+    Field("u", "UserName", "USER", lambda step: step.job.user),
+    Field("U", "UserID", "UID", lambda step: step.job.task.owner.uid),
+    Field("M", "TimeUsed", "TIME", lambda step: short_clock(step.elapsed)),
+    Field("S", "StartTime", "START_TIME", lambda step: step.job.calendar.show(step.started)),
+    Field("N", "Nodes", "NODELIST", lambda step: step.job.nodes),
+    Field("A", "NumTasks", "TASKS", lambda step: step.tasks),
+    Field("", "NumCPUs", "CPUS", lambda step: step.cpus),
+    Field("", "JobID", "JOBID", lambda step: step.job.number),
+)
