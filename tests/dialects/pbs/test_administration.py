@@ -44,9 +44,7 @@ def test_qmgr_configures_a_site_and_prints_what_would_make_it_again(pbs):
     settings = status.settings
     assert (settings.managers, settings.resource) == (("ada", "eve"), {"matlab": 3})
     assert pbs.held("").queue == "long"
-    assert "1 job" in pbs.fails(
-        "qmgr", "-c", "s s default_queue=batch; delete queue long"
-    )
+    assert "1 job" in pbs.fails("qmgr", "-c", "s s default_queue=batch; delete queue long")
     assert pbs.ok("qmgr", "-c", "list queue long resources_max.mem") == (
         "Queue long\n    resources_max.mem = 2gb\n\n"
     )
