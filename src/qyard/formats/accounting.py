@@ -37,7 +37,7 @@ def queued(task: Task) -> str:
         f"user={free_text(task.owner.name)} group={task.owner.gid} project=_pbs_project_default "
         f"jobname={name} queue={spec.queue} ctime={submitted} qtime={submitted} "
         f"etime={max(submitted, int(spec.start_after))} "
-        f"{pairs('Resource_List', fields.resource_list(spec))}"
+        f"{pairs('Resource_List', fields.resource_list(task))}"
     )
 
 

@@ -1,7 +1,6 @@
 """A job in the words of PBS, which its accounting log and its commands share."""
 
 from qyard.model.indices import Indices
-from qyard.model.spec import JobSpec
 from qyard.model.task import Outcome, State, Task
 
 MPIPROCS_LABEL = "pbs.mpiprocs"
@@ -60,14 +59,19 @@ def exec_vnode(task: Task) -> str:
     )
 
 
-def resource_list(spec: JobSpec) -> dict[str, str | int]:
+def node_count(task: Task) -> int:
+    return len(task.allocation) or 1
+
+
+def resource_list(task: Task) -> dict[str, str | int]:
+    spec = task.spec
     mpiprocs = spec.labels.get(MPIPROCS_LABEL, b"")
     chunk: dict[str, str | int] = {"ncpus": spec.cpus}
     if spec.memory:
         chunk["mem"] = size(spec.memory)
     if mpiprocs.isdigit() and len(mpiprocs) < 10:
         chunk["mpiprocs"] = int(mpiprocs)
-    listed = {**spec.resources, **chunk, "nodect": 1}
+    listed = {**spec.resources, **chunk, "nodect": node_count(task)}
     listed["place"] = "pack:excl" if spec.exclusive else "pack"
     listed["select"] = "1" + "".join(f":{name}={value}" for name, value in chunk.items())
     if spec.cpu_time_limit:

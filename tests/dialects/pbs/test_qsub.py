@@ -1,8 +1,15 @@
+import io
 import os
 import time
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from qyard.command.context import Context
+from qyard.command.scripts import clean_script
+from qyard.dialects.pbs.submission import from_script
 from qyard.local.home import host_name
+from qyard.model.indices import Indices
 
 
 def variables(text):
@@ -70,6 +77,7 @@ def test_output_files(pbs, torque):
         ),
         (pbs, f"-j oe -o host:{pbs.directory}/remote", {"remote": "out\nerr\n"}),
         (pbs, "-N k -k o", {"../home/k.o7": "out\n", "k.e7": "err\n"}),
+        (torque, "-N d -d logs -e here", {"logs/d.o8": "out\n", "here": "err\n"}),
     ):
         before = set(pbs.cluster.base.glob("[wh]*/**/*"))
         shell.ended(shell.qsub(*options.split(), script=script))
@@ -114,6 +122,7 @@ def test_dependencies(pbs):
     for depend in (f"beforeok:{last}", "afterok:999"):
         status, message = pbs.failure("qsub", "-W", f"depend={depend}", input="true")
         assert status == 206 and message.startswith("qsub: Invalid Job Dependency")
+    assert pbs.failure("qsub", "-W", "depend=afterok:1.elsewhere", input="true")[0] == 153
     pbs.ok("qrls", first, array, late)
     assert [pbs.ended(job).state for job in (good, doomed, last)] == [
         "completed",
@@ -152,3 +161,16 @@ def test_only_a_submission_starts_the_cluster_even_without_an_environment(unstar
     home = f"HOME={unstarted.user_home}"
     assert unstarted.ok("env", "-i", home, "bin/qsub", "-h", input="true") == "1.qyard\n"
     assert unstarted.ok("env", "-i", "bin/qselect") == "1.qyard\n"
+
+
+def test_a_script_read_for_the_native_commands_follows_their_changes(unstarted, monkeypatch):
+    monkeypatch.chdir(unstarted.directory)
+    streams = [io.TextIOWrapper(io.BytesIO()) for _ in range(3)]
+    context = Context(unstarted.environment, *streams, 0o022)
+    context.dialect = "pbs"
+    script = clean_script(b"#PBS -N own -J 1-9\necho $1 $PBS_JOBID $PBS_JOBNAME $NCPUS", "")
+    job = from_script(script, ["word"], (Indices(3, 3),), context)
+    assert not unstarted.processes()
+    number = unstarted.up().client.submit(replace(job, spec=replace(job.spec, name=b"new", cpus=2)))
+    unstarted.ended(number)
+    assert unstarted.read("new.o1.3") == "word 1[3].qyard new 2\n"

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from qyard.client.api import Client
 from qyard.dialects.pbs import labels, values
-from qyard.dialects.pbs.ids import parse_id
+from qyard.dialects.pbs.ids import Server, parse_id
 from qyard.model import actions, bounds
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
@@ -33,6 +33,8 @@ class Depend(Struct):
     after: list[Dependency] = []
     before: list[Dependency] = []
     """Each names the job that is to wait for this one."""
+    ids: list[str] = []
+    """Of both, as they were written."""
     on: int = 0
     """How many jobs will name this one in `before`. It is held until they have."""
 
@@ -52,6 +54,7 @@ def parse(text: str) -> Depend:
         side = depend.after if kind.startswith("after") else depend.before
         for each in filter(None, ids):
             ref, _ = parse_id(each)
+            depend.ids.append(each)
             if sum(run.count for run in ref.indices) > (side is depend.after):
                 raise QyardError(f"{quoted(each)}: name a whole array, or after one subjob")
             index = ref.indices[0].first if ref.indices else None
@@ -59,7 +62,10 @@ def parse(text: str) -> Depend:
     return depend
 
 
-def check_followers(client: Client, depend: Depend) -> None:
+def check(server: Server, client: Client, depend: Depend) -> None:
+    """What the core cannot: that no id is another server's, and that the followers are ready."""
+    for text in depend.ids:
+        server.ref(text)
     for follower in depend.before:
         _awaiting(client, follower.job)
 

@@ -157,9 +157,10 @@ def _path(entry: Entry, describer: Describer, template: bytes) -> bytes:
 
 
 def _resource_list(entry: Entry, describer: Describer) -> Value:
-    listed = fields.resource_list(entry.task.spec)
+    listed = fields.resource_list(entry.task)
     if describer.torque:
-        listed["nodes"] = f"1:ppn={entry.task.spec.cpus}"
+        each_node = [share.cpus for share in entry.task.allocation] or [entry.task.cpus]
+        listed["nodes"] = "+".join(f"1:ppn={cpus}" for cpus in each_node)
         for name in ("select", "place", "mpiprocs"):
             listed.pop(name, None)
     return listed

@@ -30,14 +30,14 @@ def join_of(spec: JobSpec) -> str:
 
 
 def output_fields(
-    options: Options, array: bool, context: Context, before: JobSpec | None = None
+    options: Options, array: bool, workdir: bytes, context: Context, before: JobSpec | None = None
 ) -> tuple[dict[str, bytes], str]:
     """`stdout` and `stderr`, and how they are joined. `before` is a job that is being altered."""
     join = options.parsed("-j", _join, join_of(before) if before else "n")
     kept = options.parsed("-k", _kept, "")
     paths = {}
     for stream in "oe":
-        directory = login(context).home if stream in kept else context.directory
+        directory = os.fsencode(login(context).home) if stream in kept else workdir
         paths[stream] = _in_directory(directory, _default_name(stream, array, context))
     if before:
         paths["e" if join_of(before) == "eo" else "o"] = before.stdout
@@ -46,7 +46,7 @@ def output_fields(
         if given := options.last(f"-{stream}"):
             if not given.value:
                 raise given.error("the path is empty")
-            paths[stream] = _template(given.value, stream, array, context)
+            paths[stream] = _template(given.value, stream, array, workdir, context)
     stderr = paths["e"] if join == "n" else b""
     return {"stdout": paths["e" if join == "eo" else "o"], "stderr": stderr}, join
 
@@ -69,17 +69,17 @@ def _default_name(stream: str, array: bool, context: Context) -> bytes:
     return b"{name}.%s{job}%s" % (stream.encode(), task)
 
 
-def _in_directory(directory: str, name: bytes) -> bytes:
+def _in_directory(directory: bytes | str, name: bytes) -> bytes:
     return os.path.join(literal(os.fsencode(directory)), name)
 
 
-def _template(given: str, stream: str, array: bool, context: Context) -> bytes:
+def _template(given: str, stream: str, array: bool, workdir: bytes, context: Context) -> bytes:
     path = re.sub(r"^[\w.-]+:(?=/)|^localhost:", "", given)
     index = b"{index}" if array else b""
     meanings = {
         b"PBS_JOBID": id_template(array),
         b"PBS_JOBNAME": b"{name}",
-        b"PBS_O_WORKDIR": literal(os.fsencode(context.directory)),
+        b"PBS_O_WORKDIR": literal(workdir),
     }
     parts = _PLACEHOLDER.split(os.fsencode(path))
     parts[::2] = map(literal, parts[::2])

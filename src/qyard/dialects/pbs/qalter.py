@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options
-from qyard.dialects.pbs import frame, job_options, labels, outputs
+from qyard.dialects.pbs import depend, frame, job_options, labels, outputs
+from qyard.dialects.pbs.job_attributes import workdir
 from qyard.dialects.pbs.job_control import Targets, parse_holds
 from qyard.formats.accounting_fields import MPIPROCS_LABEL
 from qyard.model import actions
@@ -39,7 +40,7 @@ def _alter(options: Options, context: Context) -> int:
     if "-k" in options:
         raise frame.UsageError("-k cannot be changed: name the files with -o and -e")
     holds = options.parsed("-h", parse_holds, None)
-    outputs.output_fields(options, False, context)  # A bad value is told once, not for each job.
+    outputs.output_fields(options, False, b"/", context)  # Tells of a bad value only once.
     context.advise(attributes.warnings)
 
     def change(ref: Ref) -> None:
@@ -51,6 +52,7 @@ def _alter(options: Options, context: Context) -> int:
                 raise QyardError(result.message, result.cause)
 
     targets = Targets(options.operands, context)
+    depend.check(targets.server, context.client, attributes.depend)
     targets.each(change)
     if holds is not None:
         for kind in holds:
@@ -66,7 +68,8 @@ def _changes(options: Options, task: Task, context: Context) -> dict[str, Any]:
     if "cpus" in changes:
         remembered.setdefault(MPIPROCS_LABEL, None)
     if options.last("-o", "-e", "-j"):
-        paths, join = outputs.output_fields(options, task.array is not None, context, task.spec)
+        array = task.array is not None
+        paths, join = outputs.output_fields(options, array, workdir(task.spec), context, task.spec)
         changes |= paths
         remembered[labels.JOIN] = b"eo" if join == "eo" else None
     if "-S" in options:

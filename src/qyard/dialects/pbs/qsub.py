@@ -44,7 +44,7 @@ def _submit(command: Sequence[str], options: Options, context: Context) -> int:
     if not server.answers_to(other := options.text("-q").partition("@")[2]):
         warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
         job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
-    depend.check_followers(context.client, attributes.depend)
+    depend.check(server, context.client, attributes.depend)
     number = context.client.submit(job)
     name = f"{number}{'[]' if job.array else ''}.{server.name}"
     if "-z" not in options:

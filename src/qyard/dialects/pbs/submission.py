@@ -34,8 +34,8 @@ GRAMMAR = Grammar(
         Option("-V", "", "pass on the whole environment"),
         Option("-S", "SHELL", "runs a script that has no #! line"),
         Option("-F", "ARGUMENTS", "the script's arguments"),
-        Option("-d", "DIRECTORY", "start there, not in the home directory"),
-        Option("-w", "DIRECTORY", "the value of PBS_O_WORKDIR"),
+        Option("-d", "DIRECTORY", "start there, not in the home directory; also the default of -w"),
+        Option("-w", "DIRECTORY", "PBS_O_WORKDIR, where the default output files go"),
         Option("-C", "PREFIX", "what marks a directive, in place of #PBS or $PBS_DPREFIX"),
         Option("-z", "", "do not print the id"),
         *COMMON,
@@ -97,13 +97,13 @@ def describe(
         raise QyardError("-W max_run_subjobs needs an array: add -J")
     words = given.parsed(split_words) if (given := options.last("-F")) else []
     argv = tuple(map(os.fsencode, (*words, *arguments)))
-    paths, join = outputs.output_fields(options, bool(array), context)
 
     def directory(path: str) -> bytes:
         return checked_directory(os.fsencode(context.path(path)))
 
     start = options.parsed("-d", directory, b"")
     workdir = options.parsed("-w", directory, start or os.fsencode(context.directory))
+    paths, join = outputs.output_fields(options, bool(array), workdir, context)
     home = os.fsencode(login(context).home)
     if not start and not os.path.isdir(home):
         warnings.append("the home directory does not exist, so the job starts in the current one")
