@@ -29,7 +29,7 @@ def _dependencies(condition: Condition, text: str) -> list[Dependency]:
         match = re.fullmatch(r"([0-9]{1,15})(?:_([0-9]{1,10}))?", word)
         if not match:
             raise QyardError(f"{quoted(word)} is not a job id such as 12 or 12_3")
-        found.append(Dependency(condition, int(match[1]), match[2] and int(match[2])))  # type: ignore[arg-type]
+        found.append(Dependency(condition, int(match[1]), int(match[2]) if match[2] else None))
     return found
 
 
@@ -45,10 +45,11 @@ def _factor(text: str) -> float:
 
 
 def _mail_events(text: str) -> list[str]:
-    events = text.lower().replace("begin", "start").replace("all", "start,end,fail").split(",")
-    if unknown := set(events) - {"start", "end", "fail", "none"}:
-        raise QyardError(f"{quoted(min(unknown))} is none of start, end, fail, all and none")
-    return [event for event in events if event != "none"]
+    meanings = {"all": ["start", "end", "fail"], "begin": ["start"], "none": []}
+    events = [event for word in text.lower().split(",") for event in meanings.get(word, [word])]
+    if unknown := set(events) - set(meanings["all"]):
+        raise QyardError(f"{quoted(min(unknown))} is not start, end, fail, all or none")
+    return events
 
 
 def limit_of(parse: Callable[[str], int]) -> Callable[[str], int]:
@@ -79,31 +80,31 @@ _OPTIONS = (
     _Option("-m --memory", "memory", "SIZE", limit_of(parse_size),
             "reserved and enforced, such as 4G"),
     _Option("-t --time", "time_limit", "TIME", limit_of(parse_duration),
-            "such as 90s, 2h30m or 1-12:00:00"),
+            "such as 90s, 2h30m or 1-12:00:00; a bare number is seconds"),
     _Option("-r --resource", "resources", "NAME[=N]", _resources, "a counted resource", True),
     _Option("--exclusive", "exclusive", "", None, "take a whole node"),
     _Option("-p --priority", "priority", "N", partial(parse_integer, least=-bounds.PRIORITY),
             "higher starts first within its queue; default: 0"),
     _Option("--nice", "nice", "N", partial(parse_integer, most=19), "0 to 19"),
     _Option("--start", "start_after", "WHEN", lambda text: parse_moment(text, time.time()),
-            "not before +2h, 22:00 or 2030-01-31T08:00"),
+            "no earlier than this, such as +2h, 22:00 or 2030-01-31T08:00"),
     _Option("-C --directory", "directory", "DIR", str, "default: the current one"),
-    _Option("-i --input", "stdin", "PATH", os.fsencode, "stdin"),
+    _Option("-i --input", "stdin", "PATH", os.fsencode, "a file to read as stdin"),
     _Option("-o --output", "stdout", "PATH", os.fsencode,
             "stdout; {job}, {index} and {name} are filled in"),
     _Option("-e --error", "stderr", "PATH", os.fsencode, "stderr; default: with stdout"),
     _Option("--append", "append", "", None, "add to existing output files"),
     _Option("--shell", "shell", "PATH", os.fsencode, "run the script or command with this shell"),
     _after(Condition.STARTED, "wait until these jobs have started"),
-    _after(Condition.OK, "wait until these have completed"),
-    _after(Condition.NOT_OK, "wait until these have ended otherwise"),
+    _after(Condition.OK, "wait until these have completed, with exit status 0"),
+    _after(Condition.NOT_OK, "wait until these have ended without completing"),
     _after(Condition.ENDED, "wait until these have ended in any way"),
     _after(Condition.EACH_OK, "each task waits for that task of these arrays to complete"),
     _Option("--singleton", "singleton", "", None, "wait for your earlier jobs of the same name"),
     _Option("--throttle", "throttle", "N", limit_of(parse_integer),
             "run at most N tasks of the array at once"),
     _Option("--warn", "warning_signal", "SIGNAL[@TIME]", _warning,
-            "send this so long before the time limit; default: 60s"),
+            "send a signal TIME (default: 60s) before the time limit"),
     _Option("--rerunnable", "rerunnable", "", None, "start again if a reboot interrupts it"),
     _Option("--retry", "retries", "N", partial(parse_integer, most=bounds.RETRIES),
             "try up to N more times after a failure"),

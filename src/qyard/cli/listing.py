@@ -72,10 +72,13 @@ def jobs(argv: Sequence[str], context: Context) -> int:
     options = parser.parse(argv)
     found = _find(context, options, frozenset() if options.all or options.ids else LIVE)
     listed = {summary.task.job for summary in found}
-    unlisted = [ref for ref in options.ids if ref.job not in listed]
+    unlisted = [ref for ref in options.ids if ref.indices or ref.job not in listed]
     unknown = [ref for ref in unlisted if not context.client.counts(Filter(refs=(ref,)))]
     if found or not unknown:
         _print(context, options, found)
+    only_live = not (options.ids or options.all or options.state)
+    if only_live and not (found or options.json) and context.stderr.isatty():
+        context.warn("Nothing to list. With --all, jobs that have ended are listed too.")
     if unknown:
         raise QyardError(f"there is no job {unknown[0]}", Cause.UNKNOWN_JOB)
     return 0

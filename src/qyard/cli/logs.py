@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
+from qyard.cli.wait import patiently
 from qyard.command.context import Context
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref, parse_ref
@@ -30,7 +31,7 @@ class _Reader:
     def catch_up(self, path: bytes) -> None:
         try:
             status = os.stat(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return
         offset = self.offsets.setdefault(path, 0)
         if not stat.S_ISREG(status.st_mode) or status.st_size == offset:
@@ -89,8 +90,8 @@ def logs(argv: Sequence[str], context: Context) -> int:
         finished = {task.key for task in rows if task.state not in LIVE}
         if not options.follow or len(finished) == len(rows):
             break
-        context.client.wait([ref], _FOLLOW_SECONDS)
-        rows = context.client.job(ref)
+        patiently(lambda: context.client.wait([ref], _FOLLOW_SECONDS))
+        rows = patiently(lambda: context.client.job(ref))
     if not reader.offsets:
         _explain_absence(context, ref, rows[0], options.only)
     return 0

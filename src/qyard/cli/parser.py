@@ -57,7 +57,9 @@ class Parser(argparse.ArgumentParser):
             options, extra = self.parse_known_intermixed_args(argv)
         if extra and extra[0].startswith("-"):
             name = extra[0].partition("=")[0]
-            hint = suggestion(name, self._option_string_actions) or self.unknown_hint
+            # Their dashes alone would make any two options look alike.
+            known = [flag[2:] for flag in self._option_string_actions if flag.startswith("--")]
+            hint = suggestion(name.lstrip("-"), known, prefix="--") or self.unknown_hint
             self.error(f"there is no option {quoted(name)}{hint}")
         if extra:
             self.error(f"{quoted(extra[0])} is one word too many")
@@ -73,19 +75,31 @@ class Parser(argparse.ArgumentParser):
 
 Verb = tuple[Callable[[Sequence[str], Context], int], str]
 
+_QUERIES = ("list", "get", "show")
+
 
 def dispatch(command: str, verbs: dict[str, Verb], argv: Sequence[str], context: Context) -> int:
-    """For commands with verbs. The first verb is the default."""
+    """For commands with verbs. The first verb is the default.
+
+    If that is `list`, it also gives the JSON of the verbs that change what it lists.
+    """
+    first, (default, _) = next(iter(verbs.items()))
     if argv and argv[0] in ("-h", "--help"):
         context.print(f"usage: qyard {command} [VERB] ...", "")
         context.print(*(f"  {name:<8} {about}" for name, (_, about) in verbs.items()))
+        if first == "list":
+            context.print("", "With --json, a change prints the list as it is afterwards.")
         context.print("", "examples:", f"  qyard {command}")
         context.print(*(f"  qyard {command} {name} --help" for name in list(verbs)[1:3]))
         return 0
     if not argv or argv[0].startswith("-"):
-        return next(iter(verbs.values()))[0](argv, context)
+        return default(argv, context)
     if argv[0] not in verbs:
         hint = suggestion(argv[0], verbs) or f"; the verbs are {', '.join(verbs)}"
         context.warn(f"qyard {command}: there is no verb {quoted(argv[0])}{hint}")
         return 2
-    return verbs[argv[0]][0](argv[1:], context)
+    verb, words = verbs[argv[0]][0], argv[1:]
+    if first != "list" or argv[0] in _QUERIES or "--json" not in words:
+        return verb(words, context)
+    status = verb([word for word in words if word != "--json"], context)
+    return status or default(["--json"], context)

@@ -35,7 +35,10 @@ class Summary:
             if task.started:
                 self.started = min(task.started, self.started or task.started)
             self.ended = max(self.ended, task.outcome.at) if self.ended and task.outcome else None
-        self.is_many = sum(self.counts.values()) > 1 or (whole and first.array is not None)
+        counted = sum(self.counts.values())
+        self.is_many = counted > 1 or (whole and first.array is not None)
+        self._size = first.array.size if whole and first.array and first.array.size > counted else 0
+        """Of the array, if the rows are only some of it."""
 
     def elapsed(self, now: float) -> float | None:
         if self.started is None:
@@ -66,7 +69,8 @@ class Summary:
 
     @property
     def tally(self) -> str:
-        return ", ".join(f"{self.counts[s]:,} {s}" for s in State if s in self.counts)
+        parts = [f"{self.counts[state]:,} {state}" for state in State if state in self.counts]
+        return ", ".join(parts) + (f" (of {self._size:,})" if self._size else "")
 
     def to_json(self, now: float) -> dict[str, Any]:
         task, spec, array = self.task, self.task.spec, self.task.array

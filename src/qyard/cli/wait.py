@@ -1,11 +1,15 @@
 """`qyard wait`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, summaries
+from qyard.client.api import PATIENCE_SECONDS
 from qyard.command.context import Context
+from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State
@@ -16,6 +20,21 @@ TIMED_OUT = 124
 
 _FAILURES_SHOWN = 10
 _REDRAW_SECONDS = 0.25
+_LONGEST_PAUSE = 10
+
+Answer = TypeVar("Answer")
+
+
+def patiently(ask: Callable[[], Answer], deadline: float = float("inf")) -> Answer:
+    """For a command that has begun to watch jobs, and so outlasts a restart of the server."""
+    deadline = min(deadline, time.monotonic() + PATIENCE_SECONDS)
+    while True:
+        try:
+            return ask()
+        except QyardError as error:
+            if error.cause is not Cause.UNREACHABLE or time.monotonic() >= deadline:
+                raise
+        time.sleep(_REDRAW_SECONDS)
 
 
 def wait(argv: Sequence[str], context: Context) -> int:
@@ -75,7 +94,7 @@ def _wait_with_bar(context: Context, refs: tuple[Ref, ...], timeout: float | Non
         ended = False
         while True:
             began = time.monotonic()
-            counts = client.counts(Filter(refs=refs))
+            counts = patiently(partial(client.counts, Filter(refs=refs)), deadline)
             total = _among(counts, frozenset(State))
             text = f"{_among(counts, ON_NODE):,} running, {_among(counts, UNSUCCESSFUL):,} failed"
             done = total - _among(counts, LIVE)
@@ -85,4 +104,5 @@ def _wait_with_bar(context: Context, refs: tuple[Ref, ...], timeout: float | Non
             if ended or now >= deadline:
                 return ended
             # Counting a huge array takes a while, and must not take the server's time.
-            ended = client.wait(refs, min(max(_REDRAW_SECONDS, 10 * (now - began)), deadline - now))
+            pause = min(max(_REDRAW_SECONDS, 10 * (now - began)), _LONGEST_PAUSE, deadline - now)
+            ended = patiently(partial(client.wait, refs, pause), deadline)

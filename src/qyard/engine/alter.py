@@ -1,5 +1,8 @@
 """Changing what a job asks for, and moving it to another queue."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec.structs import replace
 
 from qyard.engine import dependencies
@@ -38,20 +41,19 @@ _NEEDS_FIT = frozenset(
 
 def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
     """Changes all the rows or none. Running tasks of an array skip what they cannot take."""
-    fields = action.changes.keys()
-    if fixed := fields & _FIXED:
+    if fixed := action.changes.keys() & _FIXED:
         raise QyardError(f"the {min(fixed)} of a job cannot be changed")
-    if too_late := fields - _WHILE_RUNNING:
-        waiting = [task for task in rows if task.state is State.PENDING]
-        if not waiting:
-            raise QyardError(
-                f"job {rows[0].id} has started: its {min(too_late).replace('_', ' ')} can no "
-                "longer be changed",
-                Cause.WRONG_STATE,
-            )
-        rows = waiting
-    specs = [_altered(cluster, task, action) for task in rows]
-    for task, spec in zip(rows, specs, strict=True):
+    too_late = action.changes.keys() - _WHILE_RUNNING
+    if too_late and all(task.state is not State.PENDING for task in rows):
+        raise QyardError(
+            f"job {rows[0].id} has started: its {min(too_late).replace('_', ' ')} can no "
+            "longer be changed",
+            Cause.WRONG_STATE,
+        )
+    in_time = {field: value for field, value in action.changes.items() if field not in too_late}
+    wishes = ((task, action.changes if task.state is State.PENDING else in_time) for task in rows)
+    edits = [(task, wish.keys(), _altered(cluster, task, wish)) for task, wish in wishes if wish]
+    for task, fields, spec in edits:
         was = task.spec
         with cluster.changing(task):
             task.spec = spec
@@ -70,14 +72,14 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
             cluster.order(task, Steer(task.attempt_id, task))
 
 
-def _altered(cluster: Cluster, task: Task, action: Alter) -> JobSpec:
-    spec = edited(task.spec, action.changes)
+def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpec:
+    spec = edited(task.spec, changes)
     check_spec(spec)
-    if "dependencies" in action.changes:
+    if "dependencies" in changes:
         checked = dependencies.checked(cluster, spec.dependencies, task.array is not None)
         dependencies.check_no_cycle(cluster, task.job, checked)
         spec = replace(spec, dependencies=checked)
-    if not action.changes.keys() & _NEEDS_FIT:
+    if not changes.keys() & _NEEDS_FIT:
         return spec
     queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
     if queue.name != task.spec.queue:

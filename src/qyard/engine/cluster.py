@@ -20,7 +20,7 @@ from sortedcontainers import SortedList
 from qyard.model import bounds
 from qyard.model.changes import Archive, Changes, Event, Happening, Snapshot
 from qyard.model.errors import Cause, QyardError
-from qyard.model.indices import Indices, Ref
+from qyard.model.indices import Indices, Ref, normalise
 from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
 from qyard.model.spec import Dependency
@@ -84,7 +84,9 @@ class Cluster:
         self.moved: deque[Task] = deque()
         """Rows that started or ended, and whose watchers are yet to be told."""
         self.revived: set[int] = set()
+        """Jobs that came back to life or took a new name, and so may be waited for anew."""
         self.renamed: set[Namesakes] = set()
+        """Groups whose earliest job has left."""
 
         self._derive_site()
         for task in snapshot.tasks:
@@ -162,6 +164,7 @@ class Cluster:
             if task.spec.name != name:
                 self._unname(task, name)
                 self._name(task)
+                self.revived.add(task.job)
             self._attach(task)
 
     def _leave(self, task: Task, name: bytes) -> None:
@@ -287,22 +290,19 @@ class Cluster:
 
     def select(self, ref: Ref, states: frozenset[State]) -> list[Task]:
         """Rows for exactly the tasks of a resolved reference that are in one of these states."""
-        spans: Sequence[Indices | None] = ref.indices or [None]
         ended = [] if states <= LIVE else self.ended_rows(ref.job, _hull(ref))
-        chosen: list[Task] = []
-        for span in spans:
-            at = bisect_left(ended, span.first, key=_LAST_INDEX) if span else 0
-            end = bisect_left(ended, span.last, key=_LAST_INDEX) + 1 if span else None
-            for task in (*self.live_rows(ref.job, span), *ended[at:end]):
-                if task.state not in states:
-                    continue
-                if span is None:
-                    chosen.append(task)
-                elif task.array:
-                    _check_pieces(task, span)
-                    chosen += self.carve(task, span)
-        # Ranges that were given twice or overlap must not name a row twice.
-        return list({task.key: task for task in chosen}.values())
+        if not ref.indices:
+            return [task for task in (*self.live_rows(ref.job), *ended) if task.state in states]
+        parts = []
+        # Ranges that were given twice or overlap must not name a task twice.
+        for span in normalise(ref.indices):
+            at = bisect_left(ended, span.first, key=_LAST_INDEX)
+            end = bisect_left(ended, span.last, key=_LAST_INDEX) + 1
+            rows = (*self.live_rows(ref.job, span), *ended[at:end])
+            parts += [(task, span) for task in rows if task.array and task.state in states]
+        if sum(_pieces(task, span) for task, span in parts) > bounds.ARRAY_RANGES:
+            raise QyardError(f"a selection may skip through at most {bounds.ARRAY_RANGES:,} tasks")
+        return [piece for task, span in parts for piece in self.carve(task, span)]
 
     def any_row(self, ref: Ref) -> Task | None:
         """A row with some task of a resolved reference: one on a node, else a live one."""
@@ -326,7 +326,7 @@ def _hull(ref: Ref) -> Indices | None:
     return Indices(min(run.first for run in ref.indices), max(run.last for run in ref.indices))
 
 
-def _check_pieces(task: Task, span: Indices) -> None:
+def _pieces(task: Task, span: Indices) -> int:
+    """How many single tasks a span with a step of its own would cut out of a row."""
     common = task.indices.overlap(span)
-    if common and common.step != task.indices.step and common.count > bounds.ARRAY_RANGES:
-        raise QyardError(f"a selection may skip through at most {bounds.ARRAY_RANGES:,} tasks")
+    return common.count if common and task.count > 1 and common.step != task.indices.step else 0

@@ -90,14 +90,15 @@ def settle(cluster: Cluster) -> None:
 
 
 def _start_over(cluster: Cluster) -> None:
-    """Some jobs that had ended run again, so what they had decided is open again."""
+    """What was decided by the end of a job, or by its absence under a name, is open again."""
     revived, cluster.revived = cluster.revived, set()
     if not cluster.unmet:
         return
     for rows in cluster.jobs.values():
         for task in rows:
             if task.awaits_dependencies:
-                again = {each for each in task.spec.dependencies if each.job in revived}
+                wanted = task.spec.dependencies
+                again = {each for each in wanted if each.job in revived or each == _SINGLETON}
                 if again:
                     cluster.unmet[task.key] |= again
                     cluster.unwatched.append(task)

@@ -86,9 +86,10 @@ def _room(task: Task, nodes: list[Capacity]) -> str:
     if spec.exclusive:
         return f"waits for a node to itself: {node.name} is in use"
     if spec.cpus <= node.free_cpus and spec.memory > node.free_memory:
+        asked, free = format_size(spec.memory, round_up=True), format_size(node.free_memory)
         return (
-            f"waits for {format_size(spec.memory)} of memory: {format_size(node.free_memory)} "
-            f"of {format_size(node.memory)} are free on {node.name}"
+            f"waits for {asked} of memory: {free} of {format_size(node.memory)} are free on "
+            f"{node.name}"
         )
     return (
         f"waits for {counted(spec.cpus, 'CPU')}: {node.free_cpus} of {node.cpus} are free on "

@@ -33,12 +33,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A hint to append to a message about an unknown word; empty if nothing is near it."""
     from difflib import get_close_matches
 
     nearest = get_close_matches(word[:100], list(choices), n=1)
-    return f" (did you mean {nearest[0]}?)" if nearest else ""
+    return f" (did you mean {prefix}{nearest[0]}?)" if nearest else ""
 
 
 def check_identifier(kind: str, name: str) -> None:

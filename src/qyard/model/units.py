@@ -12,6 +12,13 @@ _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_UNIT = r"w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
 
 
+def _times(number: str, unit: int) -> int:
+    """Rounded up, and without floats, for which 1.1 hours are a little over 3960 seconds."""
+    whole, _, fraction = number.partition(".")
+    scale: int = 10 ** len(fraction)
+    return -(-int(whole + fraction) * unit // scale)
+
+
 def parse_size(text: str, bare_unit: int | None = None) -> int:
     """Bytes, from `512M`, `1.5gb` or `4GiB`, in powers of 1024.
 
@@ -24,15 +31,20 @@ def parse_size(text: str, bare_unit: int | None = None) -> int:
     unit = 1024 ** (_PREFIXES.index(prefix) + 1) if prefix else 1 if in_bytes else bare_unit
     if unit is None and float(number):
         raise QyardError(f"the size {quoted(text)} needs a unit, such as {number}M or {number}G")
-    size = -int(-float(number) * (unit or 1) // 1)
+    size = _times(number, unit or 1)
     if size > bounds.SIZE_BYTES:
         raise QyardError(f"the size {quoted(text)} is too large")
     return size
 
 
-def format_size(size: int) -> str:
+def format_size(size: int, *, round_up: bool = False) -> str:
+    """Rounded down, so that asking for the size shown of a node or a limit always fits."""
     power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES))
-    number = f"{size / 1024**power:.1f}".removesuffix(".0")
+    unit = 1024**power
+    tenths = size * 10 // unit
+    if round_up and _times(f"{tenths // 10}.{tenths % 10}", unit) < size:
+        tenths += 1
+    number = f"{tenths // 10}.{tenths % 10}".removesuffix(".0")
     return number + (_PREFIXES[power - 1] if power else "B")
 
 
@@ -40,11 +52,10 @@ def parse_duration(text: str) -> int:
     """Seconds, from `90`, `1h30m`, `1:30` (minutes and seconds), `2:00:00` or `1-12:00:00`."""
     spelled = text.strip().lower()
     part = rf"({_NUMBER}) ?({_TIME_UNIT}) ?"
-    seconds: float
     if re.fullmatch(_NUMBER, spelled):
-        seconds = float(spelled)
+        seconds = _times(spelled, 1)
     elif re.fullmatch(rf"(?:{part}){{1,5}}", spelled):
-        seconds = sum(float(n) * _SECONDS[unit[0]] for n, unit in re.findall(part, spelled))
+        seconds = sum(_times(n, _SECONDS[unit[0]]) for n, unit in re.findall(part, spelled))
     elif clock := re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d{1,9})", spelled):
         fields = zip(clock.groups(), "dhms", strict=True)
         seconds = sum(int(n or 0) * _SECONDS[unit] for n, unit in fields)
@@ -52,7 +63,7 @@ def parse_duration(text: str) -> int:
         raise QyardError(f"{quoted(text)} is not a duration: write it like 90s, 2h30m or 1:00:00")
     if seconds > bounds.SECONDS:
         raise QyardError(f"the duration {quoted(text)} is longer than 100 years")
-    return -int(-seconds // 1)
+    return seconds
 
 
 def format_duration(seconds: float) -> str:

@@ -1,8 +1,8 @@
 """The tasks that could start, in the order in which they will.
 
-The order is strict: a task that waits for room keeps a node for itself, and one that waits for a
-counted resource keeps its turn at that resource, so that wide jobs never starve. A task that a
-limit blocks holds up nobody who does not share the limit.
+The order is strict, so that wide jobs never starve: a task that waits for room holds up its line
+and keeps a node from all other lines, and one that waits for a counted resource keeps its turn at
+that resource. A task that a limit blocks holds up nobody who does not share the limit.
 
 Tasks stand in lines. A task found blocked moves to the line of the meter that blocks it, and that
 line sleeps until some of the meter is freed. A pass looks only at the heads of waking lines, so
@@ -21,7 +21,7 @@ from qyard.policy.placement import Capacity, large_enough, place
 
 _Entry = tuple[int, int, int, Task]
 _Rank = tuple[int, int, int, int]
-_LineKey = tuple[str, tuple[str, ...], tuple[str, ...], Meter | None]
+_LineKey = tuple[str, tuple[str, ...], tuple[str, ...], Meter | None, int]
 
 
 class _Line:
@@ -173,7 +173,9 @@ class Backlog:
 
     def _file(self, task: Task, meter: Meter | None) -> None:
         spec = task.spec
-        key = (spec.queue, spec.nodes, spec.excluded_nodes, meter)
+        # The one cap that is a task's own, and so may differ from that of the task ahead.
+        throttle = spec.throttle if meter and meter[0] is Obstacle.THROTTLE else 0
+        key = (spec.queue, spec.nodes, spec.excluded_nodes, meter, throttle)
         lines = self._lines.setdefault(meter, {})
         line = lines.get(key) or lines.setdefault(key, _Line(key))
         entry = (-spec.priority, task.order, task.key, task)
