@@ -53,6 +53,8 @@ some_fields = st.lists(
     st.one_of(*(st.tuples(st.just(name), values) for name, values in FIELDS.items())), max_size=3
 ).map(dict)
 waits = st.lists(st.tuples(one_of(*Condition), picks, one_of("", "", "_2")), max_size=2)
+arrays = one_of("", "", "1-4", "1-6%2", "2-8:2,9")
+submissions = st.tuples(arrays, one_of(ADA, BEA), one_of(0, 0, 2 * GIB), some_fields, waits)
 parts = one_of("", "", "_1", "_[2-3]", "_[1-5:2]", "_[3,6]")
 ACTIONS = (
     actions.Cancel(),
@@ -117,17 +119,10 @@ class Histories(RuleBasedStateMachine):
 
     # What can happen
 
-    @rule(
-        jobs=st.lists(
-            st.tuples(
-                one_of("", "", "1-4", "1-6%2", "2-8:2,9"), one_of(ADA, BEA), some_fields, waits
-            ),
-            min_size=1,
-            max_size=3,
-        )
-    )
+    @rule(jobs=st.lists(submissions, min_size=1, max_size=3))
     def submit(self, jobs):
-        for array, owner, fields, wanted in jobs:
+        for array, owner, memory, fields, wanted in jobs:
+            fields = {"memory": memory} | fields
             with suppress(QyardError):
                 needs = self.dependencies(wanted)
                 job = self.rig.submit(array, owner=owner, dependencies=needs, **fields)
