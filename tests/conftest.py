@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "peers")
+pytest.register_assert_rewrite("harness", "peers", "sites")
 
 from harness import Cluster  # noqa: E402
 

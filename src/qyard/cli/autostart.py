@@ -11,7 +11,7 @@ from pathlib import Path
 
 from qyard.cli.parser import Parser
 from qyard.cli.views import print_json
-from qyard.client import personal
+from qyard.client import daemons
 from qyard.command.context import Context
 from qyard.model.errors import QyardError
 from qyard.model.text import printable, quoted
@@ -109,7 +109,7 @@ def _use_systemd(context: Context, unit: str, off: bool) -> str:
     path.write_text(_UNIT.format(host=os.uname().nodename, home=variable, python=python))
     _call(context, "systemctl", "--user", "daemon-reload")
     _call(context, "systemctl", "--user", "enable", unit)
-    personal.stop(home)  # So that the daemons move into the service. Jobs carry on.
+    daemons.stop(home)  # So that the daemons move into the service. Jobs carry on.
     _call(context, "systemctl", "--user", "restart", unit)
     return f"systemd ({unit})"
 

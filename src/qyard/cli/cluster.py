@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
 
 from qyard.cli import nodes, queues
 from qyard.cli.control import live_jobs
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
-from qyard.client import personal
+from qyard.client import daemons
 from qyard.command.context import Context
+from qyard.local import site
 from qyard.local.delegation import step_aside
 from qyard.local.home import host_name
 from qyard.model.actions import Cancel
@@ -17,10 +20,11 @@ from qyard.model.filters import Filter
 from qyard.model.settings import KEYS
 from qyard.model.task import LIVE, State
 from qyard.model.text import counted, printable
-from qyard.model.units import format_size
+from qyard.model.units import format_size, parse_integer
 from qyard.wire.requests import Status
 
 _CANCEL_SECONDS = 90
+_MOST_NODES = 64
 
 
 def _setting(key: str) -> Callable[[str], str]:
@@ -43,6 +47,12 @@ def up(argv: Sequence[str], context: Context) -> int:
         "--memory", type=_setting("memory"), metavar="SIZE", help="to offer, or auto"
     )
     parser.add_argument(
+        "--nodes",
+        type=checked(partial(parse_integer, least=1, most=_MOST_NODES)),
+        metavar="N",
+        help="be node-1 to node-N, each with those CPUs and that memory",
+    )
+    parser.add_argument(
         "--take-over",
         action="store_true",
         help="use a cluster that another host made, which must no longer run there",
@@ -51,21 +61,33 @@ def up(argv: Sequence[str], context: Context) -> int:
     options = parser.parse(argv)
     client = context.client
 
+    if client.home.is_site and (options.nodes or options.take_over):
+        parser.error("--nodes and --take-over are for a personal cluster")
+
+    def own_nodes() -> list[str]:
+        if client.home.is_site:
+            return [site.load(client.home).host_name]
+        return [label or host_name() for label in daemons.node_labels(client.home)]
+
     def configure(status: Status) -> None:
-        for key in ("cpus", "memory"):
+        for name, key in product(own_nodes(), ("cpus", "memory")):
             if value := getattr(options, key):
-                client.configure(key, None if value == "auto" else value, host_name())
+                client.configure(key, None if value == "auto" else value, name)
         for node in status.nodes if options.take_over else ():
-            if node.name != host_name():
+            if node.name not in own_nodes():
                 client.remove_node(node.name)
 
     step_aside()
-    personal.start(client.home, take_over=options.take_over, configure=configure)
+    daemons.start(
+        client.home, take_over=options.take_over, nodes=options.nodes, configure=configure
+    )
     if options.json:
         return status(["--json"], context)
-    node = next(node for node in client.status().nodes if node.name == host_name())
+    found = client.status().nodes
+    cpus, memory = sum(node.cpus for node in found), sum(node.memory for node in found)
+    spread = f" on {len(found)} nodes" if len(found) > 1 else ""
     context.print(
-        f"qyard is up with {counted(node.cpus, 'CPU')} and {format_size(node.memory)} of memory, "
+        f"qyard is up with {counted(cpus, 'CPU')} and {format_size(memory)} of memory{spread}, "
         f"in {printable(client.home.path)}"
     )
     return 0
@@ -83,11 +105,13 @@ def down(argv: Sequence[str], context: Context) -> int:
     parser.add_json()
     options = parser.parse(argv)
     client = context.client
+    if options.cancel and client.home.is_site and not os.path.exists(client.home.store):
+        parser.error("on a site, --cancel is for root on the head node")
     try:
         if options.cancel and os.path.exists(client.home.store):
             _cancel_all(context)
     finally:
-        was_up = personal.stop(client.home)
+        was_up = daemons.stop(client.home)
     if options.json:
         print_json(context, {"was_up": was_up})
     return 0
@@ -96,12 +120,12 @@ def down(argv: Sequence[str], context: Context) -> int:
 def _cancel_all(context: Context) -> None:
     client = context.client
     # The server alone first, so that no pending job starts only to be cancelled.
-    personal.start(client.home, with_agent=False)
+    daemons.start(client.home, with_agent=False)
     while jobs := live_jobs(client):
         client.control(Cancel(), jobs)
         if not client.wait(jobs, 0):
-            client.start()
-        grace = max(node.settings.kill_grace for node in client.status().nodes)
+            daemons.start(client.home)
+        grace = max((node.settings.kill_grace for node in client.status().nodes), default=0)
         if not client.wait(jobs, grace + _CANCEL_SECONDS):
             raise QyardError("some jobs have not ended; the daemons were stopped all the same")
 

@@ -14,6 +14,7 @@ COMMANDS = {
     "Running jobs": {
         "run": ("submit", "queue a command, show its output, exit with its status"),
         "submit": ("submit", "queue a script or a command and print its id"),
+        "check": ("check", "show how a script is understood, without submitting it"),
         "wait": ("wait", "wait for jobs to end"),
     },
     "Looking at jobs": {
@@ -42,6 +43,8 @@ COMMANDS = {
         "autostart": ("autostart", "start it at every boot"),
         "queue": ("queues", "list, create and change queues"),
         "node": ("nodes", "list, drain and resume nodes"),
+        "site": ("site", "set up a cluster for many users or many machines"),
+        "doctor": ("doctor", "find out what is wrong with this host"),
         "env": ("env", "use the commands of Slurm, PBS or Grid Engine"),
         "config": ("config", "list and change settings"),
         "lab": ("lab", "disposable clusters of several nodes, on this machine"),

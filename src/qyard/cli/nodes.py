@@ -71,10 +71,22 @@ def _remove(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
+def _give_up(argv: Sequence[str], context: Context) -> int:
+    about = (
+        "Declare that the jobs of a node that is down no longer run. They are requeued if\n"
+        "rerunnable, and else lost. Be sure of it, or a job may run twice at once."
+    )
+    parser = Parser("node give-up", context, about, "ada")
+    parser.add_argument("name", metavar="NODE")
+    context.client.give_up_jobs(parser.parse(argv).name)
+    return 0
+
+
 _VERBS: dict[str, Verb] = {
     "list": (_list, "list the nodes"),
     "drain": (_drain, "start no more jobs on a node"),
     "resume": (_resume, "start jobs on it again"),
+    "give-up": (_give_up, "give up the jobs of a node that is down"),
     "remove": (_remove, "forget a node that is down, and give up its jobs"),
 }
 

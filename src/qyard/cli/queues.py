@@ -42,6 +42,13 @@ _LIMITS: dict[str, tuple[str, Callable[[str], int], Callable[[int], str], str]] 
 }
 
 
+_LEASE_SECONDS = 3600
+
+
+def _list_or_all(text: str) -> list[str]:
+    return [] if text.lower() == "all" else text.replace(",", " ").split()
+
+
 def _load(queue: Queue, counts: Sequence[Count]) -> tuple[int, int]:
     own = [count for count in counts if count.queue == queue.name]
     running = sum(count.tasks for count in own if count.state in ON_NODE)
@@ -67,8 +74,11 @@ def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> N
             for field, (_, _, show, _) in _LIMITS.items()
             if (value := getattr(each, field))
         ]
-        if each.nodes:
-            limits.append(f"nodes {','.join(each.nodes)}")
+        for kind in ("nodes", "users", "groups"):
+            if names := getattr(each, kind):
+                limits.append(f"{kind} {','.join(names)}")
+        if each.lease:
+            limits.append(f"lease {format_duration(each.lease)}")
         rows.append(
             (
                 each.name + (" (default)" if each.name == status.settings.default_queue else ""),
@@ -106,8 +116,17 @@ def _attributes(parser: Parser, argv: Sequence[str]) -> tuple[str, dict[str, Any
             metavar=metavar,
             help=about,
         )
+    add("--nodes", type=_list_or_all, help="a list, or all")
+    for who in ("users", "groups"):
+        add(f"--{who}", type=_list_or_all, help="who may submit to it: a list, or all")
+    lease = "rerunnable jobs out of reach for so long are killed and requeued; default: 1h"
     add(
-        "--nodes", type=lambda text: [] if text == "all" else text.split(","), help="a list, or all"
+        "--lease",
+        type=checked(limit_of(parse_duration)),
+        nargs="?",
+        const=_LEASE_SECONDS,
+        metavar="TIME",
+        help=lease,
     )
     changes = vars(parser.parse(argv))
     return changes.pop("name"), changes

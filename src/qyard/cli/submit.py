@@ -2,20 +2,27 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from qyard.cli.job_options import add_job_options, spec_changes
 from qyard.cli.parser import Parser, checked
-from qyard.client.jobs import default_name, make_job
+from qyard.client.jobs import default_name, make_job, packed
 from qyard.command.context import Context
-from qyard.command.scripts import read_script
+from qyard.command.scripts import Script, read_script
+from qyard.dialects import registry
+from qyard.dialects.inherited import without_job_variables
 from qyard.model.errors import QyardError
 from qyard.model.indices import parse_array
-from qyard.model.spec import Submission
+from qyard.model.spec import Submission, unpack_environment
 from qyard.model.task import Outcome, Task
 from qyard.model.templates import expand_path
 from qyard.model.text import quoted
+
+if TYPE_CHECKING:
+    from qyard.dialects.reader import ScriptReader
 
 _USAGE = "[OPTION...] (SCRIPT [ARGUMENT...] | -- COMMAND...)"
 
@@ -25,23 +32,16 @@ def submit(argv: Sequence[str], context: Context) -> int:
         "submit",
         context,
         "Queue a job and print its id. The script is copied now; '-' or no script reads stdin.\n"
-        "The job has this directory and environment, and writes qyard-ID.out.",
+        "The job has this directory and environment, and writes qyard-ID.out. A script with\n"
+        "#SBATCH, #PBS or #$ lines is read as that scheduler would; these options override them.",
         "train.sh",
         "--cpus 4 --memory 8G --time 2h -- python train.py --epochs 10",
         "--array 1-1000%20 --output logs/{index}.log sweep.sh",
         "--afterok 12,13 --retry 2 --memory 4G --retry-memory 2 merge.sh",
         usage=_USAGE,
     )
-    parser.add_argument(
-        "-a",
-        "--array",
-        type=checked(lambda text: parse_array(text) and text),
-        metavar="INDICES",
-        help="such as 1-100, 0-20:5 or 1,4,7%%2; each task has $QYARD_TASK_INDEX",
-    )
-    parser.add_argument("--hold", action="store_true", help="do not start until released")
     parser.add_json()
-    options, job = _describe(parser, argv, context, attached=False)
+    options, job = describe(parser, argv, context, attached=False)
     number = context.client.submit(job)
     context.print(f'{{"id": "{number}"}}' if options.json else str(number))
     context.advise(job.spec.warnings)
@@ -61,8 +61,7 @@ def run(argv: Sequence[str], context: Context) -> int:
         "-- sort < words.txt",
         usage=_USAGE,
     )
-    parser.set_defaults(array="", hold=False)
-    _, job = _describe(parser, argv, context, attached=True)
+    _, job = describe(parser, argv, context, attached=True)
     context.advise(job.spec.warnings)
     told: list[object] = [None]
 
@@ -83,7 +82,7 @@ def run(argv: Sequence[str], context: Context) -> int:
     return 128 + signals[0] if signals else exit_status(outcome)
 
 
-def _describe(
+def describe(
     parser: Parser, argv: Sequence[str], context: Context, *, attached: bool
 ) -> tuple[Namespace, Submission]:
     parser.add_argument("words", nargs="*", metavar="SCRIPT", help="and its arguments")
@@ -93,34 +92,86 @@ def _describe(
     parser.add_argument(
         "--clean-env", action="store_true", help="pass on only HOME, PATH, USER and the like"
     )
+    if attached:
+        parser.set_defaults(array=None, hold=False)
+    else:
+        about = "such as 1-100, 0-20:5 or 1,4,7%%2; each task has $QYARD_TASK_INDEX"
+        parser.add_argument(
+            "-a", "--array", type=checked(parse_array), metavar="INDICES", help=about
+        )
+        parser.add_argument("--hold", action="store_true", help="do not start until released")
     add_job_options(parser)
     parser.unknown_hint = "; put -- before a command, or before a script's own options"
     end = argv.index("--") if "--" in argv else len(argv)
     options, rest = parser.parse(argv[:end]), list(argv[end + 1 :])
-    fields = spec_changes(options, context)
-    fields.update(umask=context.umask, attached=attached)
-    if "directory" not in fields:
-        fields["directory"] = context.directory
+    changes = spec_changes(options, context)
+    indices, throttle = options.array or ((), 0)
+    if throttle:
+        changes.setdefault("throttle", throttle)
+    script = None
     if options.words or not rest:
         if not options.words and (end < len(argv) or context.stdin.isatty()):
             parser.error("give a script, or -- and a command")
-        fields = _script_fields(options.words[0] if options.words else None, context) | fields
+        script = _read(options.words[0] if options.words else None, context)
         rest = options.words[1:] + rest
-    environment = _environment(options, context)
-    job = make_job(
-        rest, environment=environment, array=options.array or "", hold=options.hold, **fields
-    )
+    if script and (marks := registry.marks_in(script.text)):
+        context.dialect = registry.MARKS[marks[0]]
+        read: ScriptReader = registry.load(context.dialect, "submission").from_script
+        job = _overridden(read(script, rest, indices, context), changes, options, context, attached)
+    else:
+        fields: dict[str, Any] = {
+            "directory": changes.get("directory") or context.directory,
+            "umask": context.umask,
+        }
+        fields |= (_script_fields(script) if script else {}) | changes
+        environment = _environment(without_job_variables(context.environment), options, context)
+        job = make_job(
+            rest,
+            environment=environment,
+            array=indices,
+            hold=options.hold,
+            attached=attached,
+            **fields,
+        )
     _check_use(job)
     return options, job
 
 
-def _script_fields(given: str | None, context: Context) -> dict[str, Any]:
+def _overridden(
+    job: Submission, changes: dict[str, Any], options: Namespace, context: Context, attached: bool
+) -> Submission:
+    """The command line wins over the directives."""
+    spec, payload = job.spec, job.payload
+    if attached:
+        spec = replace(
+            spec,
+            attached=True,
+            stdout=b"",
+            stderr=b"",
+            rerunnable=False,
+            requeue_on_exit=(),
+            hold_on_exit=(),
+        )
+    for merged in changes.keys() & {"labels", "resources"}:
+        changes[merged] = getattr(spec, merged) | changes[merged]
+    if options.env or options.clean_env:
+        inherited = unpack_environment(payload.environment).items()
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited}
+        payload = replace(payload, environment=packed(_environment(environment, options, context)))
+    holds = ("user",) if options.hold else job.holds
+    return Submission(replace(spec, **changes), payload, job.array, holds)
+
+
+def _read(given: str | None, context: Context) -> Script:
     try:
-        script = read_script(given, context)
+        return read_script(given, context)
     except QyardError as error:
         if given and (_is_program(given, context) or "binary" in str(error)):
             raise QyardError(f"{error}; to run it as a command, put -- before it") from None
         raise
+
+
+def _script_fields(script: Script) -> dict[str, Any]:
     path = os.fsencode(script.path)
     name = default_name(path) if path else b"stdin"
     return {
@@ -137,8 +188,9 @@ def _is_program(name: str, context: Context) -> bool:
     return not os.path.exists(context.path(name)) and bool(which(name))
 
 
-def _environment(options: Namespace, context: Context) -> Any:
-    environment = context.environment
+def _environment(
+    environment: Mapping[str, str], options: Namespace, context: Context
+) -> Mapping[str, str]:
     if options.clean_env:
         basics = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TZ", "USER")
         environment = {name: environment[name] for name in basics if name in environment}

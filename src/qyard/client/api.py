@@ -15,7 +15,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import JobSpec, Payload, Submission
-from qyard.model.task import Step, Task
+from qyard.model.task import ON_NODE, Step, Task
 from qyard.wire import requests as rq
 
 JobId = int | str | Ref
@@ -24,6 +24,7 @@ PATIENCE_SECONDS = 60
 """How long a wait that has begun outlasts the absence of the server."""
 
 _SUBMIT_TRIES = 5
+_SITE_RETRY_SECONDS = 1
 _BATCH_BYTES = 8 * bounds.MIB
 
 
@@ -54,10 +55,11 @@ class Client:
         self._channel.close()
 
     def start(self) -> None:
-        """Start whichever of the cluster's daemons is missing."""
-        from qyard.client import personal
+        """Start whichever daemon of a personal cluster is missing. A site is root's to start."""
+        if not self.home.is_site:
+            from qyard.client import daemons
 
-        personal.start(self.home)
+            daemons.start(self.home)
 
     # Submitting
 
@@ -93,6 +95,8 @@ class Client:
                 tries_left -= 1
                 if error.cause is not Cause.UNREACHABLE or not tries_left:
                     raise
+                if self.home.is_site:
+                    time.sleep(_SITE_RETRY_SECONDS)
         if accepted.all_nodes_down:
             with suppress(QyardError):  # The jobs are safe either way, and `why` tells of the node.
                 self.start()
@@ -144,6 +148,8 @@ class Client:
         for page in self._channel.pages(rq.ListTasks(wanted), rq.TaskPage):
             for task, waiting in zip(page.tasks, page.waiting, strict=True):
                 task.waiting = waiting
+                if page.nodes_down and task.state in ON_NODE:
+                    task.unknown = task.node in page.nodes_down
             yield from page.tasks
 
     def job(self, job: JobId) -> list[Task]:
@@ -193,3 +199,14 @@ class Client:
     def configure(self, key: str, value: str | None, host: str = "") -> None:
         """Set a setting, for one host or for all. None unsets it."""
         self._channel.call(rq.Assign(key, value, host), rq.Done)
+
+    def give_up_jobs(self, node: str) -> None:
+        """Of a node that is down, on your word that they no longer run."""
+        self._channel.call(rq.GiveUpJobs(node), rq.Done)
+
+    def issue_token(self, seconds: int) -> rq.Token:
+        """With which hosts can join the site for so long."""
+        return self._channel.call(rq.IssueToken(seconds), rq.Token)
+
+    def revoke(self, host: str) -> None:
+        self._channel.call(rq.Revoke(host), rq.Done)

@@ -9,7 +9,7 @@ from qyard.local.home import Home
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
 from qyard.wire.link import Link
-from qyard.wire.requests import Refusal
+from qyard.wire.requests import Done, Hello, Prove, Refusal
 
 REPLY_SECONDS = 60
 
@@ -65,6 +65,9 @@ class Channel:
         try:
             connection = sockets.connect(self._home.socket, REPLY_SECONDS)
         except (FileNotFoundError, ConnectionRefusedError):
+            if self._home.is_site:
+                message = "qyard is not running on this host; 'sudo qyard up' starts it"
+                raise QyardError(message, Cause.UNREACHABLE) from None
             if not os.path.exists(self._home.store):
                 message = f"there is no cluster in {where}; 'qyard up' or a submission starts one"
                 raise QyardError(message, Cause.UNREACHABLE) from None
@@ -72,10 +75,30 @@ class Channel:
         except (PermissionError, NotADirectoryError) as error:
             message = f"cannot reach the cluster in {where}: {error.strerror}"
             raise QyardError(message, Cause.DENIED) from None
-        if sockets.peer(connection)[1] != os.getuid():
+        # A site's socket lies in a directory of root's.
+        if not self._home.is_site and sockets.peer(connection)[1] != os.getuid():
             connection.close()
             raise QyardError(f"the cluster in {where} belongs to another user", Cause.DENIED)
-        return Link(connection, Refusal)
+        link: Link[Any] = Link(connection, Refusal)
+        if self._home.is_site:
+            try:
+                self._introduce(link)
+            except BaseException:
+                link.close()
+                raise
+        return link
+
+    def _introduce(self, link: Link[Any]) -> None:
+        link.socket.settimeout(REPLY_SECONDS)
+        link.unpacker.expect(Done | Prove | Refusal)
+        _sent(link, Hello())
+        if isinstance(reply := link.receive(), Prove):
+            from qyard.auth.credentials import answer
+
+            _sent(link, answer(self._home, reply))
+            reply = link.receive()
+        if isinstance(reply, Refusal):
+            raise QyardError(reply.message, reply.cause)
 
     def _unreachable(self, what: str) -> QyardError:
         return QyardError(f"the server of {printable(self._home.path)} {what}", Cause.UNREACHABLE)

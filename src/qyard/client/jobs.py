@@ -6,7 +6,7 @@ from typing import Any
 
 from qyard.model import bounds
 from qyard.model.errors import QyardError
-from qyard.model.indices import parse_array
+from qyard.model.indices import Indices, parse_array
 from qyard.model.spec import JobSpec, Payload, Submission, pack_environment
 from qyard.model.text import quoted
 from qyard.model.validation import check_length
@@ -23,7 +23,7 @@ def make_job(
     *,
     script: str | bytes | None = None,
     environment: Mapping[str, str] | None = None,
-    array: str = "",
+    array: str | tuple[Indices, ...] = (),
     hold: bool = False,
     **fields: Any,
 ) -> Submission:
@@ -35,7 +35,7 @@ def make_job(
     if isinstance(argv, str | bytes):
         raise QyardError("give the command as a list of words")
     words = tuple(map(os.fsencode, argv))
-    indices, throttle = parse_array(array) if array else ((), 0)
+    indices, throttle = parse_array(array) if array and isinstance(array, str) else (array or (), 0)
     fields |= {field: os.fsencode(fields[field]) for field in TEXT_FIELDS if field in fields}
     fields["directory"] = checked_directory(fields.get("directory", b"."))
     if script is None:

@@ -41,10 +41,10 @@ class Session:
 
     def _with_ticket(self, payload: Payload) -> Payload:
         try:
-            self._end = CommandEnd(self._client.home.streams)
+            self._end = CommandEnd(self._client.home)
         except FileNotFoundError:
             self._client.start()
-            self._end = CommandEnd(self._client.home.streams)
+            self._end = CommandEnd(self._client.home)
         return replace(payload, ticket=self._end.ticket)
 
     def submit(self, job: Submission) -> int:

@@ -16,6 +16,8 @@ _LONGEST_SHEBANG = 127
 def commands_directory(home: Home, dialect: str) -> str:
     """The cluster's own copy, which its jobs find on their PATH."""
     directory = os.path.join(home.path, "bin", dialect)
+    if home.is_site and os.getuid():
+        return directory  # Root installed them there.
     commands = registry.load(dialect).COMMANDS
     last = next(reversed(commands))
     if _contents(os.path.join(directory, last)) != _program(home, dialect, last):
@@ -37,6 +39,7 @@ def install(home: Home, dialect: str, directory: str) -> list[str]:
         draft = f"{path}.{os.getpid()}.new"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o755), "wb") as file:
             file.write(_program(home, dialect, name))
+            os.fchmod(file.fileno(), 0o755)
         os.rename(draft, path)
     return list(paths)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qyard.engine.attempts import give_up
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
+from qyard.engine.membership import give_up_jobs
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
-from qyard.model.settings import Assignment, check_key
+from qyard.model.settings import Assignment, check_key, parse_names
 from qyard.model.site import Node, Queue
 from qyard.model.task import Owner
 from qyard.model.text import check_identifier, counted, printable, quoted, suggestion
@@ -65,6 +65,8 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
         check_range(f"max {measure}", most, 0, bound)
         if most and default > most:
             raise QyardError(f"the default {measure} of queue {queue.name} exceeds its maximum")
+    check_range("the lease", queue.lease, 0, bounds.SECONDS)
+    parse_names(",".join((*queue.users, *queue.groups)))
     labels = (*queue.labels, *queue.labels.values())
     check_length("text of the labels", sum(map(len, labels)), bounds.LABEL_BYTES)
     for name in set(queue.nodes) - set(before.nodes):
@@ -95,11 +97,8 @@ def edit_node(cluster: Cluster, name: str, drained: bool | None, note: str | Non
 def remove_node(cluster: Cluster, name: str) -> None:
     """Forget a node that is down, and give up the jobs that it was running."""
     _node(cluster, name)
-    host = cluster.hosts[name]
-    if host.connected:
-        raise QyardError(f"node {name} is up: stop its agent first", Cause.BUSY)
-    for task in list(host.tasks.values()):
-        give_up(cluster, task, f"was given up when node {name} was removed")
+    give_up_jobs(cluster, name, f"was given up when node {name} was removed")
+    cluster.site.members.pop(name, None)
     del cluster.site.nodes[name]
     cluster.site_changed()
 

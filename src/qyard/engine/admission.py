@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from qyard.engine import dependencies
 from qyard.engine.cluster import Cluster
+from qyard.model.access import Caller
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Indices, normalise
@@ -18,7 +19,7 @@ from qyard.model.validation import check_payload, check_spec
 from qyard.policy.placement import Capacity, is_allowed, large_enough
 
 
-def examine(cluster: Cluster, submission: Submission) -> Submission:
+def examine(cluster: Cluster, submission: Submission, caller: Caller | None = None) -> Submission:
     """The submission as it would be accepted. Changes nothing."""
     check_spec(submission.spec)
     check_payload(submission.payload)
@@ -28,7 +29,9 @@ def examine(cluster: Cluster, submission: Submission) -> Submission:
     if spec.dependencies:
         checked = dependencies.checked(cluster, spec.dependencies, bool(submission.array))
         spec = replace(spec, dependencies=checked)
-    return replace(submission, spec=_choose_queue(cluster, spec), array=normalise(submission.array))
+    return replace(
+        submission, spec=_choose_queue(cluster, spec, caller), array=normalise(submission.array)
+    )
 
 
 def accept(cluster: Cluster, owner: Owner, submission: Submission, payload: bytes) -> Task:
@@ -80,14 +83,28 @@ def check_enabled(queue: Queue) -> None:
         )
 
 
-def _choose_queue(cluster: Cluster, spec: JobSpec) -> JobSpec:
+def _admits(queue: Queue, caller: Caller | None) -> bool:
+    if caller is None or not (queue.users or queue.groups):
+        return True
+    return caller.owner.name in queue.users or not caller.groups.isdisjoint(queue.groups)
+
+
+def check_access(queue: Queue, caller: Caller | None) -> None:
+    if not _admits(queue, caller):
+        allowed = [*queue.users, *(f"group {group}" for group in queue.groups)]
+        raise QyardError(f"queue {queue.name} is only for {', '.join(allowed)}", Cause.DENIED)
+
+
+def _choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobSpec:
     """The queue asked for; else the default one, or the best other that can run the job."""
     queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
     check_enabled(queue)
     try:
+        check_access(queue, caller)
         return fit(cluster, spec, queue)
     except QyardError as refusal:
-        others = sorted(cluster.site.queues.values(), key=lambda other: -other.priority)
+        open_to_caller = (other for other in cluster.site.queues.values() if _admits(other, caller))
+        others = sorted(open_to_caller, key=lambda other: -other.priority)
         fitting = [found for other in others if (found := _try_fit(cluster, spec, other))]
         if not fitting:
             raise

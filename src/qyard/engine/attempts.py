@@ -30,6 +30,10 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
     host.connected = True
     cluster.update_accepting(name)
 
+    # After the store was replaced, no new job may be mistaken for one that the node still has.
+    if (highest := max((report.attempt[0] for report in reports), default=0)) >= cluster.next_job:
+        cluster.next_job = cluster.changes.next_job = highest + 1
+
     known = {report.attempt: report for report in reports}
     unreported = [task for task in host.tasks.values() if task.attempt_id not in known]
     for report in reports:
@@ -77,8 +81,8 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
         return
 
     orders.append((node, Acknowledge(report.attempt)))
-    if report.stuck:
-        note = f"job {task.id} left processes that cannot be killed"
+    if report.stuck or report.fault:
+        note = f"job {task.id}: {report.fault or 'its processes cannot be killed'}"
         cluster.site.nodes[node] = replace(cluster.site.nodes[node], drained=True, note=note)
         cluster.site_changed()
     if report.interrupted:

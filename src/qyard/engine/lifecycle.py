@@ -17,6 +17,7 @@ def start(cluster: Cluster, row: Task, share: Share) -> None:
         task.attempt += 1
         task.allocation = (share,)
         task.started = cluster.now
+        task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
         task.awaits_dependencies = False
     cluster.unmet.pop(task.key, None)
     cluster.note(task, Happening.STARTED, f"on {share.node} with {counted(share.cpus, 'CPU')}")

@@ -13,28 +13,36 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from qyard.local import locks
+from qyard.local import locks, site
 from qyard.local.claim import claim
 from qyard.local.home import Home
+from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
 from qyard.model.version import __version__
 
-Service = Callable[[Home, Callable[[], None]], Awaitable[None]]
-"""Runs until cancelled, and calls its second argument once it is ready."""
+Service = Callable[[Home, SiteConfig | None, Callable[[], None]], Awaitable[None]]
+"""Runs until cancelled, and calls its last argument once it is ready."""
 
 
 def run(name: str, service: Service) -> int:
     home = Home(sys.argv[1])
     os.umask(0o077)
     logging.raiseExceptions = False  # A full disk must not be made worse by its own report.
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        Path("/proc/self/comm").write_text(f"qyard-{name}")
+        config = site.load(home) if home.is_site else None
+        host = f" {config.host_name}#{config.host_number}".replace("%", "%%") if config else ""
+        logging.basicConfig(
+            level=logging.INFO, format=f"%(asctime)s{host} %(levelname)s %(message)s"
+        )
+        if config and os.getuid():
+            raise QyardError("the daemons of a site must be started by root")
+        Path("/proc/self/comm").write_text(f"qyard-{name.partition('-')[0]}")
         claim(home)
         locks.acquire(home.lock(name), wait=False)
-        asyncio.run(_serve(name, home, service))
+        asyncio.run(_serve(name, partial(service, home, config)))
     except BlockingIOError:
         _tell_starter(f"another {name} is running for this cluster")
     except (QyardError, OSError) as error:
@@ -52,13 +60,13 @@ def raise_descriptor_limit() -> int:
     return soft
 
 
-async def _serve(name: str, home: Home, service: Service) -> None:
+async def _serve(name: str, service: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
     def ready() -> None:
         gc.freeze()
         logging.info("qyard %s %s is ready, pid %d", __version__, name, os.getpid())
         _tell_starter("ready")
 
-    task = asyncio.ensure_future(service(home, ready))
+    task = asyncio.ensure_future(service(ready))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     with suppress(asyncio.CancelledError):

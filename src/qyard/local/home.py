@@ -1,20 +1,30 @@
 """The state directory of a cluster."""
 
 import os
+import sys
 from collections.abc import Mapping
+
+SITE_HOME = "/var/lib/qyard"
 
 
 def host_name() -> str:
     return os.uname().nodename.partition(".")[0] or "localhost"
 
 
+def agent_name(label: str) -> str:
+    """For its lock and log."""
+    return f"agent-{label}" if label else "agent"
+
+
 class Home:
-    """Only `path` itself may be open to others; all that is in it is private."""
+    """One user's own, in which all is private, or that of one host of a site."""
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
         self.socket = self.file("server.sock")
-        self.store = self.file("qyard.db")
+        self.config = self.file("qyard.toml")
+        self.is_site = os.path.exists(self.config)
+        self.store = self.file("sched_priv/qyard.db" if self.is_site else "qyard.db")
         self.claim = self.file("host")
         self.spool = self.file("spool")
         self.streams = self.file("streams")
@@ -24,9 +34,16 @@ class Home:
         """The default has the host's name in it, so hosts that share a home share no store."""
         if chosen := environment.get("QYARD_HOME"):
             return cls(os.path.expanduser(chosen))
+        if (site := cls(SITE_HOME)).is_site:
+            return site
         user_home = environment.get("HOME") or os.path.expanduser("~")
         state = environment.get("XDG_STATE_HOME") or os.path.join(user_home, ".local", "state")
         return cls(os.path.join(state, "qyard", host_name()))
+
+    @property
+    def python(self) -> list[str]:
+        """How its daemons are started. A site's heed no variable and no user's modules."""
+        return [sys.executable, "-I" if self.is_site else "-P"]
 
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)

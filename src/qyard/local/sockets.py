@@ -1,4 +1,4 @@
-"""Unix sockets at paths of any length.
+"""Sockets: Unix ones at paths of any length, and the few options that TCP ones need.
 
 Built on `_socket`, because importing `socket` takes a third as long as starting Python.
 """
@@ -8,6 +8,10 @@ import os
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import socket
 
 
 def _reach(operation: Callable[[str], None], path: str) -> None:
@@ -35,14 +39,14 @@ def connect(path: str, timeout: int) -> _socket.socket:
     return connection
 
 
-def listen(path: str) -> _socket.socket:
+def listen(path: str, mode: int = 0o600) -> _socket.socket:
     """Replaces whatever is at the path."""
     listener = _socket.socket(_socket.AF_UNIX)
     try:
         with suppress(FileNotFoundError):
             os.unlink(path)
         _reach(listener.bind, path)
-        os.chmod(path, 0o600)
+        os.chmod(path, mode)
         listener.listen(_socket.SOMAXCONN)
     except OSError:
         listener.close()
@@ -61,3 +65,31 @@ def peer(connection: _socket.socket) -> tuple[int, int, int]:
         "iII", connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     )
     return pid, uid, gid
+
+
+def keep_alive(connection: _socket.socket) -> None:
+    """Send small messages at once, and find out within two minutes that a host has vanished."""
+    connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
+    for option, value in (
+        (_socket.TCP_NODELAY, 1),
+        (_socket.TCP_KEEPIDLE, 60),
+        (_socket.TCP_KEEPINTVL, 10),
+        (_socket.TCP_KEEPCNT, 6),
+    ):
+        connection.setsockopt(_socket.IPPROTO_TCP, option, value)
+
+
+def full(bare: _socket.socket) -> "socket.socket":
+    """The same socket, as asyncio wants it."""
+    import socket
+
+    return socket.socket(fileno=bare.detach())
+
+
+def listen_everywhere(port: int) -> "socket.socket":
+    """On TCP, at every address of this host."""
+    import socket
+
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    return socket.create_server(("", port), family=family, dualstack_ipv6=both)

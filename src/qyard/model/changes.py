@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
-from qyard.model.site import Node, Queue
+from qyard.model.site import Member, Node, Queue
 from qyard.model.task import Step, Task
 
 
@@ -42,6 +42,7 @@ class Site(Struct):
     queues: dict[str, Queue] = {}
     nodes: dict[str, Node] = {}
     assignments: list[Assignment] = []
+    members: dict[str, Member] = {}
 
 
 class Snapshot(Struct):

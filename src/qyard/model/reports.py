@@ -21,6 +21,8 @@ class Report(Struct, frozen=True, omit_defaults=True, tag=True):
     """Nothing ran, because the node lacks something that may come back, such as disk space."""
     stuck: bool = False
     """Some of its processes could not be killed."""
+    fault: str = ""
+    """Why the node should start no more jobs, such as a prolog that failed."""
 
 
 class LaunchStep(Struct, frozen=True, tag=True):

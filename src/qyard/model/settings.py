@@ -31,6 +31,13 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     operators: tuple[str, ...] = ()
     submit_hosts: tuple[str, ...] = ()
     admin_hosts: tuple[str, ...] = ()
+    prolog: str = ""
+    epilog: str = ""
+    health_check: str = ""
+    health_interval: int = 300
+    script_timeout: int = 60
+    node_timeout: int = 60
+    fence_command: str = ""
     label: dict[str, str] = {}
 
 
@@ -69,12 +76,18 @@ def _containment(text: str) -> str:
     return text.lower()
 
 
-def _names(text: str) -> tuple[str, ...]:
+def parse_names(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(text.replace(",", " ").split()))
     for name in names:
         if not re.fullmatch(r"\w[\w.@$-]{0,252}", name):
-            raise QyardError(f"{quoted(name)} is not the name of a user or a host")
+            raise QyardError(f"{quoted(name)} is not the name of a user, group or host")
     return names
+
+
+def _period(text: str) -> int:
+    if not (seconds := parse_duration(text)):
+        raise QyardError("this time must be at least one second")
+    return seconds
 
 
 def _cpus(text: str) -> int:
@@ -102,10 +115,23 @@ KEYS = {
         parse_duration, "how long an attached job runs on once its command is gone", per_host=True
     ),
     "accounting_log": Key(parse_flag, "whether to keep a daily accounting log in PBS's format"),
-    "managers": Key(_names, "users who may change anything"),
-    "operators": Key(_names, "users who may control any job, and start, stop and drain"),
-    "submit_hosts": Key(_names, "the hosts from which jobs are taken; empty for all"),
-    "admin_hosts": Key(_names, "the hosts from which the cluster may be changed; empty for all"),
+    "managers": Key(parse_names, "users who may change anything"),
+    "operators": Key(parse_names, "users who may control any job, and start, stop and drain"),
+    "submit_hosts": Key(parse_names, "the hosts from which jobs are taken; empty for all"),
+    "admin_hosts": Key(
+        parse_names, "the hosts from which the cluster may be changed; empty for all"
+    ),
+    "prolog": Key(_absolute_path, "run by the node before each job", per_host=True),
+    "epilog": Key(_absolute_path, "run by the node after each job", per_host=True),
+    "health_check": Key(_absolute_path, "run by the node every health_interval", per_host=True),
+    "health_interval": Key(_period, "the time between health checks", per_host=True),
+    "script_timeout": Key(
+        _period, "how long a prolog, epilog, health check or fence_command may take", per_host=True
+    ),
+    "node_timeout": Key(_period, "the silence after which a node of a site is down"),
+    "fence_command": Key(
+        _absolute_path, "run with the name of a node that is down; success gives up its jobs"
+    ),
     "label": Key(str, "text that is kept for a dialect or a tool", per_host=True, family=True),
 }
 

@@ -22,6 +22,11 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     max_time: int = 0
     nodes: tuple[str, ...] = ()
     """Empty for all."""
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    """With `users`, who may submit to it; both empty for everybody."""
+    lease: int = 0
+    """Seconds without word from the server after which a rerunnable job is killed and requeued."""
     labels: dict[str, bytes] = {}
 
 
@@ -44,3 +49,12 @@ class Node(Struct, frozen=True, omit_defaults=True):
     drained: bool = False
     """Starts no new jobs."""
     note: str = ""
+    leases_suspended: bool = False
+
+
+class Member(Struct, frozen=True):
+    """A host that has joined over the network, whether it runs jobs or only submits them."""
+
+    number: int
+    serial: bytes
+    """Its key derives from this, so a host that joins again has another."""

@@ -115,6 +115,10 @@ class Ticket(Struct, frozen=True, array_like=True):
 
     address: bytes
     token: bytes
+    port: int = 0
+    """With a port the address is a host's, and without it a Unix socket's."""
+    identity: bytes = b""
+    """The key and certificate with which both ends speak TLS."""
 
 
 class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -126,7 +130,8 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     environment: bytes = b""
     """See `pack_environment`."""
     variables: dict[bytes, bytes] = {}
-    """Templates for variables to set on top of the environment."""
+    """Templates for variables to set on top of the environment. One that is just
+    `{restarts_if_any}` is unset in the first run."""
     files: dict[str, bytes] = {}
     """Templates for the contents of files to write, each to `{tmpdir}/.NAME`."""
     notices: dict[str, bytes] = {}

@@ -153,6 +153,8 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     restarts: int = 0
     retries_used: int = 0
     allocation: tuple[Share, ...] = ()
+    lease: int = 0
+    """Its queue's, as it was when the attempt began."""
     started: float | None = None
     suspended_at: float | None = None
     suspended_seconds: float = 0
@@ -164,6 +166,8 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     outcome: Outcome | None = None
     waiting: Waiting | None = None
     """Only in listings, and there only for pending tasks."""
+    unknown: bool = False
+    """Only in listings: its node is down, so the state is the last that was heard."""
 
     @property
     def key(self) -> int:

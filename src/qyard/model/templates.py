@@ -37,10 +37,13 @@ def facts(task: Task) -> dict[bytes, bytes | int]:
         b"memory_mb": -(-spec.memory // 2**20),
         b"time_limit": spec.time_limit,
         b"restarts": task.restarts,
+        b"restarts_if_any": task.restarts or b"",
         b"restarted": int(task.restarts > 0),
     }
     if task.allocation:
         known[b"host"] = task.node.encode()
+        lines = (f"{share.node}\n" * share.cpus for share in task.allocation)
+        known[b"host_per_cpu"] = "".join(lines).encode()
     return known
 
 

@@ -25,10 +25,11 @@ from qyard.model.reports import (
 )
 from qyard.model.settings import Settings
 from qyard.model.spec import Payload, SignalTarget
-from qyard.model.task import Outcome, State, Step, Task, Usage
+from qyard.model.task import Outcome, Owner, State, Step, Task, Usage
 from qyard.model.units import format_duration, format_size
 from qyard.node import processes
 from qyard.node.containment import Containment
+from qyard.node.hooks import PendingHook
 from qyard.node.meter import Meter
 from qyard.node.part import Part
 from qyard.node.processes import clock
@@ -52,9 +53,9 @@ class Keeper(Protocol):
 
     def report(self, report: Report) -> None: ...
 
-    def main_runner(self) -> RunnerHandle: ...
+    def main_runner(self, owner: Owner | None) -> RunnerHandle: ...
 
-    def spool_script(self, script: bytes | None, step: int | None) -> bytes: ...
+    def spool_script(self, script: bytes | None, step: int | None, uid: int) -> bytes: ...
 
 
 class Attempt:
@@ -74,13 +75,16 @@ class Attempt:
         self._keeper = keeper
         self._containment = keeper.containment
         self._settings = settings
-        self._main = Part(keeper.main_runner(), task.spec, notices, None)
+        self._main = Part(keeper.main_runner(task.owner), task.spec, notices, None)
         self._parts = [self._main]
         self._steps: dict[int, Step] = {}
         self._meter = Meter(self._main.began)
         self._report_at = self._main.began
         self._frozen_at: float | None = None
         self._warned = False
+        self._hook = PendingHook()
+        self._fault = ""
+        self._lease_ends = math.inf
         self._has_orphans = False
         """A runner died. One that lives says `Ended` only when all of its processes are gone."""
         self._deferred: list[Order] = []
@@ -89,9 +93,24 @@ class Attempt:
     # Beginnings
 
     def start(self, payload: Payload) -> None:
-        self._run(self._main, payload)
         if self.task.state is State.SUSPENDED or self.task.stop:
-            self.obey(Steer(self.task.attempt_id, self.task))
+            self._deferred.append(Steer(self.task.attempt_id, self.task))
+        if prolog := self._settings.prolog:
+            timeout, then = self._settings.script_timeout, partial(self._after_prolog, payload)
+            self._hook.start("prolog", prolog, timeout, self.task, None, then)
+        else:
+            self._after_prolog(payload, "")
+
+    def _after_prolog(self, payload: Payload, fault: str) -> None:
+        if fault or clock() >= self._lease_ends:
+            self._fault = fault
+            detail = f"could not start: {fault or 'its lease had run out'}"
+            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
+            self.write_off(outcome, Usage(), unstarted=True)
+        else:
+            self._main.began = clock()
+            self._run(self._main, payload)
+            self._catch_up()
 
     def write_off(self, outcome: Outcome, usage: Usage, *, unstarted: bool = False) -> None:
         """End an attempt that has no processes."""
@@ -100,7 +119,7 @@ class Attempt:
     def _run(self, part: Part, payload: Payload) -> None:
         step = part.step.number if part.step else None
         try:
-            script_path = self._keeper.spool_script(payload.script, step)
+            script_path = self._keeper.spool_script(payload.script, step, self.task.owner.uid)
         except OSError as error:
             detail = f"could not start: cannot spool its script: {error.strerror}"
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
@@ -112,6 +131,7 @@ class Attempt:
         self._containment.admit(part.runner.pid)
         home = self._keeper.home
         run = Run(self.task, part.spec, payload, step, script_path, self.tmpdir, home, data_limit)
+        part.runner.assign(self.task.owner)
         part.runner.send(run)
 
     def _start_step(self, order: LaunchStep) -> None:
@@ -134,6 +154,8 @@ class Attempt:
     def obey(self, order: Order) -> None:
         main = self._main
         match order:
+            case _ if self._hook:
+                self._deferred.append(order)
             case Acknowledge(steps=numbers):
                 for number in numbers:
                     self._steps.pop(number, None)
@@ -155,11 +177,24 @@ class Attempt:
             case LaunchStep():
                 self._start_step(order)
 
+    def renew_lease(self, contact: float | None) -> None:
+        if self.task.lease:
+            self._lease_ends = math.inf if contact is None else contact + self.task.lease
+
+    def _lapse(self) -> None:
+        """The server is about to run it elsewhere, so there is no grace."""
+        self._lease_ends = math.inf
+        self._interrupt(f"outlasted its lease while node {self.task.node} was out of reach")
+        if not self._main.outcome:
+            self._kill(self._main, clock())
+
     def interrupt(self) -> None:
+        if not self._hook:
+            self._interrupt(f"was interrupted by a shutdown of node {self.task.node}")
+
+    def _interrupt(self, detail: str) -> None:
         self.interrupted = not (self._main.decided or self._main.ended) or self.interrupted
-        self._stop(
-            self._main, State.LOST, f"was interrupted by a shutdown of node {self.task.node}"
-        )
+        self._stop(self._main, State.LOST, detail)
 
     def _signal(self, number: int, target: SignalTarget, step: int | None = None) -> None:
         if step is None and target == "all":
@@ -184,7 +219,9 @@ class Attempt:
 
     # What runners say
 
-    def runners(self) -> dict[int, Callable[[], None]]:
+    def handlers(self) -> dict[int, Callable[[], None]]:
+        if self._hook:
+            return self._hook.handlers()
         living = (part for part in self._parts if part.runner.alive)
         return {part.runner.descriptor: partial(self._listen, part) for part in living}
 
@@ -264,6 +301,8 @@ class Attempt:
             processes.send_signal(self._pids(part), signal.SIGKILL)
         else:
             self._containment.kill()
+        # A job may have stopped its parent, which could then never say that it has ended.
+        processes.send_signal(self._containment.runners, signal.SIGCONT)
         if now >= part.give_up_at:
             self.stuck = True
             part.kill_at = math.inf
@@ -311,12 +350,15 @@ class Attempt:
             return
         if not part.runner.alive:
             part.runner = (
-                RunnerHandle(self._containment) if part.step else self._keeper.main_runner()
+                RunnerHandle(self._containment)
+                if part.step
+                else self._keeper.main_runner(self.task.owner)
             )
         # A reader may take as long as it likes, unless the job was told to stop.
         patient = part.spec.attached and not (part.verdict or (part.step and self._main.decided))
         grace = self._settings.kill_grace if part.spec.attached else _FINISH_SECONDS
         part.give_up_at = math.inf if patient else clock() + max(grace, _LEFTOVER_SECONDS)
+        part.runner.assign(self.task.owner)
         part.runner.send(order)
 
     def _finished(self, part: Part) -> None:
@@ -329,9 +371,15 @@ class Attempt:
             self._steps[step.number] = step
             self._report()
             self._conclude()
+        elif (epilog := self._settings.epilog) and not self._fault:
+            timeout = self._settings.script_timeout
+            self._hook.start("epilog", epilog, timeout, self.task, part.outcome, self._close)
         else:
-            self.done = True
-            self._report()
+            self._close(self._fault)
+
+    def _close(self, fault: str) -> None:
+        self.done, self._fault = True, fault
+        self._report()
 
     def _report(self) -> None:
         main = self._main
@@ -346,6 +394,7 @@ class Attempt:
                 interrupted=self.interrupted,
                 unstarted=bool(ended and ended.unstarted),
                 stuck=self.stuck,
+                fault=self._fault,
             )
         )
 
@@ -354,7 +403,13 @@ class Attempt:
     def tick(self) -> float:
         """Do what is due, and return when to be called again."""
         now = clock()
-        due = math.inf
+        if now >= self._hook.due:
+            self._hook.finish()
+        if self._hook or self.done:
+            return self._hook.due
+        if now >= self._lease_ends:
+            self._lapse()
+        due = self._lease_ends
         for part in self._parts.copy():
             if part.outcome:
                 if now >= part.give_up_at:
@@ -371,7 +426,7 @@ class Attempt:
             if now >= self._meter.due:
                 self._measure(now)
             due = min(due, self._meter.due, self._main.kill_at)
-        return due
+        return min(due, self._hook.due)
 
     def _enforce_times(self, part: Part, now: float) -> float:
         limit, warning = part.spec.time_limit, part.spec.warning_signal

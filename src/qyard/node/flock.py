@@ -6,9 +6,8 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
@@ -20,7 +19,7 @@ from qyard.model.reports import Acknowledge, Report
 from qyard.model.task import AttemptId, Outcome, State
 from qyard.node.peer import Peer
 from qyard.node.record import unstarted_report
-from qyard.wire.agent import Launch, ToNode
+from qyard.wire.agent import Contact, ForShepherd, Launch
 from qyard.wire.shepherd import CgroupLayout, Greeting, Hatch
 
 _SPARES = 2
@@ -40,6 +39,7 @@ class _Place:
         """From an earlier agent, and not yet heard from."""
         self.hatched = False
         """This agent started the shepherd that it is connected to."""
+        self.may_have_lease = True
         self.report: Report | None = None
         self.launch: Launch | None = None
         """Until the shepherd shows that it has the attempt on record."""
@@ -47,13 +47,13 @@ class _Place:
 
 class Flock:
     def __init__(
-        self, home: Home, layout: CgroupLayout, on_report: Callable[[Report], None]
+        self, home: Home, spool: str, layout: CgroupLayout, on_report: Callable[[Report], None]
     ) -> None:
         self._home = home
         self._descriptor_limit = raise_descriptor_limit()
         self._layout = layout
         self._on_report = on_report
-        self._directory = os.path.join(home.spool, "shepherds")
+        self._directory = os.path.join(spool, "shepherds")
         self._loop = asyncio.get_running_loop()
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._idle: list[_Place] = []
@@ -65,7 +65,7 @@ class Flock:
 
     async def gather(self) -> None:
         """Hear from every shepherd, living or dead, that an earlier agent left."""
-        os.makedirs(self._directory, exist_ok=True)
+        _make_passable(self._directory)
         self._unheard = {_Place(entry.path) for entry in os.scandir(self._directory)}
         self._unheard = self._unheard or {_Place(self._new_directory())}
         for place in list(self._unheard):
@@ -88,7 +88,11 @@ class Flock:
         if self._zygote:
             self._zygote[0].wait()
 
-    def deliver(self, orders: list[ToNode]) -> None:
+    def renew_leases(self, contact: float | None) -> None:
+        leased = (attempt for attempt, place in self._busy.items() if place.may_have_lease)
+        self.deliver([Contact(attempt, contact) for attempt in leased])
+
+    def deliver(self, orders: Sequence[ForShepherd | Contact]) -> None:
         addressed: dict[Peer, None] = {}
         for order in orders:
             place = self._busy.get(order.attempt)
@@ -109,6 +113,7 @@ class Flock:
             self._on_report(unstarted_report(launch.attempt, error))
             return None
         place.launch, place.report = launch, Report(launch.attempt)
+        place.may_have_lease = bool(launch.task.lease)
         self._busy[launch.attempt] = place
         return place
 
@@ -145,8 +150,8 @@ class Flock:
             connection = sockets.connect(path, _CONNECT_SECONDS)
         except (ConnectionRefusedError, FileNotFoundError):
             # The socket listens from here on, so no later agent can put a second shepherd here.
-            os.makedirs(place.directory, exist_ok=True)
-            with socket.socket(fileno=sockets.listen(path).detach()) as listener:
+            _make_passable(place.directory)
+            with sockets.full(sockets.listen(path)) as listener:
                 connection = sockets.connect(path, _CONNECT_SECONDS)
                 hatch = Hatch(os.fsencode(place.directory), self._layout, place.inherited)
                 socket.send_fds(
@@ -163,7 +168,7 @@ class Flock:
             self._zygote = None
         if not self._zygote:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            command = [sys.executable, "-P", "-m", "qyard.node.zygote", self._home.path]
+            command = [*self._home.python, "-m", "qyard.node.zygote", self._home.path]
             command.append(str(self._descriptor_limit))
             with theirs:
                 self._zygote = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2), ours
@@ -220,3 +225,9 @@ class Flock:
         self._unheard.add(place)
         stillborn = place.hatched and not place.greeted
         self._loop.call_later(_REVIVE_SECONDS if stillborn else 0, self._revive, place)
+
+
+def _make_passable(directory: str) -> None:
+    """A job's user must get through to its script. Everything else inside is private."""
+    os.makedirs(directory, exist_ok=True)
+    os.chmod(directory, 0o711)

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 
 from qyard.local.delegation import own_cgroups
-from qyard.local.home import Home, host_name
+from qyard.local.home import host_name
 from qyard.model.site import Machine
 from qyard.node import cgroups
 from qyard.node.processes import read
 from qyard.wire.shepherd import CgroupLayout
 
 
-def detect(home: Home, layout: CgroupLayout) -> Machine:
+def detect(name: str, spool: str, layout: CgroupLayout) -> Machine:
     """A container's limits count, not only the hardware."""
     cpus = len(os.sched_getaffinity(0))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -26,7 +26,7 @@ def detect(home: Home, layout: CgroupLayout) -> Machine:
             ]
             if len(quota) == 2:
                 cpus = min(cpus, math.ceil(quota[0] / quota[1]))
-    return Machine(host_name(), cpus, memory, _incarnation(home), cgroups.describe(layout))
+    return Machine(name or host_name(), cpus, memory, _incarnation(spool), cgroups.describe(layout))
 
 
 def _numbers(group: str, name: str) -> list[int]:
@@ -34,10 +34,10 @@ def _numbers(group: str, name: str) -> list[int]:
     return [int(word) for word in read(f"{group}/{name}").split() if word.isdigit()]
 
 
-def _incarnation(home: Home) -> str:
-    spool_id = Path(home.spool, "id")
+def _incarnation(spool: str) -> str:
+    spool_id = Path(spool, "id")
     if not spool_id.is_symlink():
-        spool_id.parent.mkdir(exist_ok=True)
+        spool_id.parent.mkdir(parents=True, exist_ok=True)
         spool_id.symlink_to(os.urandom(8).hex())
     boot_id = read("/proc/sys/kernel/random/boot_id").decode().strip()
     return f"{boot_id} {spool_id.readlink()}"

@@ -59,4 +59,4 @@ class Part:
             notice = line and line + b"\n"
             if template := self.spec.stderr or self.spec.stdout:
                 path = templates.expand_path(template, self.spec.directory, known)
-        return Finish(self.outcome, notice, path, tmpdir)
+        return Finish(task.owner, self.outcome, notice, path, tmpdir)

@@ -103,6 +103,8 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
         environment.pop(b"QYARD_TASK_INDEX", None)
     for name, template in run.payload.variables.items():
         environment[name] = expand(template, known)
+        if template == b"{restarts_if_any}" and not task.restarts:
+            del environment[name]
     return environment
 
 
@@ -198,6 +200,10 @@ def _spawn(
             start_new_session=True,
             preexec_fn=partial(_restrict, run.spec.nice, limits),
         )
+    except ValueError:
+        raise LaunchError(
+            "cannot run it", OSError(0, "its #! line holds a NUL byte"), 126
+        ) from None
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         raise LaunchError(f"cannot run {quoted(argv[0], 200)}", error, status) from None

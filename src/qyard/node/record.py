@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from qyard.model.errors import QyardError
 from qyard.model.reports import Report
+from qyard.model.settings import Settings
 from qyard.model.task import AttemptId, Outcome, State, Task
 from qyard.wire.framing import Unpacker, pack
 
@@ -23,6 +24,7 @@ class Record(Struct, omit_defaults=True):
     report: Report | None = None
     task: Task | None = None
     tmpdir: bytes = b""
+    settings: Settings = Settings()
 
 
 def unstarted_report(attempt: AttemptId, error: OSError) -> Report:

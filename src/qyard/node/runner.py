@@ -11,9 +11,11 @@ import stat
 import time
 from contextlib import ExitStack, suppress
 
+from qyard.local import identity
 from qyard.local.polling import READ, wait_ready
+from qyard.model.errors import QyardError
 from qyard.model.reports import Message
-from qyard.model.task import Outcome, State, Usage
+from qyard.model.task import Outcome, Owner, State, Usage
 from qyard.model.templates import output_paths
 from qyard.model.units import format_signal
 from qyard.node import processes, program
@@ -38,6 +40,7 @@ def signal_pipe(*numbers: int) -> int:
 class Runner:
     def __init__(self, link: Link[ToRunner]) -> None:
         self._link = link
+        self._agent_uid = os.getuid()
         # TERM reaches every process at a shutdown, and this one must see the job out.
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM)
         self._stream: JobEnd | None = None
@@ -66,10 +69,12 @@ class Runner:
     def _run(self, run: Run, afterwards: ExitStack) -> Ended:
         self._usage, self._statuses = Usage(), {}
         pids: list[int] = []
-        failure = None
+        failure, prepared = None, False
         try:
+            _act_as(run.task.owner)
             known = program.facts(run)
             program.prepare(run, known)
+            prepared = True
             self._connect(run)
             program.start(run, known, self._stream, pids)
         except LaunchError as error:
@@ -79,7 +84,10 @@ class Runner:
             self._watch(run, given_up=failure is not None)
         if failure:
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), failure.exit_code, 0, str(failure))
-            unstarted = failure.disk_full and not (pids or self._stream or run.step is not None)
+            # On a shared node, one user's full directory must not hold up everybody.
+            of_node = not prepared or os.getuid() == self._agent_uid
+            begun = pids or self._stream or run.step is not None
+            unstarted = failure.disk_full and of_node and not begun
             return Ended(outcome, self._usage, unstarted=unstarted)
         tidy = False
         if run.step is None and not self._stream:
@@ -94,9 +102,10 @@ class Runner:
             try:
                 self._stream = JobEnd(ticket, run.task)
             except OSError as error:
-                with suppress(OSError):
-                    os.unlink(ticket.address)
-                raise LaunchError("the command that waited for it has gone", error) from None
+                if not ticket.port:
+                    with suppress(OSError):
+                        os.unlink(ticket.address)
+                raise LaunchError("cannot reach the command that waits for it", error) from None
 
     def _watch(self, run: Run, *, given_up: bool) -> None:
         """Until no descendant is left."""
@@ -144,10 +153,13 @@ class Runner:
             self._count(used)
 
     def _count(self, used: resource.struct_rusage) -> None:
+        # A child's peak starts out at the size of this process, and says nothing until it is more.
+        own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = used.ru_maxrss * 1024 if used.ru_maxrss > own else 0
         self._usage = Usage(
             self._usage.user_seconds + used.ru_utime,
             self._usage.system_seconds + used.ru_stime,
-            max(self._usage.peak_memory, used.ru_maxrss * 1024),
+            max(self._usage.peak_memory, peak),
         )
 
     def _outcome(self) -> Outcome:
@@ -168,6 +180,10 @@ class Runner:
             self._stream.say(message.text + b"\n")
 
     def _finish(self, finish: Finish) -> None:
+        try:
+            _act_as(finish.owner)
+        except LaunchError:
+            return  # Nothing was made, and no path of the user's may be touched as anyone else.
         if finish.notice and finish.stderr_path:
             program.append_line(finish.stderr_path, finish.notice)
         if finish.tmpdir and not _remove_if_empty(finish.tmpdir):
@@ -176,6 +192,19 @@ class Runner:
             statuses = [status or 0 for status in self._statuses.values()]
             self._stream.finish(finish.notice, Exit(finish.outcome, statuses))
             self._stream = None
+
+
+def _act_as(owner: Owner) -> None:
+    if owner.uid == os.getuid():
+        return
+    try:
+        user = identity.account(owner.name)
+        if user.pw_uid != owner.uid:
+            raise QyardError(f"the uid is {user.pw_uid} on this host and {owner.uid} on the server")
+        identity.become(user, owner.gid)
+    except (QyardError, OSError) as error:
+        cause = error if isinstance(error, OSError) else OSError(0, str(error))
+        raise LaunchError(f"cannot become {owner.name}", cause) from None
 
 
 def _remove_if_empty(directory: bytes) -> bool:

@@ -3,19 +3,24 @@
 import _socket
 import gc
 import logging
+import math
 import os
 import signal
 from contextlib import suppress
 
 from qyard.local import sockets
 from qyard.model.errors import QyardError
+from qyard.model.task import Owner
 from qyard.node.containment import Containment
+from qyard.node.processes import clock
 from qyard.node.runner import Runner
 from qyard.wire.link import Link
 from qyard.wire.shepherd import FromRunner, ToRunner
 
 SEND_SECONDS = 10
 """A shepherd gives up on a peer that takes nothing for this long, as if it had died."""
+_GROUPS_SECONDS = 10
+"""How long the groups that a runner looked up are taken to be still its user's."""
 
 
 class RunnerHandle:
@@ -30,7 +35,18 @@ class RunnerHandle:
         self._containment = containment
         self.descriptor = ours.fileno()
         self.alive = True
+        self._identity: tuple[int, int] | None = None
+        self._fresh_until = math.inf
         containment.runners.add(self.pid)
+
+    def can_act_as(self, owner: Owner) -> bool:
+        """A runner becomes the owner of the first job that it is given, and stays that."""
+        return self._identity in (None, (owner.uid, owner.gid)) and clock() < self._fresh_until
+
+    def assign(self, owner: Owner) -> None:
+        if self._identity is None and owner.uid != os.getuid():
+            self._fresh_until = clock() + _GROUPS_SECONDS
+        self._identity = owner.uid, owner.gid
 
     def send(self, order: ToRunner) -> None:
         """A failure shows up in `arrivals`."""

@@ -18,8 +18,7 @@ from qyard.local import sockets
 from qyard.local.polling import READ, wait_ready
 from qyard.model.errors import QyardError
 from qyard.model.reports import Acknowledge, Report
-from qyard.model.settings import Settings
-from qyard.model.task import Outcome, State
+from qyard.model.task import Outcome, Owner, State
 from qyard.node import cgroups, processes
 from qyard.node.attempt import UNKILLABLE_SECONDS, Attempt
 from qyard.node.containment import Containment
@@ -28,7 +27,7 @@ from qyard.node.program import MARKER
 from qyard.node.record import Record, RecordFile, unstarted_report
 from qyard.node.runner import signal_pipe
 from qyard.node.runner_handle import SEND_SECONDS, RunnerHandle
-from qyard.wire.agent import Launch, ToNode
+from qyard.wire.agent import Contact, Launch, ToShepherd
 from qyard.wire.link import Link
 from qyard.wire.shepherd import Greeting, Hatch
 
@@ -45,12 +44,12 @@ class Shepherd:
         self._directory = hatch.directory
         self._listener = listener
         self._signals = signal_pipe(signal.SIGTERM)
-        self._agent: Link[ToNode] | None = None
+        self._agent: Link[ToShepherd] | None = None
         self._needed = True
         self._file = RecordFile(hatch.directory)
         self._runner: RunnerHandle | None = None
         self._attempt: Attempt | None = None
-        self._script: tuple[bytes, tuple[int, int]] | None = None
+        self._script: tuple[bytes, int, tuple[int, ...]] | None = None
         self._sync_at = math.inf
         name = f"qyard-{os.urandom(6).hex()}"
         self.containment = Containment(hatch.layout, name)
@@ -66,12 +65,12 @@ class Shepherd:
         if report and task and not report.outcome:
             cause = f"interrupted by a restart of node {task.node}"
             detail = f"was {cause}" if after_restart else "was lost: its shepherd died"
-            self._attempt = Attempt(self, task, Settings(), self._record.tmpdir, {})
+            self._attempt = Attempt(self, task, self._record.settings, self._record.tmpdir, {})
             self._attempt.interrupted, self._attempt.stuck = after_restart, stuck
             self._attempt.write_off(Outcome(State.LOST, time.time(), detail=detail), report.usage)
         elif not report:
             self.containment.prepare(0, use_cgroups=True)
-            self.containment.admit(self.main_runner().pid)
+            self.containment.admit(self.main_runner(None).pid)
 
     def serve(self) -> None:
         while True:
@@ -92,7 +91,7 @@ class Shepherd:
     def _handlers(self) -> dict[int, Callable[[], None]]:
         handlers: dict[int, Callable[[], None]] = {self._signals: self._on_shutdown}
         if self._attempt:
-            handlers |= self._attempt.runners()
+            handlers |= self._attempt.handlers()
         elif self._runner and self._runner.alive:
             handlers[self._runner.descriptor] = self._runner.dismiss
         handlers[self._listener.fileno()] = self._on_connection
@@ -110,7 +109,7 @@ class Shepherd:
         self._drop_agent()
         connection = sockets.accept(self._listener)
         sockets.limit_sends(connection, SEND_SECONDS)
-        self._agent, self._needed = Link(connection, ToNode), True
+        self._agent, self._needed = Link(connection, ToShepherd), True
         self._tell_agent(Greeting(self._record.report))
 
     def _on_orders(self) -> None:
@@ -128,7 +127,10 @@ class Shepherd:
             elif report is None or order.attempt != report.attempt:
                 continue
             elif not report.outcome and self._attempt:
-                self._attempt.obey(order)
+                if isinstance(order, Contact):
+                    self._attempt.renew_lease(order.at)
+                else:
+                    self._attempt.obey(order)
             elif isinstance(order, Acknowledge) and not order.steps:
                 # The file may go on saying so: the server knows a repeated report for what it is.
                 self._record.report, self._sync_at = None, math.inf
@@ -137,9 +139,10 @@ class Shepherd:
         task, settings = launch.task, launch.settings
         name = b"qyard-%d-%s" % (task.job, os.urandom(8).hex().encode())
         tmpdir = os.path.join(os.fsencode(settings.tmpdir), name)
-        self._record = Record(self._record.cgroups, Report(launch.attempt), task, tmpdir)
+        self._record = Record(self._record.cgroups, Report(launch.attempt), task, tmpdir, settings)
         try:
             self._attempt = Attempt(self, task, settings, tmpdir, launch.payload.notices)
+            self._attempt.renew_lease(launch.contact)
             self._file.write(self._record)
         except OSError as error:
             self._attempt = None
@@ -148,26 +151,29 @@ class Shepherd:
         self.containment.prepare(task.spec.memory, use_cgroups=settings.containment == "auto")
         self._attempt.start(launch.payload)
 
-    def main_runner(self) -> RunnerHandle:
+    def main_runner(self, owner: Owner | None) -> RunnerHandle:
+        if self._runner and self._runner.alive and owner and not self._runner.can_act_as(owner):
+            self._runner.dismiss()
         if not (self._runner and self._runner.alive):
             processes.reap()
             self._runner = RunnerHandle(self.containment)
         return self._runner
 
-    def spool_script(self, script: bytes | None, step: int | None) -> bytes:
+    def spool_script(self, script: bytes | None, step: int | None, uid: int) -> bytes:
         """The tasks of an array share one copy, for as long as none of them touches it."""
         if script is None:
             return b""
         path = b"%s/script%s" % (self._directory, b"" if step is None else b".%d" % step)
         with suppress(FileNotFoundError):
-            if step is None and self._script == (script, _fingerprint(path)):
+            if step is None and self._script == (script, uid, _fingerprint(path)):
                 return path
             os.unlink(path)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
             file.write(script)
+            os.fchown(file.fileno(), uid, -1)
         if step is None:
             os.utime(path, (0, time.time() - 1))  # So that a change in the same clock tick shows.
-            self._script = script, _fingerprint(path)
+            self._script = script, uid, _fingerprint(path)
         return path
 
     def report(self, report: Report) -> None:
@@ -219,9 +225,9 @@ class Shepherd:
         return True
 
 
-def _fingerprint(path: bytes) -> tuple[int, int]:
+def _fingerprint(path: bytes) -> tuple[int, ...]:
     status = os.stat(path)
-    return status.st_ino, status.st_mtime_ns
+    return status.st_ino, status.st_mtime_ns, status.st_mode
 
 
 def _clear_up_after(record: Record) -> bool:

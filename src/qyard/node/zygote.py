@@ -16,7 +16,7 @@ import msgspec
 
 from qyard.node import processes
 from qyard.node.shepherd import Shepherd
-from qyard.wire.agent import ToNode
+from qyard.wire.agent import ToShepherd
 from qyard.wire.shepherd import FromRunner, Hatch, ToRunner
 
 
@@ -29,7 +29,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[2]), hard))  # Not the agent's own.
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDWR), 0)
-    for expected in (ToNode, ToRunner, FromRunner):
+    for expected in (ToShepherd, ToRunner, FromRunner):
         msgspec.msgpack.Decoder(expected)  # Worked out once here, and inherited by all.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()

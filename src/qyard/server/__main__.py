@@ -3,55 +3,71 @@
 import asyncio
 import gc
 import os
-import pwd
 import socket
 from collections.abc import Callable
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, suppress
+from functools import partial
 
 from qyard.local import daemon, sockets
 from qyard.local.home import Home
-from qyard.server import accounting
+from qyard.local.site import SiteConfig
+from qyard.model import bounds
+from qyard.server import accounting, service_user
 from qyard.server.connection import Connection
 from qyard.server.core import Core
+from qyard.server.directory import Directory
+from qyard.server.gate import Gate
 from qyard.server.handlers import Handlers
 from qyard.server.mail import Mailer
+from qyard.server.watch import Watch
 from qyard.store.writer import Store
 
 _LAST_MAIL_SECONDS = 5
 
 
-def _user_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())  # Containers often run under a uid that has no entry.
-
-
-async def serve(home: Home, ready: Callable[[], None]) -> None:
+async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]) -> None:
     daemon.raise_descriptor_limit()
     # Rows hold no cycles, and a full collection takes time in proportion to their number.
     gc.set_threshold(10_000, 20, 1000)
-    user = _user_name()
+    loop = asyncio.get_running_loop()
+    if config:
+        service_user.check(home, config)
+    local = sockets.full(sockets.listen(home.socket, 0o666 if config else 0o600))
+    network = sockets.listen_everywhere(config.port) if config and config.server else None
+    if config:
+        service_user.become(home, config)
     with closing(Store(home.store)) as store:
-        core = Core(store)
-        handlers, mailer = Handlers(core), Mailer(core)
+        core, directory = Core(store), Directory(home)
+        handlers, mailer, watch = Handlers(core), Mailer(core), Watch(core, is_site=bool(config))
         accounting.keep_log(core, home)
-        connections: set[Connection] = set()
-        server = await asyncio.get_running_loop().create_unix_server(
-            lambda: Connection(handlers, user, connections),
-            sock=socket.socket(fileno=sockets.listen(home.socket).detach()),
-            backlog=socket.SOMAXCONN,
-        )
+        gate = Gate(handlers, watch, directory, config)
+        accept = partial(Connection, gate.serve_local)
+        servers = [await loop.create_unix_server(accept, sock=local, backlog=socket.SOMAXCONN)]
+        if config and network:
+            from qyard.server.authority import Authority
+
+            authority = Authority(home, config, core, directory)
+            handlers.issue_token = authority.issue_token
+            context = authority.tls_context()
+            remote = await loop.create_server(
+                partial(Connection, partial(gate.serve_remote, authority)),
+                sock=network,
+                backlog=socket.SOMAXCONN,
+                ssl=context,
+                ssl_handshake_timeout=bounds.STALL_SECONDS if context else None,
+            )
+            servers.append(remote)
         ready()
         try:
             await asyncio.shield(core.failed)
         finally:
-            server.close()
-            Path(home.socket).unlink(missing_ok=True)
-            await core.committed()
-            for connection in list(connections):
-                connection.drop()
+            for server in servers:
+                server.close()
+            with suppress(OSError):
+                os.unlink(home.socket)
+            if not core.failed.done():
+                await watch.say_farewell()
+            await gate.close()
             await mailer.flush(_LAST_MAIL_SECONDS)
 
 

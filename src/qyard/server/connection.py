@@ -1,64 +1,38 @@
-"""One connection to the server: a client's, or from its `Join` on an agent's."""
+"""Messages over one connection to the server, with limits on their size and pace."""
 
 import asyncio
 import logging
-import os
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import reduce
-from operator import or_
 from typing import Any, cast
 
-from qyard.engine import attempts
-from qyard.local import sockets
 from qyard.model import bounds
-from qyard.model.errors import Cause, QyardError
-from qyard.model.reports import Report
-from qyard.model.task import Owner
-from qyard.server.handlers import Handlers
-from qyard.wire.agent import Join
+from qyard.model.errors import QyardError
 from qyard.wire.framing import Unpacker, pack
-from qyard.wire.requests import REQUESTS, Refusal
+from qyard.wire.requests import Refusal
 
-_OPENINGS = reduce(or_, REQUESTS, Join)
 _SLOW_READER_SECONDS = 60
+_SLACK_BYTES = 1 << 20
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, handlers: Handlers, user: str, others: set["Connection"]) -> None:
-        self._handlers = handlers
-        self._core = handlers.core
-        self._user = user
-        self._others = others
-        self._unpacker: Unpacker[Any] = Unpacker(_OPENINGS)
-        self._serving: asyncio.Task[None] | None = None
-        self._stall: asyncio.TimerHandle | None = None
+    """`serve` runs until it returns or the connection is lost. Its `QyardError` is sent back."""
+
+    def __init__(self, serve: Callable[["Connection"], Coroutine[Any, Any, None]]) -> None:
+        self._serve = serve
+        self.unpacker: Unpacker[Any] = Unpacker(Refusal)
+        self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
-        self._node = ""
+        self._handle: Callable[[Any], None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self.pid, uid, self._gid = sockets.peer(transport.get_extra_info("socket"))
-        if uid != os.getuid():
-            logging.warning("refused a connection from uid %d", uid)
-            self._hang_up(QyardError(f"this is the personal cluster of {self._user}", Cause.DENIED))
-        elif len(self._others) >= bounds.CONNECTIONS:
-            message = f"the server has reached its limit of {bounds.CONNECTIONS:,} connections"
-            self._hang_up(QyardError(message, Cause.BUSY))
-        else:
-            self._others.add(self)
-            self._watch_for_stall(True)
+        self.transport = cast(asyncio.Transport, transport)
+        self.task = asyncio.create_task(self._run())
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._others.discard(self)
-        self._watch_for_stall(False)
-        if self._serving:
-            self._serving.cancel()
-        if self._core.agents.get(self._node) is self:
-            logging.warning("node %s is down", self._node)
-            del self._core.agents[self._node]
-            with self._core.changing() as cluster:
-                attempts.node_disconnected(cluster, self._node)
+        self._handle = None
+        self.task.cancel()
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -67,76 +41,73 @@ class Connection(asyncio.Protocol):
         self._writable.set()
 
     def data_received(self, data: bytes) -> None:
-        self._unpacker.feed(data)
-        if self._serving:
-            self._hang_up(QyardError("a request was sent before the last one was answered"))
+        self.unpacker.feed(data)
+        if self._handle:
+            self._pass_on()
+        elif self.unpacker.buffered > self.unpacker.limit + _SLACK_BYTES:
+            self.drop()  # It goes on sending without waiting for answers.
         else:
-            self._take_messages()
+            self._arrived.set()
 
     def send(self, *messages: object) -> None:
-        self._transport.write(b"".join(map(pack, messages)))
+        if not self.transport.is_closing():
+            self.transport.write(b"".join(map(pack, messages)))
+
+    async def send_part(self, part: object) -> None:
+        """At the pace of the reader."""
+        self.send(part)
+        if not self._writable.is_set():
+            async with asyncio.timeout(_SLOW_READER_SECONDS):
+                await self._writable.wait()
 
     def drop(self) -> None:
-        self._transport.abort()
+        self._handle = None
+        self.transport.abort()
 
-    def _take_messages(self) -> None:
+    async def receive(self, expected: Any, *, patient: bool = False) -> Any:
+        """`patient` waits for ever for a message to begin. A trickle never renews the time."""
+        self.unpacker.expect(expected)
+        if patient and not self.unpacker.buffered:
+            await self._more()
+        if (message := self.unpacker.pop()) is not None:
+            return message
+        with suppress(TimeoutError):
+            async with asyncio.timeout(bounds.STALL_SECONDS):
+                while (message := self.unpacker.pop()) is None:
+                    await self._more()
+                return message
+        raise QyardError(f"no whole request arrived within {bounds.STALL_SECONDS} seconds")
+
+    async def listen(self, expected: Any, handle: Callable[[Any], None]) -> None:
+        """Hand over every message as it arrives, for as long as the connection lasts."""
+        self.unpacker.expect(expected)
+        self._handle = handle
+        self._pass_on()
+        await asyncio.Event().wait()
+
+    def _pass_on(self) -> None:
         try:
-            while not self._serving and (message := self._unpacker.pop()) is not None:
-                self._watch_for_stall(False)
-                if self._node:
-                    with self._core.changing() as cluster:
-                        attempts.reported(cluster, self._node, message)
-                elif isinstance(message, Join):
-                    self._join(message)
-                else:
-                    self._serving = asyncio.create_task(self._serve(message))
+            while self._handle and (message := self.unpacker.pop()) is not None:
+                self._handle(message)
         except QyardError as error:
-            self._hang_up(error)
-        else:
-            if self._unpacker.buffered and not self._serving:
-                self._watch_for_stall(True)
+            logging.error("dropped an agent: %s", error)
+            self.drop()
 
-    def _join(self, join: Join) -> None:
-        self._node = join.machine.name
-        self._unpacker.expect(Report)
-        if older := self._core.agents.get(self._node):
-            older.drop()
-        self._core.agents[self._node] = self
-        logging.info("node %s is up, with records of %d attempts", self._node, len(join.reports))
-        with self._core.changing() as cluster:
-            attempts.node_connected(cluster, join.machine, join.reports)
+    async def _more(self) -> None:
+        self._arrived.clear()
+        await self._arrived.wait()
 
-    async def _serve(self, request: object) -> None:
-        caller = Owner(self._core.cluster.settings.cluster_name, self._user, os.getuid(), self._gid)
+    async def _run(self) -> None:
         try:
-            self.send(await self._handlers.answer(request, caller, self._send_part))
+            await self._serve(self)
         except QyardError as error:
             self.send(Refusal(error.cause, str(error)))
         except TimeoutError:
-            self.drop()
+            pass
         except Exception:
-            logging.exception("failed on a %s request", type(request).__name__)
-            self.send(Refusal(Cause.STORE, "the server failed on this request; see its log"))
-        self._serving = None
-        if self._unpacker.buffered and not self._transport.is_closing():
-            self._take_messages()
-
-    async def _send_part(self, part: object) -> None:
-        self.send(part)
-        async with asyncio.timeout(_SLOW_READER_SECONDS):
-            await self._writable.wait()
-
-    def _watch_for_stall(self, watch: bool) -> None:
-        """The time runs from the start of a frame, so a trickle of bytes does not renew it."""
-        if watch and not self._stall:
-            stalled = QyardError(f"no whole request arrived within {bounds.STALL_SECONDS} seconds")
-            loop = asyncio.get_running_loop()
-            self._stall = loop.call_later(bounds.STALL_SECONDS, self._hang_up, stalled)
-        elif self._stall and not watch:
-            self._stall.cancel()
-            self._stall = None
-
-    def _hang_up(self, error: QyardError) -> None:
-        with suppress(QyardError):
-            self.send(Refusal(error.cause, str(error)))
-        self.drop()
+            logging.exception("failed on a connection")
+        finally:
+            if self.transport.get_write_buffer_size():
+                self.drop()
+            else:
+                self.transport.close()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Protocol
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,18 +18,16 @@ from qyard.model.reports import Report
 from qyard.model.task import ON_NODE, Outcome, State, Task
 from qyard.store.schema import StoreError
 from qyard.store.writer import Intake, Store
-from qyard.wire.agent import Launch, ToNode
+from qyard.wire.agent import ForShepherd, Launch
 
 _LONGEST_SLEEP = 60
 """Timers are in wall-clock time, which may jump, for example when a laptop wakes."""
 
 
-class AgentLink(Protocol):
+class AgentLink(NamedTuple):
     pid: int
-
-    def send(self, *messages: object) -> None: ...
-
-    def drop(self) -> None: ...
+    send: Callable[..., None]
+    drop: Callable[[], None]
 
 
 Observer = Callable[[Changes, Effects], None]
@@ -91,7 +89,7 @@ class Core:
             progress.advance(cluster)
             changes, effects = cluster.take()
             intake, self.intake = self.intake, Intake()
-            if changes.tasks or changes.site:
+            if changes.tasks or changes.site or changes.next_job:
                 self.store.commit(changes, intake, cluster.now)
         except StoreError as error:
             logging.error("%s", error)
@@ -139,7 +137,7 @@ class Core:
 
     def _carry_out(self, effects: Effects) -> None:
         # Acknowledgements go first, so that a shepherd is free for the launch that follows.
-        outgoing: dict[str, list[ToNode]] = {}
+        outgoing: dict[str, list[ForShepherd]] = {}
         for node, order in effects.orders:
             outgoing.setdefault(node, []).append(order)
         for task in effects.launches:

@@ -3,19 +3,23 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from qyard.engine import administration, admission, controls, steps
+from qyard.engine import access, administration, admission, controls, membership, steps
 from qyard.engine.cluster import Cluster
 from qyard.local.home import host_name
 from qyard.model import bounds
+from qyard.model.access import Caller, Role
+from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
-from qyard.model.task import Owner
+from qyard.model.indices import Ref
+from qyard.model.spec import Submission
 from qyard.model.text import printable
 from qyard.model.validation import check_length, check_range
 from qyard.model.version import __version__
-from qyard.server import listings
+from qyard.server import listings, permissions
 from qyard.server.core import Core
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
@@ -28,10 +32,12 @@ class Handlers:
     def __init__(self, core: Core) -> None:
         self.core = core
         self._waiters = Waiters(core)
+        self.issue_token: Callable[[int], rq.Token] | None = None
         self._started = time.time()
 
-    async def answer(self, request: object, caller: Owner, send: listings.SendPart) -> object:
+    async def answer(self, request: object, caller: Caller, send: listings.SendPart) -> object:
         core = self.core
+        permissions.check(core.cluster, caller, request)
         match request:
             case rq.ListTasks(filter=wanted):
                 return await listings.tasks(core, wanted, send)
@@ -51,18 +57,17 @@ class Handlers:
         await core.committed()
         return reply
 
-    def _answer_at_once(self, cluster: Cluster, request: object, caller: Owner) -> object:
+    def _answer_at_once(self, cluster: Cluster, request: object, caller: Caller) -> object:
         match request:
             case rq.Submit():
                 return self._submit(cluster, request, caller)
             case rq.Examine(submission=submission):
-                return rq.Examined(admission.examine(cluster, submission).spec)
+                return rq.Examined(_examine(cluster, caller, submission).spec)
             case rq.GetPayload(ref=ref):
-                task = cluster.any_row(cluster.resolve(ref))
-                if task is None:
-                    raise QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
+                task = access.owned_row(cluster, caller, ref, Role.MANAGER)
                 return rq.PayloadReply(replace(self.core.store.payload(task.payload), ticket=None))
             case rq.StartStep(ref=ref, spec=spec, payload=payload, shares_cpus=shares):
+                access.owned_row(cluster, caller, ref, None)
                 return rq.StepStarted(*steps.start_step(cluster, ref, spec, payload, shares))
             case rq.GetStatus():
                 return self._status(cluster)
@@ -77,14 +82,24 @@ class Handlers:
             case rq.RemoveNode(name=name):
                 administration.remove_node(cluster, name)
             case rq.Assign(key=key, value=value, host=host):
-                administration.assign(cluster, caller, key, value, host)
+                administration.assign(cluster, caller.owner, key, value, host)
+            case rq.GiveUpJobs(node=name):
+                why = f"was given up by {caller.owner.name} while node {printable(name)} was down"
+                membership.give_up_jobs(cluster, name, why)
+            case rq.Revoke(host=name):
+                membership.revoke(cluster, name)
+            case rq.IssueToken(seconds=seconds):
+                if self.issue_token is None:
+                    raise QyardError("this cluster is of one machine, and no other can join it")
+                return self.issue_token(seconds)
             case _:
                 raise QyardError(f"{type(request).__name__} is not a request", Cause.DENIED)
         return rq.Done()
 
-    def _submit(self, cluster: Cluster, request: rq.Submit, caller: Owner) -> rq.Accepted:
-        store, intake, key = self.core.store, self.core.intake, request.retry_key
-        check_length("retry key", len(key), 64)
+    def _submit(self, cluster: Cluster, request: rq.Submit, caller: Caller) -> rq.Accepted:
+        store, intake = self.core.store, self.core.intake
+        check_length("retry key", len(request.retry_key), 64)
+        key = b"%d:%s" % (caller.owner.uid, request.retry_key)
         check_range(
             "the number of jobs in a request", len(request.submissions), 1, bounds.JOBS_PER_REQUEST
         )
@@ -92,30 +107,23 @@ class Handlers:
         if jobs is None:
             if not cluster.hosts:
                 raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
-            if problem := self._problem():
+            if problem := self.core.store.problem():
                 raise QyardError(problem, Cause.STORE)
-            examined = [admission.examine(cluster, each) for each in request.submissions]
+            examined = [_examine(cluster, caller, each) for each in request.submissions]
             jobs = intake.retry_keys[key] = [
-                admission.accept(cluster, caller, each, take_apart(each.payload, intake.blobs)).job
+                admission.accept(
+                    cluster, caller.owner, each, take_apart(each.payload, intake.blobs)
+                ).job
                 for each in examined
             ]
         return rq.Accepted(jobs, all_nodes_down=not self.core.agents)
 
-    def _problem(self) -> str:
-        store = self.core.store
-        if store.reserve.restore():
-            return ""
-        return (
-            f"the disk that holds {printable(store.path)} is full, so no new jobs are taken until "
-            "there is room; those already accepted are safe"
-        )
-
-    async def _control(self, request: rq.Control, caller: Owner) -> rq.Results:
+    async def _control(self, request: rq.Control, caller: Caller) -> rq.Results:
         results = []
         for start in range(0, len(request.refs), _CONTROLS_PER_TURN):
             with self.core.changing() as cluster:
                 for ref in request.refs[start : start + _CONTROLS_PER_TURN]:
-                    results.append(controls.control(cluster, caller, request.action, ref))
+                    results.append(_control(cluster, caller, request.action, ref))
             await self.core.committed()
         return rq.Results(results)
 
@@ -141,12 +149,13 @@ class Handlers:
             host=host_name(),
             started=self._started,
             next_job=cluster.next_job,
-            problem=self._problem(),
+            problem=self.core.store.problem(),
             settings=cluster.settings,
             assignments=cluster.site.assignments,
             queues=list(cluster.site.queues.values()),
             nodes=[self._node_status(cluster, name) for name in sorted(cluster.hosts)],
             free_resources={name: cluster.backlog.free(name) for name in cluster.settings.resource},
+            members={name: member.number for name, member in cluster.site.members.items()},
         )
 
     def _node_status(self, cluster: Cluster, name: str) -> rq.NodeStatus:
@@ -166,3 +175,17 @@ class Handlers:
             containment=cgroups or "subreaper, rlimits and sampling",
             settings=host.settings,
         )
+
+
+def _examine(cluster: Cluster, caller: Caller, submission: Submission) -> Submission:
+    return admission.examine(
+        cluster, access.permitted_submission(cluster, caller, submission), caller
+    )
+
+
+def _control(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Result:
+    try:
+        action = access.permitted_action(cluster, caller, action, ref)
+    except QyardError as error:
+        return Result(ref, cause=error.cause, message=str(error))
+    return controls.control(cluster, caller.owner, action, ref)

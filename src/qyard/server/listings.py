@@ -25,9 +25,11 @@ SendPart = Callable[[object], Awaitable[None]]
 
 
 async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
+    down = frozenset(name for name, host in core.cluster.hosts.items() if not host.connected)
+
     def page(rows: list[queries.Row], more: bool) -> TaskPage:
         waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
-        return TaskPage(_verbatim([row.data for row in rows]), waiting, more)
+        return TaskPage(_verbatim([row.data for row in rows]), waiting, down, more)
 
     rows = queries.tasks(core.store.path, _checked(wanted))
     return await _paged(rows, lambda row: len(row.data), page, send)

@@ -57,7 +57,7 @@ class StoreError(QyardError):
 def damaged(path: str, detail: str) -> StoreError:
     return StoreError(
         f"the store {printable(path)} is damaged ({printable(detail[:200])}). It was left as it "
-        "is: restore a copy, or move it away to start an empty cluster"
+        "is: run 'qyard down', then restore a copy, or move it away to start an empty cluster"
     )
 
 
@@ -81,6 +81,8 @@ def translating_errors(path: str) -> Iterator[None]:
 def open_for_writing(path: str) -> sqlite3.Connection:
     if not os.path.exists(path):
         _create(path)
+    if not os.path.getsize(path):
+        raise damaged(path, "it is empty")  # SQLite would delete its journal.
     # A reader cannot fold the journal into a file that may turn out not to be ours to change.
     with closing(open_for_reading(path)) as reader:
         _check(reader, path)

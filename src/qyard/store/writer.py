@@ -1,5 +1,6 @@
 """The server's own connection to the store."""
 
+import os
 import sqlite3
 from contextlib import suppress
 from functools import lru_cache
@@ -11,6 +12,7 @@ from qyard.model.changes import Changes, Site, Snapshot
 from qyard.model.indices import Indices
 from qyard.model.spec import Payload
 from qyard.model.task import Task
+from qyard.model.text import printable
 from qyard.store import payloads, queries
 from qyard.store.reserve import Reserve
 from qyard.store.schema import StoreError, damaged, open_for_writing, translating_errors
@@ -51,7 +53,20 @@ class Store:
                 raise
             self.reserve.release()
             self._open()
+        self._inode = os.stat(path).st_ino
         self.reserve.restore()
+
+    def problem(self) -> str:
+        """Why no new job should be accepted, if there is a reason."""
+        where = printable(self.path)
+        if not os.path.exists(self.path) or os.stat(self.path).st_ino != self._inode:
+            return f"the store {where} was moved or removed; run 'qyard down' and 'qyard up'"
+        if not self.reserve.restore():
+            return (
+                f"the disk that holds {where} is full, so no new jobs are taken until there is "
+                "room; those already accepted are safe"
+            )
+        return ""
 
     def _open(self) -> None:
         with translating_errors(self.path):
@@ -63,7 +78,10 @@ class Store:
 
     def load(self) -> Snapshot:
         with translating_errors(self.path):
-            next_job, site = self._db.execute("SELECT next_job, data FROM site").fetchone()
+            found = self._db.execute("SELECT next_job, data FROM site").fetchone()
+            if found is None:
+                raise damaged(self.path, "its queues and settings are missing")
+            next_job, site = found
             rows = self._db.execute("SELECT data FROM tasks WHERE ended IS NULL ORDER BY key")
             tasks = [_decode_task(data) for (data,) in rows]
             return Snapshot(msgspec.msgpack.decode(site, type=Site), next_job, tasks)

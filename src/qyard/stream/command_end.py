@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from qyard.local import sockets
+from qyard.local.home import Home
 from qyard.local.polling import READ, wait_ready
 from qyard.model.spec import Ticket
 from qyard.model.task import Task
@@ -17,15 +18,27 @@ Sink = Callable[[int, int, bytes], None]
 """Takes a channel, a rank (-1 for qyard's own words) and output."""
 
 _FOREGROUND_POLL_SECONDS = 0.5
+_MOST_UNPROVED = 32
 
 
 class CommandEnd:
-    def __init__(self, directory: str) -> None:
-        with suppress(FileExistsError):
-            os.mkdir(directory, 0o700)
-        self._path = os.path.join(directory, os.urandom(12).hex())
-        self._listener = sockets.listen(self._path)
-        self.ticket = Ticket(os.fsencode(self._path), os.urandom(16))
+    def __init__(self, home: Home) -> None:
+        self._path = ""
+        token = os.urandom(16)
+        if home.is_site:
+            from qyard.local import site
+
+            config = site.load(home)
+        if home.is_site and config.server:
+            from qyard.stream import network
+
+            self._listener, self.ticket = network.listen(config, token)
+        else:
+            with suppress(FileExistsError):
+                os.mkdir(home.streams, 0o700)
+            self._path = os.path.join(home.streams, os.urandom(12).hex())
+            self._listener = sockets.listen(self._path)
+            self.ticket = Ticket(os.fsencode(self._path), token)
         self._unproved: list[Conduit] = []
         self._conduit: Conduit | None = None
         self._early: list[StreamMessage] = []
@@ -57,7 +70,18 @@ class CommandEnd:
                     return first.task
                 conduit.close()
             if self._listener.fileno() in ready:
-                self._unproved.append(Conduit(sockets.accept(self._listener)))
+                with suppress(OSError):
+                    self._take_connection()
+
+    def _take_connection(self) -> None:
+        connection = sockets.accept(self._listener)
+        if self.ticket.port:
+            from qyard.stream import network
+
+            connection = network.secured(connection, self.ticket, server=True)
+        self._unproved.append(Conduit(connection))
+        if len(self._unproved) > _MOST_UNPROVED:
+            self._unproved.pop(0).close()
 
     def relay(self, stdin: int | None, sink: Sink) -> Exit | None:
         """Carry bytes both ways until the job ends. None if the stream broke before that."""

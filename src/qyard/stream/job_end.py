@@ -16,7 +16,13 @@ class JobEnd:
     """Input goes to every rank. Once the command is gone, output is read and dropped."""
 
     def __init__(self, ticket: Ticket, task: Task) -> None:
-        self._conduit = Conduit(sockets.connect(os.fsdecode(ticket.address), _CONNECT_SECONDS))
+        if ticket.port:
+            from qyard.stream import network
+
+            connection = network.connect(ticket, _CONNECT_SECONDS)
+        else:
+            connection = sockets.connect(os.fsdecode(ticket.address), _CONNECT_SECONDS)
+        self._conduit = Conduit(connection)
         self._conduit.send(Open(ticket.token, task))
         self._outputs: dict[int, tuple[int, int]] = {}
         """The channel and rank of each pipe."""

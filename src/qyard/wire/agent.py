@@ -1,4 +1,4 @@
-"""Between server and agent. The agent opens with `Join`, then sends `Report`s."""
+"""Between server and agent. The agent opens with `Join`."""
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from qyard.model.task import AttemptId, Task
 class Join(Struct, tag=True):
     machine: Machine
     reports: list[Report]
+    pid: int = 0
 
 
 class Launch(Struct, tag=True):
@@ -19,6 +20,41 @@ class Launch(Struct, tag=True):
     task: Task
     payload: Payload
     settings: Settings
+    contact: float | None = None
+    """As in `Contact`; filled in by the agent."""
 
 
-ToNode = Launch | Order
+class Configure(Struct, tag=True):
+    settings: Settings
+    heartbeat: float
+    """Seconds between `Ping`s; 0 for none."""
+
+
+class Ping(Struct, tag=True):
+    sent: float
+    """By the node's clock."""
+
+
+class Pong(Struct, tag=True):
+    sent: float
+
+
+class Farewell(Struct, tag=True):
+    """The server is stopping on purpose, so leases are suspended until the next one is heard."""
+
+
+class Health(Struct, tag=True):
+    problem: str
+
+
+class Contact(Struct, tag=True):
+    """Agent to shepherd: a lease runs from this time. None suspends it."""
+
+    attempt: AttemptId
+    at: float | None
+
+
+ForShepherd = Launch | Order
+ToAgent = ForShepherd | Configure | Pong | Farewell
+FromAgent = Report | Ping | Health
+ToShepherd = ForShepherd | Contact

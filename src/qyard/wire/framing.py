@@ -1,5 +1,6 @@
 """Frames: two magic bytes, the protocol's version, a length, and one MessagePack message."""
 
+from functools import cache
 from struct import Struct as Layout
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +16,7 @@ VERSION = 1
 _MAGIC = b"qy"
 _HEADER = Layout(">2sHI")
 _encoder = msgspec.msgpack.Encoder()
+_decoder_of = cache(msgspec.msgpack.Decoder)
 
 Message = TypeVar("Message")
 
@@ -35,10 +37,11 @@ class Unpacker(Generic[Message]):
 
     def __init__(self, expected: Any) -> None:
         self._buffer = bytearray()
+        self.limit = bounds.FRAME_BYTES
         self.expect(expected)
 
     def expect(self, expected: Any) -> None:
-        self._decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(expected)
+        self._decoder: msgspec.msgpack.Decoder[Message] = _decoder_of(expected)
 
     @property
     def buffered(self) -> int:
@@ -62,7 +65,7 @@ class Unpacker(Generic[Message]):
                 f"the two ends speak versions {version} and {VERSION} of the protocol; after an "
                 "upgrade, restart the cluster with 'qyard down' and 'qyard up'"
             )
-        check_length("frame", length, bounds.FRAME_BYTES)
+        check_length("frame", length, self.limit)
         end = _HEADER.size + length
         if len(buffer) < end:
             return None

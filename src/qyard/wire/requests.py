@@ -32,6 +32,18 @@ class Done(_Message):
     pass
 
 
+class Hello(_Message):
+    """Opens each connection on a site. Answered by `Done`, or first by `Prove`."""
+
+
+class Prove(_Message):
+    nonce: bytes
+
+
+class Credential(_Message):
+    credential: bytes
+
+
 class Submit(_Message):
     """All are accepted or none is. Sent again with the same key, it queues nothing new."""
 
@@ -91,6 +103,7 @@ class ListTasks(_Message):
 class TaskPage(_Message):
     tasks: list[Task]
     waiting: list[Waiting | None]
+    nodes_down: frozenset[str]
     more: bool
 
 
@@ -164,6 +177,8 @@ class Status(_Message):
     queues: list[Queue]
     nodes: list[NodeStatus]
     free_resources: dict[str, int]
+    members: dict[str, int]
+    """The number of each host that has joined over the network."""
 
 
 class CreateQueue(_Message):
@@ -196,22 +211,18 @@ class Assign(_Message):
     host: str = ""
 
 
-REQUESTS = (
-    Submit,
-    Examine,
-    Control,
-    StartStep,
-    Wait,
-    ListTasks,
-    ListSteps,
-    ListEvents,
-    CountTasks,
-    GetPayload,
-    GetStatus,
-    CreateQueue,
-    EditQueue,
-    RemoveQueue,
-    EditNode,
-    RemoveNode,
-    Assign,
-)
+class GiveUpJobs(_Message):
+    node: str
+
+
+class IssueToken(_Message):
+    seconds: int
+
+
+class Token(_Message):
+    token: str
+    expires: int
+
+
+class Revoke(_Message):
+    host: str

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from qyard.model.reports import Message, Report
 from qyard.model.spec import JobSpec, Payload
-from qyard.model.task import Outcome, Task, Usage
+from qyard.model.task import Outcome, Owner, Task, Usage
 
 
 class CgroupLayout(Struct, frozen=True):
@@ -48,6 +48,7 @@ class Run(Struct, tag=True):
 class Finish(Struct, tag=True):
     """Write the notice, close the stream and remove the directory. Any runner can do it."""
 
+    owner: Owner
     outcome: Outcome
     notice: bytes
     stderr_path: bytes | None

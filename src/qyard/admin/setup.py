@@ -1,0 +1,133 @@
+"""Making this machine the head of a new site, or a member of one."""
+
+import asyncio
+import os
+import subprocess
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from qyard.auth import certificates, keys, tls, tokens
+from qyard.auth.dial import open_call, reaching
+from qyard.local import identity, ownership, site
+from qyard.local.home import Home, host_name
+from qyard.local.site import SiteConfig, write_file
+from qyard.model.errors import Cause, QyardError
+from qyard.model.text import printable
+from qyard.wire.site import Application, Enrol, Membership, Sealed
+
+_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "ceph", "beegfs", "afs")
+_NOBODY = 65534
+
+
+def check_fresh(home: Home) -> None:
+    where = printable(home.path)
+    if os.getuid():
+        raise QyardError("setting up a site needs root: run this with sudo", Cause.DENIED)
+    if home.is_site:
+        raise QyardError(f"this host already belongs to a site, in {where}; 'qyard up' starts it")
+    if os.path.exists(home.store):
+        raise QyardError(f"{where} holds a personal cluster; set QYARD_HOME to another directory")
+    if (kind := file_system_of(home.path)) in _NETWORK_FILE_SYSTEMS:
+        raise QyardError(
+            f"{where} is on {kind}. Each host keeps its own keys, sockets and records there, and "
+            "the store needs local locks: set QYARD_HOME to a directory on a local disk"
+        )
+    if problem := installation_problem(home):
+        raise QyardError(problem)
+
+
+def file_system_of(path: str) -> str:
+    target, found = Path(path).resolve(), ("", "")
+    for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
+        _, point, kind, *_ = (field.replace("\\040", " ") for field in line.split(" "))
+        if target.is_relative_to(point) and len(point) >= len(found[0]):
+            found = point, kind
+    return found[1]
+
+
+def installation_problem(home: Home) -> str:
+    """Users run the commands, and the daemons import more after they have given up root."""
+    command = [home.python[0], "-I", "-c", "import qyard"]
+    try:
+        subprocess.run(
+            command,
+            user=_NOBODY,
+            group=_NOBODY,
+            extra_groups=[],
+            cwd="/",
+            check=True,
+            capture_output=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return (
+            f"other users cannot run the qyard of {printable(command[0])}. Install it where all "
+            "can read it, for example: /usr/bin/python3 -m venv /opt/qyard && "
+            "/opt/qyard/bin/pip install ."
+        )
+    return ""
+
+
+def _make_directories(home: Home, config: SiteConfig) -> None:
+    for rule in ownership.rules(home, config):
+        ownership.repair(rule)
+
+
+def create(home: Home, config: SiteConfig) -> Home:
+    """`qyard.toml` comes last, so that a set-up that was cut short can be run again."""
+    user = identity.account(config.service_user)
+    _make_directories(home, config)
+    if config.server:
+        authority_key, authority = certificates.new_authority("qyard authority")
+        secrets = {
+            keys.SERVER_KEY: keys.new_key(),
+            keys.CLUSTER_KEY: keys.new_key(),
+            keys.AUTHORITY_KEY: authority_key,
+            keys.AUTHORITY: authority,
+        }
+        for name, secret in secrets.items():
+            write_file(home.file(f"sched_priv/{name}"), secret)
+            os.lchown(home.file(f"sched_priv/{name}"), user.pw_uid, user.pw_gid)
+        write_file(home.file(f"node_priv/{keys.CLUSTER_KEY}"), secrets[keys.CLUSTER_KEY])
+    site.save(home, config)
+    return Home(home.path)
+
+
+def join(home: Home, token: tokens.JoinToken, application: Application, *, compute: bool) -> Home:
+    config = SiteConfig(
+        host_name=host_name(),
+        compute=compute,
+        server=token.server,
+        port=token.port,
+        security=token.security,
+    )
+    _make_directories(home, config)
+    private, application.public_key = certificates.new_key_pair()
+    granted = asyncio.run(_apply(token, application))
+    for name, secret in {
+        keys.HOST_KEY: granted.host_key,
+        keys.HOST_CERTIFICATE: private + granted.certificate,
+        keys.AUTHORITY: granted.authority,
+        keys.CLUSTER_KEY: granted.cluster_key,
+    }.items():
+        if secret:
+            write_file(home.file(f"node_priv/{name}"), secret)
+    told = {"auth": granted.auth, "munge_socket": granted.munge_socket}
+    site.save(home, replace(config, host_name=granted.name, host_number=granted.number, **told))
+    return Home(home.path)
+
+
+async def _apply(token: tokens.JoinToken, application: Application) -> Membership:
+    async with reaching(token.server, token.port):
+        context = tls.unverified() if token.security == "tls" else None
+        call, challenge = await open_call(token.server, token.port, context)
+        try:
+            application.nonce = challenge.nonce
+            sealed = tokens.seal(token.secret, application)
+            reply = await call.ask(Enrol(token.expires, token.salt, sealed), Sealed)
+        finally:
+            call.close()
+    granted = tokens.unseal(token.secret, reply.sealed, Membership)
+    if granted.nonce != challenge.nonce:
+        raise QyardError("the answer was made for another connection", Cause.DENIED)
+    return granted

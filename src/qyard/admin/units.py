@@ -1,0 +1,48 @@
+"""The systemd services of a site's daemons."""
+
+import os
+import shlex
+from pathlib import Path
+
+from qyard.client.daemons import UNIT_DIRECTORY, daemons_of, systemctl, systemd_is_running
+from qyard.local.home import Home
+
+_UNIT = """\
+[Unit]
+Description=qyard {name}
+Wants=network-online.target
+After=network-online.target remote-fs.target munge.service
+
+[Service]
+ExecStart={command}
+Restart=on-failure
+RestartSec=2
+StandardOutput=null
+StandardError=append:{log}
+
+[Install]
+WantedBy=multi-user.target
+"""
+# In a scope of its own, shepherds and jobs outlive the service and may have cgroups beneath it.
+_OWN_SCOPE = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
+
+
+def unit_text(home: Home, name: str, module: list[str]) -> str:
+    words = [*(_OWN_SCOPE if name == "agent" else []), *home.python, "-m", *module]
+    command, log = (text.replace("%", "%%") for text in (shlex.join(words), home.log(name)))
+    return _UNIT.format(name=name, command=command.replace("$", "$$"), log=log)
+
+
+def install(home: Home) -> bool:
+    """Say whether the daemons now start at boot."""
+    if not systemd_is_running():
+        return False
+    units = []
+    for name, module in daemons_of(home).items():
+        units.append(f"qyard-{name}.service")
+        path = Path(UNIT_DIRECTORY, units[-1])
+        path.write_text(unit_text(home, name, module))
+        os.chmod(path, 0o644)
+    systemctl("daemon-reload")
+    systemctl("enable", *units)
+    return True

@@ -1,0 +1,259 @@
+"""`qyard site`."""
+
+import asyncio
+import base64
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+from qyard.admin import setup, units
+from qyard.auth import certificates, keys
+from qyard.auth.dial import renew_certificate
+from qyard.auth.tokens import parse_token
+from qyard.cli.parser import Parser, Verb, checked, dispatch
+from qyard.cli.views import print_json, print_table
+from qyard.client import daemons
+from qyard.client.api import Client
+from qyard.command.context import Context
+from qyard.dialects import registry
+from qyard.dialects.install import install
+from qyard.formats.pbs_conf import parse_pbs_conf
+from qyard.local.home import SITE_HOME, Home, host_name
+from qyard.local.site import DEFAULT_PORT, Auth, Security, SiteConfig, load
+from qyard.model.errors import QyardError
+from qyard.model.settings import KEYS
+from qyard.model.text import check_identifier, printable
+from qyard.model.units import format_moment, parse_duration, parse_integer
+from qyard.wire.site import Application
+
+_TOKEN_SECONDS = 3600
+_SERVICE_USER = "PBS_DAEMON_SERVICE_USER"
+
+
+def _new_home(context: Context) -> Home:
+    return Home(context.environment.get("QYARD_HOME") or SITE_HOME)
+
+
+def _config(context: Context) -> SiteConfig:
+    if not context.client.home.is_site:
+        raise QyardError("this host belongs to no site; see 'qyard site --help'")
+    return load(context.client.home)
+
+
+def _service_user(context: Context) -> str:
+    environment, configured = context.environment, {}
+    with suppress(FileNotFoundError):
+        path = Path(environment.get("PBS_CONF_FILE", "/etc/pbs.conf"))
+        configured = parse_pbs_conf(path.read_text("utf-8-sig", "replace"))
+    return environment.get(_SERVICE_USER) or configured.get(_SERVICE_USER) or "root"
+
+
+def _add_resources(parser: Parser) -> None:
+    for key, metavar in (("cpus", "N"), ("memory", "SIZE")):
+        valid = checked(partial(_valid_setting, key))
+        parser.add_argument(f"--{key}", type=valid, metavar=metavar, help="default: as detected")
+
+
+def _valid_setting(key: str, text: str) -> str:
+    KEYS[key].parse(text)
+    return text
+
+
+def _bring_up(home: Home, context: Context) -> None:
+    os.umask(0o022)
+    for dialect in registry.PACKAGES:
+        install(home, dialect, os.path.join(home.path, "bin", dialect))
+    if home.path != SITE_HOME or not units.install(home):
+        context.warn("qyard: no systemd service was made: have 'qyard up' run at boot")
+    daemons.start(home)
+
+
+def _create(argv: Sequence[str], context: Context) -> int:
+    parser = Parser(
+        "site create",
+        context,
+        "Make this machine the head of a site for all its users, and start it. Needs root.",
+        "--single",
+        "--name hpc --service-user qyard --no-compute",
+        "--auth munge --address head.cluster.example",
+    )
+    add = parser.add_argument
+    add("--single", action="store_true", help="only this machine: no port and no keys")
+    add("--name", default="qyard", help="of the cluster")
+    add(
+        "--service-user",
+        metavar="USER",
+        help=f"who the server runs as; default: {_SERVICE_USER}, else root",
+    )
+    add("--no-compute", action="store_true", help="run no jobs on this machine")
+    add("--address", help="by which the other hosts reach this one; default: its full name")
+    add(
+        "--port",
+        type=checked(partial(parse_integer, least=1, most=65535)),
+        help=f"default: {DEFAULT_PORT}",
+    )
+    add("--security", choices=get_args(Security), help="of all traffic; default: tls")
+    add("--auth", choices=get_args(Auth), help="how users on other hosts are known; default: key")
+    add("--munge-socket", metavar="PATH", help="default: MUNGE's own")
+    _add_resources(parser)
+    parser.add_json()
+    options = parser.parse(argv)
+    network = ("port", "security", "auth", "munge_socket")
+    chosen = {name: value for name in network if (value := getattr(options, name))}
+    if options.single and (chosen or options.address or options.no_compute):
+        parser.error("--single runs jobs here and uses no network, so it takes no such option")
+    if options.no_compute and (options.cpus or options.memory):
+        parser.error("--no-compute offers no CPUs or memory")
+    if options.munge_socket and options.auth != "munge":
+        parser.error("--munge-socket needs --auth munge")
+    check_identifier("cluster", options.name)
+    home = _new_home(context)
+    setup.check_fresh(home)
+    config = SiteConfig(
+        host_name=host_name(),
+        head=True,
+        compute=not options.no_compute,
+        server="" if options.single else printable(options.address or socket.getfqdn()),
+        service_user=options.service_user or _service_user(context),
+        **chosen,
+    )
+    home = setup.create(home, config)
+    _bring_up(home, context)
+    with Client(home) as client:
+        client.configure("cluster_name", options.name)
+        for key in ("cpus", "memory"):
+            if value := getattr(options, key):
+                client.configure(key, value, config.host_name)
+        token = client.issue_token(_TOKEN_SECONDS).token if config.server else None
+    if options.json:
+        print_json(context, {"home": home.path, "token": token})
+    elif token:
+        context.warn(f"The site {options.name} is up. Within the hour, run this on each other host")
+        context.warn("(with --login on one that is not to run jobs):")
+        context.print(f"sudo qyard site join {token}")
+    else:
+        context.print(f"The site {options.name} is up: every user of this machine can submit jobs.")
+    return 0
+
+
+def _token(argv: Sequence[str], context: Context) -> int:
+    about = "Print the line that joins a host. Whoever has it can join any number until it expires."
+    parser = Parser("site token", context, about, "", "--valid 10m")
+    parser.add_argument(
+        "--valid",
+        type=checked(parse_duration),
+        default=_TOKEN_SECONDS,
+        metavar="TIME",
+        help="default: 1h",
+    )
+    parser.add_json()
+    options = parser.parse(argv)
+    issued = context.client.issue_token(options.valid)
+    if options.json:
+        print_json(context, {"token": issued.token, "expires": issued.expires})
+    else:
+        context.print(f"sudo qyard site join {issued.token}")
+    return 0
+
+
+def _join(argv: Sequence[str], context: Context) -> int:
+    about = "Make this machine a compute or login node of a site, and start its agent. Needs root."
+    parser = Parser("site join", context, about, "qy1-...", "--login qy1-...", "- < token.txt")
+    add = parser.add_argument
+    add("token", metavar="TOKEN", help="from 'qyard site token'; - reads it from stdin")
+    add("--login", action="store_true", help="take commands here, and run no jobs")
+    add("--name", default="", help="default: the name of the address that the server sees")
+    add("--again", action="store_true", help="replace the keys of a host that was revoked")
+    _add_resources(parser)
+    options = parser.parse(argv)
+    if options.login and (options.cpus or options.memory):
+        parser.error("--login offers no CPUs or memory")
+    text = (
+        os.fsdecode(bytes(context.stdin.buffer.read(4096)))
+        if options.token == "-"
+        else options.token
+    )
+    token = parse_token(text.strip().removeprefix("sudo qyard site join"))
+    home = _new_home(context)
+    if options.again and not _config(context).head:
+        daemons.stop(home)
+    else:
+        setup.check_fresh(home)
+    application = Application(
+        b"", b"", host_name(), options.name, options.cpus or "", options.memory or ""
+    )
+    home = setup.join(home, token, application, compute=not options.login)
+    _bring_up(home, context)
+    config = load(home)
+    context.print(
+        f"{config.host_name} has joined the site of {config.server} as host #{config.host_number}"
+    )
+    return 0
+
+
+def _hosts(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("site hosts", context, "List the hosts that have joined the site.", "")
+    parser.add_json()
+    as_json = parser.parse(argv).json
+    status = context.client.status()
+    states = {node.name: node.state for node in status.nodes}
+    hosts = [
+        {"name": name, "number": number, "compute": states.get(name)}
+        for name, number in {status.host: 0, **status.members}.items()
+    ]
+    if as_json:
+        print_json(context, hosts)
+    else:
+        rows = ([str("-" if cell is None else cell) for cell in host.values()] for host in hosts)
+        print_table(context, ("HOST", "NUMBER", "COMPUTE"), rows)
+    return 0
+
+
+def _revoke(argv: Sequence[str], context: Context) -> int:
+    about = "Cut a host off at once and for good. Its jobs show as unknown until they are given up."
+    parser = Parser("site revoke", context, about, "worker-3")
+    parser.add_argument("host", metavar="HOST")
+    context.client.revoke(parser.parse(argv).host)
+    return 0
+
+
+def _renew(argv: Sequence[str], context: Context) -> int:
+    about = "Give this host a new key and certificate. Its agent does so by itself twice a year."
+    Parser("site renew", context, about, "").parse(argv)
+    config = _config(context)
+    if config.head:
+        raise QyardError("the server makes itself a new certificate whenever it starts")
+    certificate = asyncio.run(renew_certificate(context.client.home, config))
+    context.print(
+        f"the new certificate is good until {format_moment(certificates.expiry(certificate))}"
+    )
+    return 0
+
+
+def _key(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("site key", context, "Print the cluster key in base64. Needs root.", "")
+    parser.add_json()
+    as_json = parser.parse(argv).json
+    _config(context)
+    key = base64.b64encode(keys.host_secret(context.client.home, keys.CLUSTER_KEY)).decode()
+    context.print(f'{{"key": "{key}"}}' if as_json else key)
+    return 0
+
+
+_VERBS: dict[str, Verb] = {
+    "hosts": (_hosts, "list the hosts"),
+    "create": (_create, "make this machine the head of a new site"),
+    "join": (_join, "make this machine a node of one"),
+    "token": (_token, "print the line that joins a host"),
+    "revoke": (_revoke, "cut a host off"),
+    "renew": (_renew, "give this host a new certificate"),
+    "key": (_key, "print the cluster key"),
+}
+
+
+def site(argv: Sequence[str], context: Context) -> int:
+    return dispatch("site", _VERBS, argv, context)

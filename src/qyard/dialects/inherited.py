@@ -1,0 +1,24 @@
+"""The variables that describe a job, which a job that it submits must not inherit."""
+
+from collections.abc import Mapping
+
+_PREFIXES = ("SLURM_", "SLURMD_", "PBS_", "SGE_TASK_", "SGE_O_", "SGE_STD", "SGE_CWD_", "SGE_JOB_")
+_GRID_ENGINE = frozenset(
+    {"JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NSLOTS", "NHOSTS", "NQUEUES", "PE", "PE_HOSTFILE"}
+    | {"QUEUE", "REQUEST", "RESTARTED"}
+)
+_SETTINGS = frozenset(
+    {"PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT"}
+)
+
+
+def without_job_variables(environment: Mapping[str, str]) -> Mapping[str, str]:
+    """Outside a job, nothing is removed."""
+    if "QYARD_JOB_ID" not in environment and "SLURM_JOB_ID" not in environment:
+        return environment
+    others = _GRID_ENGINE if "SGE_TASK_ID" in environment else frozenset()
+    return {
+        name: value
+        for name, value in environment.items()
+        if name in _SETTINGS or not (name.startswith(_PREFIXES) or name in others)
+    }

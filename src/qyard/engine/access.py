@@ -1,0 +1,120 @@
+"""Who may do what to which job. The server's table says who may send a request at all."""
+
+from msgspec.structs import replace
+
+from qyard.engine.admission import check_access, find_queue
+from qyard.engine.cluster import Cluster
+from qyard.model import actions
+from qyard.model.access import Caller, Role
+from qyard.model.actions import Action
+from qyard.model.errors import Cause, QyardError
+from qyard.model.indices import Ref
+from qyard.model.settings import Settings
+from qyard.model.spec import Submission
+from qyard.model.task import ON_NODE, Task
+
+_FOR_OPERATORS = {
+    actions.Suspend: "suspend a job",
+    actions.Resume: "resume a job",
+    actions.StartNow: "start a job out of turn",
+    actions.SwapOrder: "reorder jobs",
+}
+# The others could make a job run someone else's code, or write to other files, as its owner.
+_ALTERABLE_BY_OTHERS = frozenset(
+    {
+        *("queue", "priority", "start_after", "dependencies", "any_dependency", "throttle"),
+        *("cpus", "memory", "time_limit", "cpu_time_limit", "resources", "exclusive"),
+        *("nodes", "excluded_nodes", "rerunnable", "retries", "nice", "labels"),
+    }
+)
+
+
+def _is_on(caller: Caller, hosts: tuple[str, ...]) -> bool:
+    names = {caller.host.lower(), *caller.host_aliases}
+    listed = {form for host in map(str.lower, hosts) for form in (host, host.partition(".")[0])}
+    return not hosts or not names.isdisjoint(listed)
+
+
+def role_of(caller: Caller, settings: Settings) -> Role:
+    """Away from the admin hosts, everybody is a user. Nothing locks out the cluster's own."""
+    owner = caller.owner
+    if caller.runs_cluster:
+        return Role.MANAGER
+    if not _is_on(caller, settings.admin_hosts):
+        return Role.USER
+    if owner.uid == 0 or owner.name in settings.managers:
+        return Role.MANAGER
+    return Role.OPERATOR if owner.name in settings.operators else Role.USER
+
+
+def require(cluster: Cluster, caller: Caller, role: Role, what: str) -> None:
+    if role_of(caller, cluster.settings) < role:
+        who = "an operator" if role is Role.OPERATOR else "a manager"
+        on_admin_host = _is_on(caller, cluster.settings.admin_hosts)
+        why = f"{caller.owner.name} is not" if on_admin_host else f"{caller.host} is no admin host"
+        raise QyardError(f"only {who} may {what}, and {why}", Cause.DENIED)
+
+
+def permitted_submission(cluster: Cluster, caller: Caller, submission: Submission) -> Submission:
+    if not _is_on(caller, cluster.settings.submit_hosts):
+        raise QyardError(f'host "{caller.host}" is no submit host', Cause.DENIED)
+    spec = submission.spec
+    if spec.priority > 0 and role_of(caller, cluster.settings) is Role.USER:
+        # Scripts from other sites often ask for this, and should still run.
+        warning = f"the priority is 0, not {spec.priority}: only an operator may raise it"
+        return replace(
+            submission, spec=replace(spec, priority=0, warnings=(*spec.warnings, warning))
+        )
+    return submission
+
+
+def owned_row(cluster: Cluster, caller: Caller, ref: Ref, unless: Role | None) -> Task:
+    """A row of the caller's own job, or of anyone's if the caller has that role."""
+    task = cluster.any_row(cluster.resolve(ref))
+    if task is None:
+        raise QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
+    if task.owner.uid != caller.owner.uid and (
+        not unless or role_of(caller, cluster.settings) < unless
+    ):
+        raise QyardError(f"job {ref} belongs to {task.owner.name}", Cause.DENIED)
+    return task
+
+
+def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Action:
+    task = owned_row(cluster, caller, ref, Role.OPERATOR)
+    is_user = role_of(caller, cluster.settings) is Role.USER
+    if what := _FOR_OPERATORS.get(type(action)):
+        require(cluster, caller, Role.OPERATOR, what)
+    elif isinstance(action, actions.PutOnHold) and action.kind != "user":
+        require(cluster, caller, Role.OPERATOR, f"place a hold of the kind '{action.kind}'")
+    elif isinstance(action, actions.Release) and is_user:
+        if {"operator", "system"} & set(action.kinds) & set(task.holds):
+            require(cluster, caller, Role.OPERATOR, "release this hold")
+        return actions.Release(tuple(kind for kind in action.kinds if kind in ("user", "error")))
+    elif isinstance(action, actions.Requeue):
+        if is_user and {"operator", "system"} & set(task.holds):
+            require(cluster, caller, Role.OPERATOR, "requeue a job that an operator held")
+        if is_user and (queue := cluster.site.queues.get(task.spec.queue)):
+            check_access(queue, caller)
+    elif isinstance(action, actions.Alter):
+        _check_alteration(cluster, caller, action, task)
+    return action
+
+
+def _check_alteration(cluster: Cluster, caller: Caller, action: actions.Alter, task: Task) -> None:
+    changes = action.changes
+    if task.owner.uid != caller.owner.uid and (private := changes.keys() - _ALTERABLE_BY_OTHERS):
+        message = f"only {task.owner.name} may change the {min(private)} of job {task.job}"
+        raise QyardError(message, Cause.DENIED)
+    if role_of(caller, cluster.settings) is not Role.USER:
+        return
+    if isinstance(queue := changes.get("queue"), str):
+        check_access(find_queue(cluster, queue or cluster.settings.default_queue), caller)
+    if isinstance(priority := changes.get("priority"), int) and priority > 0:
+        require(cluster, caller, Role.OPERATOR, "raise a priority above 0")
+    running = [row for row in cluster.jobs.get(task.job, ()) if row.state in ON_NODE]
+    for field in changes.keys() & {"time_limit", "cpu_time_limit"}:
+        wanted = changes[field]
+        limits = (getattr(row.spec, field) for row in running) if task.state in ON_NODE else ()
+        if isinstance(wanted, int) and any(had and not 0 < wanted <= had for had in limits):
+            require(cluster, caller, Role.OPERATOR, "give a running job more time")

@@ -1,0 +1,86 @@
+"""Hosts that join and leave a site, and nodes that fail."""
+
+from msgspec.structs import replace
+
+from qyard.engine.attempts import give_up
+from qyard.engine.cluster import Cluster
+from qyard.model.errors import Cause, QyardError
+from qyard.model.settings import KEYS, Assignment
+from qyard.model.site import Member
+from qyard.model.task import Task
+from qyard.model.text import quoted
+
+_HEALTH = "the health check "
+
+
+def enrol(cluster: Cluster, name: str, serial: bytes, declared: dict[str, str]) -> Member:
+    """`declared` has settings for the node, which hold from its very first job."""
+    site = cluster.site
+    if name in site.members or (name in cluster.hosts and cluster.hosts[name].connected):
+        raise QyardError(
+            f"a host named {name} has joined already. To replace it: qyard site revoke {name}; "
+            "to join under another name, add --name",
+            Cause.DENIED,
+        )
+    for key, value in declared.items():
+        KEYS[key].parse(value)
+    kept = [each for each in site.assignments if each.host != name or each.key not in declared]
+    fresh = [Assignment(key, value, name, "join", cluster.now) for key, value in declared.items()]
+    site.assignments = kept + fresh
+    number = max((member.number for member in site.members.values()), default=0) + 1
+    site.members[name] = Member(number, serial)
+    cluster.site_changed()
+    return site.members[name]
+
+
+def revoke(cluster: Cluster, name: str) -> None:
+    if cluster.site.members.pop(name, None) is None:
+        raise QyardError(f"no host named {quoted(name)} has joined", Cause.UNKNOWN_NODE)
+    cluster.site_changed()
+
+
+def give_up_jobs(cluster: Cluster, name: str, why: str) -> None:
+    """On somebody's word that a node which is down runs nothing any more."""
+    host = cluster.hosts.get(name)
+    if host is None:
+        raise QyardError(f"there is no node {quoted(name)}", Cause.UNKNOWN_NODE)
+    if host.connected:
+        raise QyardError(f"node {name} is up", Cause.BUSY)
+    for task in list(host.tasks.values()):
+        give_up(cluster, task, why)
+
+
+def lease_margin(lease: int) -> float:
+    """For a slower clock on the node, and for the kill itself."""
+    return lease * 0.05 + 3
+
+
+def overdue(cluster: Cluster, name: str, silent_seconds: float) -> list[Task]:
+    """The tasks of a silent node that it has surely killed by now."""
+    host = cluster.hosts[name]
+    if host.connected or cluster.site.nodes[name].leases_suspended:
+        return []
+    leased = (task for task in host.tasks.values() if task.lease)
+    return [task for task in leased if silent_seconds >= task.lease + lease_margin(task.lease)]
+
+
+def expire_leases(cluster: Cluster, name: str, silent_seconds: float) -> None:
+    for task in overdue(cluster, name, silent_seconds):
+        give_up(cluster, task, f"outlasted its lease while node {name} was out of reach")
+
+
+def suspend_leases(cluster: Cluster, name: str, suspended: bool) -> None:
+    """Stored, because a later server must not count on a lease that the node has set aside."""
+    node = cluster.site.nodes[name]
+    if node.leases_suspended != suspended:
+        cluster.site.nodes[name] = replace(node, leases_suspended=suspended)
+        cluster.site_changed()
+
+
+def health_reported(cluster: Cluster, name: str, problem: str) -> None:
+    """A node that its health check drained comes back when that passes; any other stays."""
+    node = cluster.site.nodes[name]
+    ours = node.note.startswith(_HEALTH)
+    if (ours or (problem and not node.drained)) and node.note != problem:
+        cluster.site.nodes[name] = replace(node, drained=bool(problem), note=problem)
+        cluster.site_changed()

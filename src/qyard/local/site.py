@@ -1,0 +1,59 @@
+"""`qyard.toml`: the little that a host of a site must know before it can ask the server."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from qyard.local.home import Home
+from qyard.model.errors import QyardError
+from qyard.model.text import printable
+
+DEFAULT_PORT = 7817
+
+Security = Literal["tls", "plain"]
+Auth = Literal["key", "munge", "unsafe-trust-names"]
+
+
+class SiteConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    host_name: str
+    head: bool = False
+    """The server runs here."""
+    compute: bool = True
+    server: str = ""
+    """Its name or address; empty on a site of one machine, which opens no port."""
+    port: int = DEFAULT_PORT
+    security: Security = "tls"
+    auth: Auth = "key"
+    munge_socket: str = ""
+    service_user: str = "root"
+    host_number: int = 0
+
+
+def load(home: Home) -> SiteConfig:
+    try:
+        text = Path(home.config).read_text("utf-8-sig")
+        return msgspec.convert(tomllib.loads(text), SiteConfig)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise QyardError(f"{printable(home.config)}: {printable(str(error))}") from None
+
+
+def save(home: Home, config: SiteConfig) -> None:
+    values = msgspec.structs.asdict(config)
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
+    write_file(home.config, "".join(lines).encode(), 0o644)
+
+
+def write_file(path: str, data: bytes, mode: int = 0o600) -> None:
+    """Whole or not at all."""
+    draft = f"{path}.{os.getpid()}.new"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+    os.rename(draft, path)

@@ -1,0 +1,27 @@
+"""Who is asking."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from qyard.model.task import Owner
+
+
+class Role(IntEnum):
+    """Each may do all that those before it may."""
+
+    USER = 1
+    OPERATOR = 2
+    MANAGER = 3
+
+
+class Caller(Struct, frozen=True):
+    """From the kernel or a signature, never from a field of a request."""
+
+    owner: Owner
+    host: str
+    """Its usual name."""
+    host_aliases: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    runs_cluster: bool = False
+    """Root or the server's own user, on the server's host."""

@@ -1,0 +1,184 @@
+"""The agent: it joins the server to the shepherds of one node."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+from qyard.local import sockets
+from qyard.local.background import off_loop
+from qyard.local.home import Home
+from qyard.local.hook import run_hook
+from qyard.local.site import SiteConfig
+from qyard.model.errors import QyardError
+from qyard.model.reports import Report
+from qyard.model.settings import Settings
+from qyard.node import cgroups, machine
+from qyard.node.flock import Flock
+from qyard.node.processes import clock
+from qyard.wire.agent import (
+    Configure,
+    Farewell,
+    ForShepherd,
+    Health,
+    Join,
+    Launch,
+    Ping,
+    Pong,
+    ToAgent,
+)
+from qyard.wire.framing import Unpacker, pack
+
+_FIRST_RETRY_SECONDS = 0.01
+_LONGEST_RETRY_SECONDS = 0.5
+_LONGEST_NETWORK_RETRY_SECONDS = 2
+_CONNECT_SECONDS = 1
+
+
+class _Uplink(asyncio.Protocol):
+    def __init__(self, on_messages: Callable[[list[ToAgent]], None]) -> None:
+        self._on_messages = on_messages
+        self._unpacker: Unpacker[ToAgent] = Unpacker(ToAgent)
+        self.lost = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.lost.set()
+
+    def data_received(self, data: bytes) -> None:
+        self._unpacker.feed(data)
+        try:
+            messages = list(iter(self._unpacker.pop, None))
+        except QyardError as error:
+            logging.error("%s", error)
+            self.transport.abort()
+        else:
+            self._on_messages(messages)
+
+    def send(self, message: object) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(pack(message))
+
+
+class Agent:
+    def __init__(self, home: Home, config: SiteConfig | None, label: str) -> None:
+        """`label` tells apart the nodes of a personal cluster that has several."""
+        layout = cgroups.detect()
+        spool = os.path.join(home.spool, label).rstrip("/")
+        self._home = home
+        self._remote = config if config and not config.head else None
+        self._machine = machine.detect(config.host_name if config else label, spool, layout)
+        self._flock = Flock(home, spool, layout, self._pass_on)
+        self._uplink: _Uplink | None = None
+        self._chores: list[asyncio.Task[None]] = []
+        self._contact = 0.0
+        """A time, by this node's clock, after which the server is known to have heard from it."""
+        self._answered = 0.0
+        self._complaint = ""
+
+    async def serve(self, ready: Callable[[], None]) -> None:
+        try:
+            await self._flock.gather()
+            ready()
+            await self._stay_connected()
+        finally:
+            await self._flock.disband()
+
+    async def _stay_connected(self) -> None:
+        longest = _LONGEST_NETWORK_RETRY_SECONDS if self._remote else _LONGEST_RETRY_SECONDS
+        delay = _FIRST_RETRY_SECONDS
+        # Once its directory has been deleted, any server that appears there is another cluster's.
+        directory = os.open(self._home.path, os.O_PATH)
+        while os.fstat(directory).st_nlink:
+            began = clock()
+            try:
+                await self._attend()
+            except (OSError, QyardError) as error:
+                if self._remote and str(error) != self._complaint:
+                    self._complaint = str(error)
+                    logging.error("%s", error)
+            if clock() - began > longest:
+                delay = _FIRST_RETRY_SECONDS
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, longest)
+
+    async def _attend(self) -> None:
+        """One connection to the server, from the `Join` that tells all to its loss."""
+        uplink = _Uplink(self._hear)
+        if self._remote:
+            from qyard.auth.dial import dial
+
+            call = await dial(self._home, self._remote)
+            call.writer.transport.set_protocol(uplink)
+            uplink.connection_made(call.writer.transport)
+        else:
+            connection = sockets.full(sockets.connect(self._home.socket, _CONNECT_SECONDS))
+            await asyncio.get_running_loop().create_unix_connection(lambda: uplink, sock=connection)
+        self._uplink, self._complaint = uplink, ""
+        self._contact = self._answered = clock()
+        uplink.send(Join(self._machine, self._flock.reports(), os.getpid()))
+        try:
+            await uplink.lost.wait()
+        finally:
+            self._uplink = None
+            uplink.transport.abort()
+            self._set_chores([])
+        logging.warning("lost the server; running jobs carry on")
+
+    def _pass_on(self, report: Report) -> None:
+        if self._uplink:
+            self._uplink.send(report)
+
+    def _hear(self, messages: list[ToAgent]) -> None:
+        orders: list[ForShepherd] = []
+        for message in messages:
+            if isinstance(message, Configure | Pong | Farewell):
+                self._flock.deliver(orders)
+                orders = []
+                self._heed(message)
+                continue
+            if isinstance(message, Launch):
+                message.contact = self._contact
+            orders.append(message)
+        self._flock.deliver(orders)
+
+    def _heed(self, message: Configure | Pong | Farewell) -> None:
+        if isinstance(message, Farewell):
+            self._flock.renew_leases(None)
+            return
+        self._answered = clock()
+        if isinstance(message, Pong):
+            self._contact = message.sent
+        self._flock.renew_leases(self._contact)
+        if isinstance(message, Configure):
+            chores = [self._beat(message)] if message.heartbeat else []
+            self._set_chores(
+                [*map(asyncio.create_task, [*chores, self._check_health(message.settings)])]
+            )
+
+    def _set_chores(self, chores: list[asyncio.Task[None]]) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        self._chores = chores
+
+    async def _beat(self, configure: Configure) -> None:
+        while self._uplink:
+            if clock() - self._answered > configure.settings.node_timeout:
+                self._uplink.transport.abort()
+            self._uplink.send(Ping(clock()))
+            await asyncio.sleep(configure.heartbeat)
+
+    async def _check_health(self, settings: Settings) -> None:
+        argv, variables = [settings.health_check], {"QYARD_NODE": self._machine.name}
+        check = partial(run_hook, "health check", argv, variables, settings.script_timeout)
+        while True:
+            problem = await off_loop("the health check", check, None) if argv[0] else ""
+            if self._uplink:
+                self._uplink.send(Health(problem))
+            if not argv[0]:
+                return
+            await asyncio.sleep(settings.health_interval)

@@ -1,0 +1,90 @@
+"""Looking up users and hosts, off the loop and with a short memory."""
+
+import grp
+import os
+import pwd
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from qyard.formats.host_aliases import parse_host_aliases
+from qyard.local.background import off_loop
+from qyard.local.home import Home
+
+_LOOKUP_SECONDS = 5
+_MEMORY_SECONDS = 30
+_MOST_REMEMBERED = 10_000
+
+Result = TypeVar("Result")
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: dict[int, str]
+
+
+class Directory:
+    def __init__(self, home: Home) -> None:
+        self._aliases = Path(home.file("host_aliases"))
+        self._remembered: dict[str, tuple[float, Any]] = {}
+
+    async def account(self, user: int | str) -> Account | None:
+        return await self._look_up(f"the lookup of user {user!r}", partial(_account, user))
+
+    async def names_of_host(self, name: str) -> tuple[str, ...]:
+        """Its usual name first."""
+        hosts = await self._look_up("the reading of host_aliases", self._read_aliases)
+        return hosts.get(name.lower()) or hosts.get(name.lower().partition(".")[0]) or ()
+
+    async def name_of_address(self, address: str) -> str | None:
+        """The usual name of a host, whichever of its interfaces has this address."""
+        name = await self._look_up(f"the lookup of {address}", partial(_host_name, address))
+        aliases = await self.names_of_host(name or address)
+        return aliases[0].partition(".")[0] if aliases else name and name.partition(".")[0]
+
+    async def uids(self, names: list[str]) -> dict[str, int]:
+        def find() -> dict[str, int]:
+            return {name: found.uid for name in names if (found := _account(name))}
+
+        return await off_loop("the lookup of users", find, _LOOKUP_SECONDS)
+
+    def _read_aliases(self) -> dict[str, tuple[str, ...]]:
+        with suppress(OSError):
+            return parse_host_aliases(self._aliases.read_text("utf-8-sig", "replace"))
+        return {}
+
+    async def _look_up(self, what: str, call: Callable[[], Result]) -> Result:
+        now = time.monotonic()
+        expires, result = self._remembered.get(what, (0, None))
+        if expires < now or not result:
+            result = await off_loop(what, call, _LOOKUP_SECONDS)
+            if len(self._remembered) > _MOST_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[what] = now + _MEMORY_SECONDS, result
+        return result  # type: ignore[no-any-return]
+
+
+def _account(user: int | str) -> Account | None:
+    try:
+        entry = pwd.getpwuid(user) if isinstance(user, int) else pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        return None
+    groups = {}
+    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
+        with suppress(KeyError):
+            groups[gid] = grp.getgrgid(gid).gr_name
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups)
+
+
+def _host_name(address: str) -> str | None:
+    try:
+        name = socket.getnameinfo((address, 0), socket.NI_NAMEREQD)[0]
+    except OSError:
+        return None
+    return None if name.startswith(("localhost", "ip6-")) else name

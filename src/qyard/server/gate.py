@@ -1,0 +1,194 @@
+"""Finding out who is at the other end of each connection, and then serving it."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from qyard.engine.cluster import Effects
+from qyard.local import sockets
+from qyard.local.home import host_name
+from qyard.local.identity import user_name
+from qyard.local.site import SiteConfig
+from qyard.model import bounds
+from qyard.model.access import Caller
+from qyard.model.changes import Changes
+from qyard.model.errors import Cause, QyardError
+from qyard.model.task import Owner
+from qyard.server.connection import Connection
+from qyard.server.directory import Directory
+from qyard.server.handlers import Handlers
+from qyard.server.permissions import LEAST_ROLE
+from qyard.server.watch import Watch
+from qyard.wire import site as wire
+from qyard.wire.agent import Join
+from qyard.wire.requests import Done, Hello, Refusal
+
+if TYPE_CHECKING:
+    from qyard.server.authority import Authority
+
+_REQUESTS = reduce(or_, LEAST_ROLE)
+
+
+class Gate:
+    def __init__(
+        self, handlers: Handlers, watch: Watch, directory: Directory, config: SiteConfig | None
+    ) -> None:
+        self._handlers, self._watch, self._directory = handlers, watch, directory
+        self._core = handlers.core
+        self._config = config
+        self._host = config.host_name if config else host_name()
+        # Containers often run under a uid that has no name.
+        self._own_name = user_name(os.getuid()) or str(os.getuid())
+        self._open: dict[Connection, str] = {}
+        """With the name of the host, for those that came over the network."""
+        self._counts: Counter[object] = Counter()
+        self._core.observers.append(self._drop_revoked)
+
+    async def close(self) -> None:
+        tasks = [connection.task for connection in self._open]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    @contextmanager
+    def _counted(self, key: object, limit: int) -> Iterator[None]:
+        if self._counts[key] >= limit:
+            raise QyardError(f"the server has reached a limit of {limit:,} connections", Cause.BUSY)
+        self._counts[key] += 1
+        try:
+            yield
+        finally:
+            self._counts[key] -= 1
+            if not self._counts[key]:
+                del self._counts[key]
+
+    @contextmanager
+    def _admitted(self, connection: Connection) -> Iterator[None]:
+        with self._counted(None, bounds.CONNECTIONS):
+            self._open[connection] = ""
+            try:
+                yield
+            finally:
+                del self._open[connection]
+
+    def _drop_revoked(self, changes: Changes, _: Effects) -> None:
+        for connection, host in self._open.items() if changes.site else ():
+            if host and changes.site and host not in changes.site.members:
+                connection.drop()
+
+    async def serve_local(self, connection: Connection) -> None:
+        pid, uid, gid = sockets.peer(connection.transport.get_extra_info("socket"))
+        if not self._config and uid != os.getuid():
+            logging.warning("refused a connection from uid %d", uid)
+            raise QyardError(f"this is the personal cluster of {self._own_name}", Cause.DENIED)
+        with self._admitted(connection), self._counted(uid, bounds.CONNECTIONS_PER_USER):
+            may_join = uid == 0 or not self._config
+            first = await connection.receive(_REQUESTS | Join if may_join else _REQUESTS)
+            if isinstance(first, Join):
+                await self._watch.attend(connection, first, pid)
+            elif self._config:
+                caller = await self._caller(wire.Identity(uid, gid, ""), self._host)
+                runs_cluster = uid in (0, os.getuid())
+                await self._serve_user(
+                    connection, replace(caller, runs_cluster=runs_cluster), first
+                )
+            else:
+                owner = Owner("", self._own_name, uid, gid)
+                await self._serve_user(
+                    connection, Caller(owner, self._host, runs_cluster=True), first
+                )
+
+    async def serve_remote(self, authority: "Authority", connection: Connection) -> None:
+        address = (connection.transport.get_extra_info("peername") or ["nowhere"])[0]
+        address = address.removeprefix("::ffff:")
+        try:
+            with self._admitted(connection):
+                await self._serve_remote(authority, connection, address)
+        except QyardError as error:
+            name = None
+            with suppress(QyardError):
+                name = await self._directory.name_of_address(address)
+            logging.warning("refused %s, resolved to %s: %s", address, name or "no name", error)
+            raise
+
+    async def _serve_remote(
+        self, authority: "Authority", connection: Connection, address: str
+    ) -> None:
+        nonce = os.urandom(16)
+        with self._counted(address, bounds.UNPROVED_CONNECTIONS):
+            connection.unpacker.limit = bounds.UNPROVED_FRAME_BYTES
+            connection.send(wire.Challenge(nonce, time.time()))
+            opening = await connection.receive(wire.HostProof | wire.Enrol)
+            if isinstance(opening, wire.Enrol):
+                connection.send(await authority.enrol(opening, nonce, address))
+                return
+            connection.send(authority.welcome(connection, opening, nonce))
+        host = self._open[connection] = opening.name
+        sockets.keep_alive(connection.transport.get_extra_info("socket"))
+        if opening.for_user:
+            await connection.receive(Hello)
+            caller = await self._caller(await authority.identify(connection, opening, nonce), host)
+            connection.unpacker.limit = bounds.FRAME_BYTES
+            with self._counted(caller.owner.uid, bounds.CONNECTIONS_PER_USER):
+                await self._serve_user(connection, caller, Hello())
+            return
+        connection.unpacker.limit = bounds.FRAME_BYTES
+        match await connection.receive(Join | wire.Renew | wire.Compare):
+            case Join() as join:
+                join.machine = replace(join.machine, name=host)
+                await self._watch.attend(connection, join, join.pid)
+            case wire.Renew() as request:
+                connection.send(authority.renew(host, request))
+            case wire.Compare() as request:
+                connection.send(await authority.compare(request, nonce, address))
+
+    async def _caller(self, identity: wire.Identity, host: str) -> Caller:
+        uid = identity.uid
+        account = await self._directory.account(uid)
+        if account is None or identity.name not in ("", account.name):
+            there = f"is {account.name}" if account else "has no account"
+            here = (
+                f"{identity.name} on {host} has uid {uid}, which" if identity.name else f"uid {uid}"
+            )
+            raise QyardError(
+                f"{here} {there} on the head node; users must have the same uid on every host",
+                Cause.DENIED,
+            )
+        return Caller(
+            Owner("", account.name, uid, identity.gid, tuple(account.groups)),
+            host,
+            frozenset(await self._directory.names_of_host(host)),
+            frozenset(account.groups.values()),
+        )
+
+    async def _serve_user(self, connection: Connection, caller: Caller, request: object) -> None:
+        while True:
+            name = self._core.cluster.settings.cluster_name
+            if caller.owner.cluster != name:
+                caller = replace(caller, owner=replace(caller.owner, cluster=name))
+            await connection.send_part(await self._reply(connection, caller, request))
+            request = await connection.receive(_REQUESTS, patient=True)
+
+    async def _reply(self, connection: Connection, caller: Caller, request: object) -> object:
+        if isinstance(request, Hello):
+            return Done()
+        try:
+            return await self._handlers.answer(request, caller, connection.send_part)
+        except QyardError as error:
+            if error.cause is Cause.DENIED:
+                logging.warning("refused %s on %s: %s", caller.owner.name, caller.host, error)
+            return Refusal(error.cause, str(error))
+        except TimeoutError:
+            raise
+        except Exception:
+            logging.exception("failed on a %s request", type(request).__name__)
+            return Refusal(Cause.STORE, "the server failed on this request; see its log")

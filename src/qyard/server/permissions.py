@@ -1,0 +1,37 @@
+"""Which role may send which request. One that is not listed here is not even decoded."""
+
+from qyard.engine import access
+from qyard.engine.cluster import Cluster
+from qyard.model.access import Caller, Role
+from qyard.wire import requests as rq
+
+LEAST_ROLE: dict[type, tuple[Role, str]] = {
+    rq.Hello: (Role.USER, "connect"),
+    rq.Submit: (Role.USER, "submit"),
+    rq.Examine: (Role.USER, "submit"),
+    rq.Wait: (Role.USER, "wait"),
+    rq.ListTasks: (Role.USER, "list jobs"),
+    rq.ListSteps: (Role.USER, "list jobs"),
+    rq.ListEvents: (Role.USER, "list jobs"),
+    rq.CountTasks: (Role.USER, "list jobs"),
+    rq.GetStatus: (Role.USER, "see the status"),
+    # For these three, `engine.access` also looks at whose job it is.
+    rq.Control: (Role.USER, "control jobs"),
+    rq.StartStep: (Role.USER, "start a step"),
+    rq.GetPayload: (Role.USER, "read a script"),
+    rq.EditNode: (Role.OPERATOR, "drain or resume a node"),
+    rq.GiveUpJobs: (Role.OPERATOR, "give up a node's jobs"),
+    rq.EditQueue: (Role.OPERATOR, "change a queue"),
+    rq.CreateQueue: (Role.MANAGER, "create a queue"),
+    rq.RemoveQueue: (Role.MANAGER, "delete a queue"),
+    rq.RemoveNode: (Role.MANAGER, "remove a node"),
+    rq.Assign: (Role.MANAGER, "change settings"),
+    rq.IssueToken: (Role.MANAGER, "make a join token"),
+    rq.Revoke: (Role.MANAGER, "revoke a host"),
+}
+
+
+def check(cluster: Cluster, caller: Caller, request: object) -> None:
+    access.require(cluster, caller, *LEAST_ROLE[type(request)])
+    if isinstance(request, rq.EditQueue) and request.changes.keys() - {"enabled", "started"}:
+        access.require(cluster, caller, Role.MANAGER, "change a queue's limits")

@@ -1,0 +1,91 @@
+"""The opening of a connection over the network, which only root on a host of the site can make.
+
+The server sends `Challenge`. A new host answers `Enrol` and gets `Sealed`. A member answers
+`HostProof` and gets `Welcome`; the connection is then its agent's, or one user's.
+"""
+
+from msgspec import Struct
+
+
+class Challenge(Struct, tag=True):
+    nonce: bytes
+    now: float
+
+
+class Identity(Struct, frozen=True):
+    uid: int
+    gid: int
+    name: str
+    """What the user's own host calls that uid; only for finding mismatches."""
+
+
+class HostProof(Struct, tag=True):
+    name: str
+    nonce: bytes
+    signature: bytes
+    for_user: bool
+    """The rest comes from a user, who must not speak as the host."""
+    user_token: bytes = b""
+    """Under the cluster key: that user's `Identity`, signed."""
+
+
+class Welcome(Struct, tag=True):
+    signature: bytes
+
+
+class Enrol(Struct, tag=True):
+    expires: int
+    salt: bytes
+    sealed: bytes
+    """An `Application`, sealed with the secret of the join token."""
+
+
+class Sealed(Struct, tag=True):
+    sealed: bytes
+    """A `Membership`."""
+
+
+class Application(Struct):
+    nonce: bytes
+    public_key: bytes
+    own_name: str
+    name: str = ""
+    """Overrides the name of the address from which it connects."""
+    cpus: str = ""
+    memory: str = ""
+
+
+class Membership(Struct):
+    nonce: bytes
+    name: str
+    number: int
+    auth: str
+    munge_socket: str
+    host_key: bytes
+    cluster_key: bytes
+    authority: bytes
+    certificate: bytes
+
+
+class Renew(Struct, tag=True):
+    public_key: bytes
+
+
+class Renewed(Struct, tag=True):
+    certificate: bytes
+
+
+class Compare(Struct, tag=True):
+    """For `qyard doctor`."""
+
+    users: dict[str, int]
+    key_check: bytes
+
+
+class Compared(Struct, tag=True):
+    address: str
+    resolved_name: str
+    other_uids: dict[str, int]
+    """The server's, for those of the users whose uid differs there."""
+    same_key: bool
+    auth: str
