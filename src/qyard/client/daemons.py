@@ -22,6 +22,7 @@ _SITE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _START_SECONDS = 120
 _STOP_SECONDS = 30
 _JOIN_SECONDS = 20
+_SERVER_SECONDS = 3
 # The first submitter's other variables are no business of the daemons, or of later jobs.
 _PASSED_ON = (
     "HOME",
@@ -222,7 +223,8 @@ def _await_nodes(home: Home) -> Status:
         wanted = {config.host_name} if config.compute else set()
     else:
         wanted = {label or host_name() for label in node_labels(home)}
-    deadline = time.monotonic() + _JOIN_SECONDS
+    began = time.monotonic()
+    deadline = began + _JOIN_SECONDS
     with closing(Channel(home)) as channel:
         while True:
             try:
@@ -233,6 +235,7 @@ def _await_nodes(home: Home) -> Status:
             except QyardError as error:
                 if error.cause is not Cause.UNREACHABLE or not home.is_site:
                     raise
+                deadline = min(deadline, began + _SERVER_SECONDS)
                 problem = f"the daemons were started, but {error}; try 'qyard doctor'"
             if time.monotonic() > deadline:
                 raise QyardError(problem, Cause.UNREACHABLE)
