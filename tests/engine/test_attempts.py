@@ -169,7 +169,7 @@ def test_a_node_that_cannot_start_jobs_rests_and_costs_them_no_retry(rig):
 
 def test_processes_that_cannot_be_killed_drain_their_node(rig):
     rig.finish(rig.submit(), "cancelled", stuck=True)
-    assert "drained: job 1 left processes that cannot be killed" in rig.why(rig.submit())
+    assert "drained: job 1: its processes cannot be killed" in rig.why(rig.submit())
 
 
 def test_removing_a_node_gives_up_its_jobs(rig):

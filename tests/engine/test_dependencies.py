@@ -90,6 +90,15 @@ def test_task_by_task_each_follows_its_counterpart_and_the_rest_the_whole_array(
     assert rig.states(second) == "RXRRRR"
 
 
+def test_task_by_task_can_also_wait_for_any_ending(rig):
+    first = rig.submit("1-2")
+    second, single = (rig.submit(a, dependencies=after("aftereachany", first)) for a in ("1-2", ""))
+    rig.finish(f"{first}_2", "failed")
+    assert rig.states(second, single) == "PRP"
+    rig.finish(f"{first}_1", "timeout")
+    assert rig.states(second, single) == "RRR"
+
+
 def test_cancelling_an_array_of_a_million_ends_its_counterpart_in_one_row(rig):
     first = rig.submit("1-1000000", hold=True)
     second = rig.submit("1-1000000", dependencies=after("aftereach", first))

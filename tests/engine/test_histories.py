@@ -25,7 +25,11 @@ from qyard.store.writer import Intake, Store
 
 NODES = {"n1": (3, 4 * GIB), "n2": (2, 2 * GIB)}
 LICENCES = {"a": 2, "b": 1}
-QUEUE_LIMITS = {"batch": {}, "fast": {"priority": 1, "run_limit": 2}, "fair": {"user_run_limit": 1}}
+QUEUE_LIMITS = {
+    "batch": {"cpu_limit": 4},
+    "fast": {"priority": 1, "run_limit": 2},
+    "fair": {"user_run_limit": 1},
+}
 
 
 def one_of(*choices):
@@ -202,6 +206,7 @@ class Histories(RuleBasedStateMachine):
         in_queue = [each for each in together if each.spec.queue == spec.queue]
         return (
             0 < queue.run_limit < len(in_queue)
+            or 0 < queue.cpu_limit < sum(each.cpus for each in in_queue[1:]) + spec.cpus
             or 0 < queue.user_run_limit < sum(each.owner == task.owner for each in in_queue)
             or (task.array and 0 < spec.throttle < sum(each.job == task.job for each in together))
             or any(
@@ -257,7 +262,10 @@ class Histories(RuleBasedStateMachine):
             usable = {n for n in NODES if self.is_accepting(n) and self.has_room(n, task.spec, [])}
             if not usable:
                 continue
-            if not self.limit_reached(task, running):
+            if self.limit_reached(task, running):
+                if queues[task.spec.queue].cpu_limit:
+                    held_up.add((task.spec.queue, task.spec.nodes))
+            else:
                 roomy = {name for name in usable if self.has_room(name, task.spec, running)}
                 line = task.spec.queue, task.spec.nodes
                 assert (

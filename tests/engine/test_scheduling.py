@@ -86,6 +86,18 @@ def test_a_job_that_needs_much_of_a_counted_resource_keeps_its_turn(rig):
     assert rig.states(running, greedy, modest) == "RPR"
 
 
+def test_a_queues_limit_in_cpus_is_shared_out_in_order(rig):
+    rig.connect(cpus=8)
+    rig.queue("slots", cpu_limit=3)
+    running, wide, narrow = (rig.submit(queue="slots", cpus=n) for n in (2, 2, 1))
+
+    assert rig.states(running, wide, narrow, rig.submit()) == "RPPR"
+    assert rig.why(wide) == "waits because queue slots uses at most 3 CPUs at once"
+    assert rig.why(narrow) == f"waits its turn: job {wide} is first in line"
+    rig.finish(running)
+    assert rig.states(wide, narrow) == "RR"
+
+
 def test_a_limit_counts_what_ran_before_it_was_set_and_lifting_it_starts_the_waiting(rig):
     rig.submit()
     rig.queue("batch", run_limit=1)

@@ -100,6 +100,7 @@ _OPTIONS = (
     _after(Condition.NOT_OK, "wait until these have ended without completing"),
     _after(Condition.ENDED, "wait until these have ended in any way"),
     _after(Condition.EACH_OK, "each task waits for that task of these arrays to complete"),
+    _after(Condition.EACH_ENDED, "each task waits for that task of these arrays to end"),
     _Option("--singleton", "singleton", "", None, "wait for your earlier jobs of the same name"),
     _Option("--throttle", "throttle", "N", limit_of(parse_integer),
             "run at most N tasks of the array at once"),

@@ -28,6 +28,7 @@ from qyard.wire.requests import Status
 _LIMITS: dict[str, tuple[str, Callable[[str], int], Callable[[int], str], str]] = {
     "run_limit": ("N", parse_integer, str, "jobs that may run at once"),
     "user_run_limit": ("N", parse_integer, str, "jobs of one user that may run at once"),
+    "cpu_limit": ("N", parse_integer, str, "CPUs that its jobs may use at once"),
     "default_cpus": ("N", parse_integer, str, "for jobs that ask for none"),
     "max_cpus": ("N", parse_integer, str, "for one job"),
     "default_memory": ("SIZE", parse_size, format_size, "for jobs that ask for none"),

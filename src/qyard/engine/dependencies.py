@@ -16,6 +16,8 @@ from qyard.model.spec import Condition, Dependency
 from qyard.model.task import LIVE, UNSUCCESSFUL, Outcome, State, Task
 
 _SINGLETON = Dependency(Condition.SINGLETON)
+_TASK_BY_TASK = {Condition.EACH_OK: Condition.OK, Condition.EACH_ENDED: Condition.ENDED}
+"""With what each means unless both jobs are whole arrays."""
 
 
 class _Verdict(Enum):
@@ -50,8 +52,8 @@ def _checked(cluster: Cluster, dependency: Dependency, for_array: bool) -> Depen
     target = cluster.any_row(ref)
     if target is None:
         raise unknown
-    if condition is Condition.EACH_OK and (ref.indices or not for_array or not target.array):
-        condition = Condition.OK
+    if ref.indices or not for_array or not target.array:
+        condition = _TASK_BY_TASK.get(condition, condition)
     return Dependency(condition, ref.job, ref.indices[0].first if ref.indices else None)
 
 
@@ -111,7 +113,7 @@ def _watch(cluster: Cluster, job: int) -> None:
         if dependency == _SINGLETON:
             _judge_singleton(cluster, job)
             continue
-        if dependency.condition is Condition.EACH_OK:
+        if dependency.condition in _TASK_BY_TASK:
             for target in cluster.ended_rows(dependency.job):
                 _judge_counterparts(cluster, job, dependency, target)
             verdict = _Verdict.WAIT if dependency.job in cluster.jobs else _Verdict.MET
@@ -135,7 +137,7 @@ def _tell_watchers(cluster: Cluster, target: Task) -> None:
         )
         concerned = [dependency for dependency in named if dependency in watches]
     for dependency in concerned:
-        if dependency.condition is Condition.EACH_OK:
+        if dependency.condition in _TASK_BY_TASK:
             for job in watches[dependency] if target.state not in LIVE else ():
                 _judge_counterparts(cluster, job, dependency, target)
         elif _could_decide(cluster, target, dependency):
@@ -164,7 +166,8 @@ def _drop_watchers_if_ended(cluster: Cluster, job: int) -> None:
 
 
 def _judge_counterparts(cluster: Cluster, job: int, dependency: Dependency, target: Task) -> None:
-    verdict = _Verdict.MET if target.state is State.COMPLETED else _Verdict.NEVER
+    met = target.state is State.COMPLETED or dependency.condition is Condition.EACH_ENDED
+    verdict = _Verdict.MET if met else _Verdict.NEVER
     for task in cluster.live_rows(job, target.indices):
         if dependency in cluster.unmet.get(task.key, ()):
             _apply(cluster, cluster.carve(task, target.indices), dependency, verdict)

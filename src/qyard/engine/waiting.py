@@ -6,7 +6,7 @@ from qyard.model.spec import Condition
 from qyard.model.task import Obstacle, Task, Waiting
 from qyard.model.text import counted
 from qyard.model.units import format_moment, format_size
-from qyard.policy.limits import Demand
+from qyard.policy.limits import Demand, cpu_meter
 from qyard.policy.placement import Capacity, large_enough
 
 _AWAITED = {
@@ -15,6 +15,7 @@ _AWAITED = {
     Condition.NOT_OK: "job {} to fail",
     Condition.ENDED: "job {} to end",
     Condition.EACH_OK: "the matching task of job {} to complete",
+    Condition.EACH_ENDED: "the matching task of job {} to end",
     Condition.SINGLETON: "job {}, which has the same name, to end",
 }
 
@@ -68,6 +69,8 @@ def _limit(cluster: Cluster, task: Task, demand: Demand) -> str:
     meter, amount, cap = demand
     obstacle, scope, _ = meter
     running = counted(cap or 0, "task" if obstacle is Obstacle.THROTTLE else "job")
+    if meter == cpu_meter(str(scope)):
+        return f"waits because queue {scope} uses at most {counted(cap or 0, 'CPU')} at once"
     if obstacle is Obstacle.RUN_LIMIT:
         return f"waits because queue {scope} runs at most {running} at once"
     if obstacle is Obstacle.USER_RUN_LIMIT:

@@ -14,6 +14,8 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     """Runs the jobs that it has."""
     run_limit: int = 0
     user_run_limit: int = 0
+    cpu_limit: int = 0
+    """For all of its running jobs together."""
     default_cpus: int = 0
     max_cpus: int = 0
     default_memory: int = 0

@@ -21,6 +21,8 @@ class Condition(StrEnum):
     ENDED = "afterany"
     EACH_OK = "aftereach"
     """Each task of an array waits for the other array's task with the same index."""
+    EACH_ENDED = "aftereachany"
+    """The same, however that task ends."""
     SINGLETON = "singleton"
     """No earlier job with the same owner and name is left."""
 

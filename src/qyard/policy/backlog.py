@@ -116,7 +116,7 @@ class Backlog:
             elif blocker and blocker[0] == line.key[3]:
                 self._set_waking(line, False)
             elif blocker and blocker[0][0] is Obstacle.RUN_LIMIT:
-                passed = rank  # It blocks the whole line, so there is no need to move anyone.
+                passed = rank  # The whole line shares it, so there is no need to move anyone.
                 continue
             elif blocker:
                 self.discard(task)
@@ -158,9 +158,10 @@ class Backlog:
     def ahead_for_room(self, task: Task) -> Task | None:
         """The first in line for room on a node, unless that is this task or a later one."""
         mine = self._rank(task)
+        own_line, _ = self._places.get(task.key, (None, None))
         for rank, line in self._waking:
             head = line.entries[0][3]
-            if rank >= mine or not self.blocker(head):
+            if rank >= mine or line is own_line or not self.blocker(head):
                 return head if rank < mine else None
         return None
 
