@@ -28,7 +28,11 @@ def require(condition, reason):
 
 
 def require_root():
+    """With a checkout that the other users whom root becomes can read."""
     require(os.geteuid() == 0, "needs root")
+    folders = (*Path(__file__).resolve().parents, *Path(sys.executable).resolve().parents)
+    closed = [folder for folder in folders if not folder.stat().st_mode & 0o001]
+    require(not closed, f"needs a checkout and a Python outside {closed and closed[0]}")
 
 
 def require_program(*names):

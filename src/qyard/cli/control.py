@@ -1,5 +1,6 @@
 """The commands that act on jobs."""
 
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -15,8 +16,9 @@ from qyard.model.task import LIVE, UNSUCCESSFUL
 from qyard.model.units import parse_signal
 
 
-def live_jobs(client: Client) -> list[Ref]:
-    return [Ref(job) for job in dict.fromkeys(t.job for t in client.tasks(Filter(states=LIVE)))]
+def live_jobs(client: Client, uid: int | None = None) -> list[Ref]:
+    rows = client.tasks(Filter(states=LIVE))
+    return list(dict.fromkeys(Ref(task.job) for task in rows if uid in (None, task.owner.uid)))
 
 
 def _parse(parser: Parser, argv: Sequence[str], ids: str = "+") -> Namespace:
@@ -68,13 +70,13 @@ def cancel(argv: Sequence[str], context: Context) -> int:
         "14_[500-999]",
         "--all",
     )
-    parser.add_argument("--all", action="store_true", help="every job that has not ended")
+    parser.add_argument("--all", action="store_true", help="every job of yours that has not ended")
     options = _parse(parser, argv, "*")
     if options.all == bool(options.ids):
         parser.error("give ids, or --all")
     if not options.all:
         return _apply(context, options, actions.Cancel())
-    results = context.client.control(actions.Cancel(), live_jobs(context.client))
+    results = context.client.control(actions.Cancel(), live_jobs(context.client, os.getuid()))
     if options.json:
         print_json(context, [{"id": str(r.ref), "tasks": r.tasks, "error": None} for r in results])
     return 0
