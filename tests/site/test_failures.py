@@ -36,6 +36,7 @@ def test_a_frozen_node_delays_nothing_shows_its_jobs_as_unknown_and_comes_back(s
 
     assert "NODE DOWN: node first (#1)" in head.server_log()
     assert head.task(job).unknown and is_alive(pid)
+    assert head.json("jobs", job)[0]["state"] == "unknown"
     os.kill(first.pid_of("agent"), signal.SIGCONT)
     eventually(lambda: not head.task(job).unknown)
     assert (head.task(job).state, head.task(job).attempt) == ("running", 1)

@@ -74,7 +74,7 @@ def _print_script(context: Context, payload: Payload) -> None:
 def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
     task, spec = summary.task, summary.task.spec
     yield "job", summary.id
-    yield "state", task.state.value
+    yield "state", summary.state
     if summary.is_many:
         yield "tasks", summary.tally
     yield (
@@ -149,15 +149,15 @@ def why(argv: Sequence[str], context: Context) -> int:
     waiting = [task for task in rows if task.waiting]
     summary = Summary(waiting[:1], whole=False) if waiting else _summary(rows, options.id)
     task = summary.task
-    if summary.is_many and not waiting:
+    if summary.is_many and not (waiting or task.unknown):
         words = f"waits for nothing: {summary.tally}"
-    elif task.state in ON_NODE and not task.stop:
+    elif task.state in ON_NODE and not summary.detail:
         words = f"is {task.state} on {task.node}"
     else:
         words = "has completed" if task.state is State.COMPLETED else summary.detail
     sentence = f"Job {summary.id} {words}."
     if options.json:
-        answer = {"id": summary.id, "state": task.state.value, "reason": summary.reason}
+        answer = {"id": summary.id, "state": summary.state, "reason": summary.reason}
         print_json(context, answer | {"why": sentence})
     else:
         context.print(sentence)

@@ -6,8 +6,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, checked
-from qyard.cli.views import HEADINGS, Summary, print_json, print_table, summaries
+from qyard.cli.views import Summary, headings, print_json, print_table, summaries
 from qyard.command.context import Context
+from qyard.local.identity import user_name
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref, format_task_id
@@ -30,8 +31,17 @@ def _add_filters(parser: Parser) -> None:
     add("-s", "--state", type=checked(_states), action="extend", default=[], help="only in these")
     add("-q", "--queue", action="append", default=[], help="only in this queue")
     add("-n", "--name", type=os.fsencode, action="append", default=[], help="only with this name")
+    add("-u", "--user", action="append", default=[], help="whose jobs, or all; default: yours")
     add("--tasks", action="store_true", help="list the tasks of arrays")
     parser.add_json()
+
+
+def _users(context: Context, options: Namespace) -> tuple[str, ...]:
+    if options.user:
+        return () if "all" in options.user else tuple(options.user)
+    if options.ids or not context.client.home.is_site:
+        return ()
+    return (user_name(os.getuid()) or str(os.getuid()),)
 
 
 def _find(
@@ -40,6 +50,7 @@ def _find(
     wanted = Filter(
         refs=tuple(options.ids),
         states=frozenset(options.state) or states,
+        users=_users(context, options),
         queues=tuple(options.queue),
         names=tuple(options.name),
         ended_after=since,
@@ -53,7 +64,9 @@ def _print(context: Context, options: Namespace, found: list[Summary]) -> None:
     if options.json:
         print_json(context, [summary.to_json(now) for summary in found])
     else:
-        print_table(context, HEADINGS, (summary.to_cells(now) for summary in found))
+        shared = context.client.home.is_site
+        rows = (summary.to_cells(now, with_user=shared) for summary in found)
+        print_table(context, headings(with_user=shared), rows)
 
 
 def jobs(argv: Sequence[str], context: Context) -> int:
@@ -102,7 +115,7 @@ def history(argv: Sequence[str], context: Context) -> int:
     if not options.ids:
         since = None if options.since is None else time.time() - options.since
         _print(context, options, _find(context, options, frozenset(State) - LIVE, since))
-    elif options.state or options.queue or options.name or options.since or options.tasks:
+    elif any(vars(options)[n] for n in ("state", "queue", "name", "user", "since", "tasks")):
         parser.error("with an id, only --json applies")
     else:
         _print_events(context, options.ids, options.json)

@@ -46,11 +46,17 @@ class Summary:
         return (self.ended or now) - self.started if self.is_many else self.task.elapsed(now)
 
     @property
+    def state(self) -> str:
+        return "unknown" if self.task.unknown else self.task.state.value
+
+    @property
     def reason(self) -> str:
         """One word, for programs."""
         task = self.task
         if task.waiting:
             return task.waiting.obstacle.value
+        if task.unknown:
+            return "node_down"
         if task.state in LIVE:
             return "stopping" if task.stop else ""
         return "" if task.state is State.COMPLETED else task.state.value
@@ -63,6 +69,8 @@ class Summary:
             return task.waiting.detail
         if task.outcome:
             return task.outcome.detail
+        if task.unknown:
+            return f"was {task.state} on {task.node}, which is down"
         if task.stop:
             return f"is being {'requeued' if task.stop.requeue else 'cancelled'}"
         return ""
@@ -80,7 +88,7 @@ class Summary:
             "job": task.job,
             "index": None if self.is_many else task.index,
             "name": os.fsdecode(spec.name),
-            "state": task.state.value,
+            "state": self.state,
             "reason": self.reason,
             "detail": self.detail,
             "exit_code": task.outcome.exit_code if task.outcome else None,
@@ -109,17 +117,18 @@ class Summary:
             "stderr": stderr and os.fsdecode(stderr),
         }
 
-    def to_cells(self, now: float) -> list[str]:
+    def to_cells(self, now: float, *, with_user: bool) -> list[str]:
         task, spec, elapsed = self.task, self.task.spec, self.elapsed(now)
         name = printable(spec.name)
         note = self.detail or (f"on {task.node}" if task.state in LIVE else "")
         if self.is_many:
-            note = self.tally + (f"; {note}" if task.waiting else "")
+            note = self.tally + (f"; {note}" if task.waiting or task.unknown else "")
         return [
             self.id,
             name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
+            *[printable(task.owner.name)] * with_user,
             spec.queue,
-            task.state.value,
+            self.state,
             str(task.cpus),
             format_size(spec.memory) if spec.memory else "-",
             "-" if elapsed is None else format_duration(elapsed),
@@ -127,7 +136,8 @@ class Summary:
         ]
 
 
-HEADINGS = ("ID", "NAME", "QUEUE", "STATE", "CPUS", "MEMORY", "TIME", "NOTE")
+def headings(*, with_user: bool) -> list[str]:
+    return ["ID", "NAME", *["USER"] * with_user, "QUEUE", "STATE", "CPUS", "MEMORY", "TIME", "NOTE"]
 
 
 def summaries(rows: Iterable[Task], *, by_task: bool) -> Iterator[Summary]:
@@ -142,7 +152,7 @@ def print_json(context: Context, value: object) -> None:
     context.print(json.dumps(value, indent=indent).replace("\x7f", "\\u007f"))
 
 
-def print_table(context: Context, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    heading, *lines = table([headings, *rows])
+def print_table(context: Context, titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    heading, *lines = table([titles, *rows])
     bold = context.stdout.isatty() and not context.environment.get("NO_COLOR")
     context.print(f"\x1b[1m{heading}\x1b[0m" if bold else heading, *lines)
