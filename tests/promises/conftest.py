@@ -1,0 +1,3 @@
+from commands.conftest import contained, gate
+
+__all__ = ["contained", "gate"]
