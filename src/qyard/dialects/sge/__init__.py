@@ -10,5 +10,6 @@ COMMANDS: dict[str, str] = {
     "qmod": "qmod",
     "qacct": "qacct",
     "qhost": "qhost",
+    "qconf": "qconf",
 }
 """The module of this package that has each command's `main`."""

@@ -62,7 +62,8 @@ class Job(Struct):
     @property
     def mail_to(self) -> Sequence[str]:
         row, host = self.rows[0], self.environment.get("SGE_O_HOST")
-        return row.spec.mail_to or [f"{row.owner.name}@{host}" if host else row.owner.name]
+        given = [each if "@" in each else f"{each}@NONE" for each in row.spec.mail_to]
+        return given or [f"{row.owner.name}@{host}" if host else row.owner.name]
 
     @property
     def script_file(self) -> bytes:

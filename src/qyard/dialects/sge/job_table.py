@@ -87,7 +87,7 @@ class Table:
     def header(self) -> list[str]:
         columns = (Column(f.column.width, suffix=f.column.suffix) for f in self._fields)
         titles = line(columns, (field.title for field in self._fields))
-        return [titles, "-" * len(titles)]
+        return [titles, "-" * len(titles.rstrip())]
 
     def lines(self, entries: Sequence[Entry]) -> Iterator[str]:
         columns = [field.column for field in self._fields]

@@ -188,7 +188,10 @@ def _totals(keys: Sequence[_Key], rows: Sequence[Task]) -> Iterator[str]:
     for row in rows:
         groups.setdefault(tuple(key.value(row) for key in keys), []).append(row)
     titles = [key.title for key in keys]
-    columns = [Column(max(map(len, cells))) for cells in zip(titles, *groups, strict=True)]
+    widths = (max(map(len, cells)) for cells in zip(titles, *groups, strict=True))
+    columns = [
+        Column(width, key.option == "-slots") for key, width in zip(keys, widths, strict=True)
+    ]
     columns += (Column(width, right=True) for width, _ in _SUMS.values())
     header = line(columns, [*titles, *_SUMS]).rstrip()
     yield from ([] if keys else ["Total System Usage"]) + [header, "=" * len(header)]

@@ -1,0 +1,192 @@
+"""Configurations and execution hosts, as qconf sees them."""
+
+from types import MappingProxyType
+
+from qyard.dialects.sge.attributes import NONE, Kind, Values
+from qyard.dialects.sge.frontend import Rejection, items
+from qyard.dialects.sge.instances import host_resources
+from qyard.dialects.sge.resources import COMPLEXES, join
+from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, Site
+from qyard.model.errors import QyardError
+from qyard.model.settings import KEYS, check_key
+from qyard.model.text import printable
+from qyard.model.units import parse_integer
+
+GLOBAL = "global"
+
+_LABEL = "label.sge.conf."
+_DEFINED = "label.sge.conf"
+"""Marks a host that has a configuration, which may be empty."""
+_PARAMETERS = {
+    "qmaster_params": ("ijs_reconnect_timeout",),
+    "execd_params": ("kill_grace", "tmpdir", "containment"),
+}
+"""The settings of qyard that appear in each list."""
+_SETTINGS = tuple(name for names in _PARAMETERS.values() for name in names)
+
+
+def _host(site: Site, name: str) -> str:
+    found = site.hosts(name)
+    if name != GLOBAL and len(found) != 1:
+        original = f'can\'t resolve hostname "{printable(name)}"'
+        raise Rejection("qconf -sel lists the hosts", original)
+    return name if name == GLOBAL else found[0].name
+
+
+class Configurations(Kind):
+    noun, width = "configuration", 28
+    effective = tuple(_PARAMETERS)
+    defaults = MappingProxyType(
+        {
+            **dict.fromkeys(("execd_spool_dir", "mailer", "xterm", "load_sensor"), "none"),
+            **dict.fromkeys(("prolog", "epilog"), "none"),
+            "shell_start_mode": "unix_behavior",
+            "login_shells": "none",
+            **dict.fromkeys(("min_uid", "min_gid"), "0"),
+            **dict.fromkeys(("user_lists", "xuser_lists", "projects", "xprojects"), "none"),
+            "enforce_project": "false",
+            "enforce_user": "auto",
+            "load_report_time": "00:00:40",
+            "max_unheard": "00:05:00",
+            "reschedule_unknown": "00:00:00",
+            "loglevel": "log_warning",
+            **dict.fromkeys(("administrator_mail", "set_token_cmd", "pag_cmd"), "none"),
+            **dict.fromkeys(("token_extend_time", "shepherd_cmd", *_PARAMETERS), "none"),
+            "reporting_params": "accounting=true",
+            "finished_jobs": "100",
+            **dict.fromkeys(("gid_range", "port_range"), "none"),
+            **{
+                f"{client}_{end}": "builtin"
+                for client in ("qlogin", "rlogin", "rsh")
+                for end in ("command", "daemon")
+            },
+            **dict.fromkeys(("max_aj_instances", "max_aj_tasks", "max_u_jobs", "max_jobs"), "0"),
+            **dict.fromkeys(("auto_user_oticket", "auto_user_fshare"), "0"),
+            "auto_user_default_project": "none",
+            "auto_user_delete_time": "86400",
+            "delegated_file_staging": "false",
+            "reprioritize": "0",
+            **dict.fromkeys(("jsv_url", "jsv_allowed_mod"), "none"),
+        }
+    )
+
+    def canonical(self, name: str) -> str:
+        return _host(self.site, name)
+
+    def template(self, name: str) -> Values:
+        return {}
+
+    def lines(self, name: str, values: Values) -> list[str]:
+        return [f"#{name}:", *super().lines(name, values), ""]
+
+    def _assigned(self, name: str) -> dict[str, str]:
+        return {
+            each.key: each.value
+            for each in self.site.status.assignments
+            if (each.host or GLOBAL) == name
+            and (each.key.startswith(_DEFINED) or each.key in _SETTINGS)
+        }
+
+    def names(self) -> list[str]:
+        return sorted(node.name for node in self.site.status.nodes if self._assigned(node.name))
+
+    def read(self, name: str) -> Values | None:
+        assigned = self._assigned(name)
+        if name != GLOBAL and not assigned:
+            return None
+        values = {}
+        for key, default in self.defaults.items():
+            parts = [
+                f"{each}={assigned[each]}" for each in _PARAMETERS.get(key, ()) if each in assigned
+            ]
+            parts += filter(None, [assigned.get(_LABEL + key)])
+            if parts or name == GLOBAL:
+                values[key] = ",".join(parts) or default
+        return values
+
+    def write(self, name: str, values: Values, before: Values | None) -> None:
+        self.check(values, before or {})
+        wanted = {} if name == GLOBAL else {_DEFINED: "yes"}
+        for key, value in values.items():
+            if key in _PARAMETERS:
+                wanted |= self._parameters(key, value, (before or {}).get(key, ""))
+            elif name != GLOBAL or value != self.defaults[key]:
+                wanted[_LABEL + key] = value
+        self._assign(name, wanted)
+
+    def _parameters(self, key: str, text: str, before: str) -> dict[str, str]:
+        settings, others = {}, []
+        for entry in items(text) if text.upper() != NONE else ():
+            name, _, value = entry.partition("=")
+            if name.lower() in _SETTINGS:
+                KEYS[name.lower()].parse(value)
+                settings[name.lower()] = value
+            else:
+                others.append(entry)
+        new = (entry for entry in others if entry not in items(before))
+        self.warnings += (f"{key}: {entry} is kept, but has no effect" for entry in new)
+        return settings | ({_LABEL + key: ",".join(others)} if others else {})
+
+    def _assign(self, name: str, wanted: dict[str, str]) -> None:
+        assigned = self._assigned(name)
+        for key in assigned | wanted:
+            if wanted.get(key) != assigned.get(key):
+                self.site.client.configure(key, wanted.get(key), "" if name == GLOBAL else name)
+
+    def remove(self, name: str) -> None:
+        if name == GLOBAL:
+            raise QyardError("the global configuration cannot be removed")
+        self._assign(name, {})
+
+
+class ExecutionHosts(Kind):
+    """Hosts join by themselves. The `complex_values` of `global` are the counted resources."""
+
+    noun, name_key, width = "exechost", "hostname", 21
+    effective = ("complex_values",)
+    defaults = MappingProxyType(
+        dict.fromkeys(("load_scaling", "complex_values", "load_values"), NONE)
+        | {"processors": "0"}
+        | dict.fromkeys(("user_lists", "xuser_lists", "projects", "xprojects"), NONE)
+        | dict.fromkeys(("usage_scaling", "report_variables"), NONE)
+    )
+
+    def canonical(self, name: str) -> str:
+        return _host(self.site, name)
+
+    def names(self) -> list[str]:
+        return sorted(node.name for node in self.site.status.nodes)
+
+    def _counted(self) -> dict[str, str]:
+        totals = self.site.status.settings.resource
+        return {n: str(totals[n]) for n in totals if not n.startswith(ENVIRONMENT_RESOURCE)}
+
+    def read(self, name: str) -> Values:
+        if name == GLOBAL:
+            return self.template(name) | {"complex_values": join(self._counted()) or NONE}
+        (node,) = self.site.hosts(name)
+        known = host_resources(node, self.site).items()
+        loads = join({key: value for key, (source, value) in known if source == "hl"})
+        return self.template(name) | {"load_values": loads, "processors": str(node.cpus)}
+
+    def write(self, name: str, values: Values, before: Values | None) -> None:
+        changed = {key for key in values if values[key] != (before or {}).get(key)}
+        if changed - {"complex_values", "load_values"} or (
+            name != GLOBAL and "complex_values" in changed
+        ):
+            raise QyardError(
+                "only the complex_values of global can be changed; for a host's CPUs and memory, "
+                "see qyard config"
+            )
+        text = values.get("complex_values", NONE)
+        entries = (entry.partition("=") for entry in items(text) if text.upper() != NONE)
+        wanted = {key: str(parse_integer(count)) for key, _, count in entries}
+        for key in wanted:
+            check_key(f"resource.{key}", "")
+            if key in COMPLEXES or key == "slots":
+                raise QyardError(f"{key} is built in, and cannot be counted")
+        for key in (self._counted() | wanted) if "complex_values" in changed else ():
+            self.site.client.configure(f"resource.{key}", wanted.get(key))
+
+    def remove(self, name: str) -> None:
+        self.site.client.remove_node(name)
