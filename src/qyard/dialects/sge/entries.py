@@ -11,6 +11,8 @@ from qyard.model.indices import Indices
 from qyard.model.spec import Condition, JobSpec
 from qyard.model.task import ON_NODE, State, Task
 
+_FOR_EACH_TASK = (Condition.EACH_OK, Condition.EACH_ENDED)
+
 
 class Entry(Struct, gc=False):
     row: Task
@@ -84,5 +86,5 @@ def slot_range(least: int, most: int) -> str:
 
 def predecessors(row: Task, each_task: bool = False) -> list[str]:
     awaited = row.spec.dependencies if row.awaits_dependencies else ()
-    jobs = (d.job for d in awaited if d.job and (d.condition is Condition.EACH_OK) == each_task)
+    jobs = (d.job for d in awaited if d.job and (d.condition in _FOR_EACH_TASK) == each_task)
     return list(map(str, dict.fromkeys(jobs)))

@@ -23,6 +23,8 @@ _PARAMETERS = {
 }
 """The settings of qyard that appear in each list."""
 _SETTINGS = tuple(name for names in _PARAMETERS.values() for name in names)
+_PROGRAMS = ("prolog", "epilog")
+"""Both attributes and settings."""
 
 
 def _host(site: Site, name: str) -> str:
@@ -35,7 +37,7 @@ def _host(site: Site, name: str) -> str:
 
 class Configurations(Kind):
     noun, width = "configuration", 28
-    effective = tuple(_PARAMETERS)
+    effective = (*_PROGRAMS, *_PARAMETERS)
     defaults = MappingProxyType(
         {
             **dict.fromkeys(("execd_spool_dir", "mailer", "xterm", "load_sensor"), "none"),
@@ -84,7 +86,7 @@ class Configurations(Kind):
             each.key: each.value
             for each in self.site.status.assignments
             if (each.host or GLOBAL) == name
-            and (each.key.startswith(_DEFINED) or each.key in _SETTINGS)
+            and (each.key.startswith(_DEFINED) or each.key in _SETTINGS + _PROGRAMS)
         }
 
     def names(self) -> list[str]:
@@ -99,7 +101,7 @@ class Configurations(Kind):
             parts = [
                 f"{each}={assigned[each]}" for each in _PARAMETERS.get(key, ()) if each in assigned
             ]
-            parts += filter(None, [assigned.get(_LABEL + key)])
+            parts += filter(None, [assigned.get(key if key in _PROGRAMS else _LABEL + key)])
             if parts or name == GLOBAL:
                 values[key] = ",".join(parts) or default
         return values
@@ -110,9 +112,21 @@ class Configurations(Kind):
         for key, value in values.items():
             if key in _PARAMETERS:
                 wanted |= self._parameters(key, value, (before or {}).get(key, ""))
+            elif key in _PROGRAMS:
+                wanted |= self._program(key, value, (before or {}).get(key, ""))
             elif name != GLOBAL or value != self.defaults[key]:
                 wanted[_LABEL + key] = value
         self._assign(name, wanted)
+
+    def _program(self, key: str, text: str, before: str) -> dict[str, str]:
+        path = text.removeprefix("root@")
+        if text.upper() == NONE:
+            return {}
+        if not path.startswith("/") or " " in path:
+            raise QyardError(f"{key}: give the absolute path of a program, without arguments")
+        if self.site.client.home.is_site and path == text != before:
+            raise QyardError(f"{key} would run as root, not as the job's owner: write root@{path}")
+        return {key: path}
 
     def _parameters(self, key: str, text: str, before: str) -> dict[str, str]:
         settings, others = {}, []

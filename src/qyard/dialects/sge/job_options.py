@@ -18,7 +18,7 @@ ALTERABLE = (
     Option("-pe", "NAME SLOTS", "CPUs on one host; of a range, as many as are free now"),
     Option("-tc", "COUNT", "run at most this many tasks of the array at once"),
     Option("-hold_jid", "JOB,...", "wait until these jobs, by id or name, have ended"),
-    Option("-hold_jid_ad", "JOB,...", "each task waits for the same task of these to succeed"),
+    Option("-hold_jid_ad", "JOB,...", "each task waits for the same task of these to end"),
     Option("-a", "DATE", "start no sooner than [[CC]YY]MMDDhhmm[.SS]"),
     Option("-p", "PRIORITY", "from -1023 to 1024"),
     Option("-r", "y|n", "run again if a failure of the host interrupts it"),

@@ -64,8 +64,7 @@ def _qalter(options: Options, context: Context) -> int:
     if options.text("-w", "v") not in ("v", "p"):
         raise QyardError("-w takes v or p")
     holds = parse_holds(options.text("-h")) if "-h" in options else []
-    site, status = Site(context.client), 0
-    assert site.status  # Without a server, a request would be read as for a new cluster.
+    site, status = Site(context.client).reach(), 0
     for target, rows in control.named_jobs(options, context):
         if not rows:
             context.print(control.missing(target))
@@ -92,7 +91,11 @@ def _alter(options: Options, target: Target, rows: list[Task], site: Site, conte
     if changes := _changes(row.spec, spec):
         (result,) = context.client.control(Alter(changes), [ref_of(row, target)])
         if result.cause:
-            foreign = result.cause is Cause.DENIED and row.owner.name != login(context).user
+            user = login(context).user
+            foreign = result.cause is Cause.DENIED and row.owner.name != user
+            if result.cause is Cause.DENIED and not foreign and changes.get("priority", 0) > 0:
+                context.print(f'denied: "{user}" must be operator to increase job priority')
+                return 1
             context.print(
                 not_owner(row.job, context) if foreign else control.failure(result, target)
             )

@@ -169,7 +169,7 @@ def _roster(roster: _Roster, given: Given, site: Site, context: Context) -> None
     members: list[str] = list(getattr(status.settings, roster.setting))
     owner = _owner(context) if roster.setting == "managers" else ""
     if of_hosts and not members:  # The setting then lets every host in.
-        members = sorted({status.host, *(node.name for node in status.nodes)})
+        members = sorted({status.host, *status.members, *(node.name for node in status.nodes)})
     if owner and owner not in members:
         members.append(owner)
     if given.spelling[1] == "s":
@@ -232,8 +232,7 @@ def _host_group(given: Given, site: Site, context: Context) -> None:
         context.print(hosts)
 
 
-def _none(what: str, _: Given, site: Site, __: Context) -> None:
-    assert site.status
+def _none(what: str, *_: object) -> None:
     raise _said(f"no {what} defined")
 
 
@@ -313,7 +312,7 @@ def _qconf(options: Options, context: Context) -> int:
         raise QyardError("give an option; see qconf -help")
     try:
         for given in options.given:
-            _ACTIONS[given.option](given, Site(context.client), context)
+            _ACTIONS[given.option](given, Site(context.client).reach(), context)
     except QyardError as error:
         if error.cause is not Cause.DENIED:
             raise

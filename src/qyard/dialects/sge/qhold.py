@@ -52,7 +52,7 @@ def parse_holds(letters: str) -> list[PutOnHold | Release]:
         if not (kind := _KINDS.get(letter.lower())):
             raise QyardError(f"-h: {quoted(letters)} is not made of the letters u, o and s")
         actions.append(PutOnHold(kind) if letter.islower() else Release((kind,)))
-    return actions
+    return sorted(actions, key=lambda action: isinstance(action, Release))  # Lest it start between.
 
 
 def change_holds(

@@ -38,7 +38,7 @@ GRAMMAR = grammar(
     Option("-explain", "a|c|A|E", "as -f, saying why a host takes no jobs"),
     Option("-xml", "", "as XML"),
     ignored("-ncb", "", "jobs are not bound to cores"),
-    ignored("-U", "USER,...", "every user has access to every queue"),
+    refused("-U", "USER,...", "select queues with -q"),
     refused("-l", "NAME=VALUE,...", "select queues with -q"),
 )
 FIELDS = {"Columns": [field.title.strip() for field in job_table.FIELDS]}

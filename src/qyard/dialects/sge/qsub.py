@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 
 from qyard.command.context import Context
 from qyard.command.scripts import Script, read_script
@@ -58,20 +58,20 @@ def _qsub(given: Options, context: Context) -> int:
         return 0
     try:
         if validation in "vp":
-            assert site.running
-            context.client.examine(job)
+            site.reach().client.examine(job)
             context.print("verification: found suitable queue(s)")
             return 0
         number = context.client.submit(job)
     except QyardError as error:
         raise _refusal(error, job) from None
     terse = "-terse" in options
-    context.print(_receipt(number, job, options))
-    context.stdout.flush()
-    context.advise(job.spec.warnings)
-    if immediate and not _starts_now(number, terse, context):
-        return 1
-    return 0 if sync == "n" else _synchronise(number, sync == "r", terse, context)
+    with nullcontext() if sync == "n" else _cancelling(number, context):
+        context.print(_receipt(number, job, options))
+        context.stdout.flush()
+        context.advise(job.spec.warnings)
+        if immediate and not _starts_now(number, terse, context):
+            return 1
+        return 0 if sync == "n" else _synchronise(number, sync == "r", terse, context)
 
 
 def _choice(options: Options, name: str, allowed: Sequence[str]) -> str:
@@ -126,22 +126,30 @@ def _starts_now(number: int, terse: bool, context: Context) -> bool:
     return True
 
 
-def _synchronise(number: int, until_start: bool, terse: bool, context: Context) -> int:
+@contextmanager
+def _cancelling(number: int, context: Context) -> Iterator[None]:
+    """Ctrl+C or TERM deletes the job that is waited for."""
     import signal
 
-    client = context.client
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if until_start:
-            while all(row.state is State.PENDING for row in client.job(number)):
-                time.sleep(0.1)
-            return int(not any(row.started for row in client.job(number)))
-        client.wait([number])
+        yield
     except KeyboardInterrupt:
-        client.close()  # The answer to the wait is still due on this connection.
+        context.client.close()  # The answer to the wait is still due on this connection.
         with suppress(QyardError):
-            client.control(Cancel(), [number])
+            context.client.control(Cancel(), [number])
         raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _synchronise(number: int, until_start: bool, terse: bool, context: Context) -> int:
+    client = context.client
+    if until_start:
+        while all(row.state is State.PENDING for row in client.job(number)):
+            time.sleep(0.1)
+        return int(not any(row.started for row in client.job(number)))
+    client.wait([number])
     statuses = [_report(row, terse, context) for row in client.job(number)]
     return next(filter(None, statuses), 0)
 

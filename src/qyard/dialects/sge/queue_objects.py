@@ -43,7 +43,7 @@ class Queues(Kind):
             "processors": "UNDEFINED",
             "qtype": "BATCH INTERACTIVE",
             "ckpt_list": NONE,
-            "pe_list": "make smp mpi",
+            "pe_list": NONE,
             "rerun": "FALSE",
             "slots": "1",
             "tmpdir": "/tmp",
@@ -76,12 +76,15 @@ class Queues(Kind):
         found = self.site.queues(name.partition("@")[0])
         return found[0].name if len(found) == 1 else name
 
+    def template(self, name: str) -> Values:
+        return super().template(name) | {"pe_list": " ".join(self.site.environments())}
+
     def read(self, name: str) -> Values | None:
         queue = next((queue for queue in self.site.status.queues if queue.name == name), None)
         if queue is None:
             return None
         kept = {k: queue.labels.get(_QUEUE_LABEL + k) for k in self.defaults}
-        values = self.template(name) | {"pe_list": " ".join(self.site.environments())}
+        values = self.template(name)
         values |= {key: os.fsdecode(value) for key, value in kept.items() if value}
         return values | {
             "hostlist": " ".join(queue.nodes) or ALL_HOSTS,
@@ -96,10 +99,10 @@ class Queues(Kind):
 
     def _shown_slots(self, queue: Queue, written: str) -> str:
         """As they were written, unless something else has set the limits since."""
-        if written and sum(self._slots(written, queue.nodes).values()) == queue.run_limit:
+        if written and sum(self._slots(written, queue.nodes).values()) == queue.cpu_limit:
             return written
         widest = max(self._cpus(queue.nodes).values(), default=1)
-        return str(min(queue.run_limit or widest, widest))
+        return str(min(queue.cpu_limit or widest, widest))
 
     def _slots(self, text: str, nodes: tuple[str, ...]) -> dict[str, int]:
         """By host, from `16,[@allhosts=8],[host=4]`."""
@@ -123,10 +126,13 @@ class Queues(Kind):
         return () if ALL_HOSTS in names else tuple(dict.fromkeys(hosts))
 
     def write(self, name: str, values: Values, before: Values | None) -> None:
-        self.check(values, before or {})
+        offered = items(values.get("pe_list", " ".join(USUAL_ENVIRONMENTS)))
+        if not set(offered) >= set(USUAL_ENVIRONMENTS):
+            self.warnings.append("pe_list: every queue offers every parallel environment")
+        self.check(values | {"pe_list": NONE}, before or {})
         values = (before or self.template(name)) | values
         changed = {key for key in self.defaults if not before or values[key] != before[key]}
-        kept = changed - {"hostlist", "seq_no", "h_rt", "h_vmem"}
+        kept = changed - {"hostlist", "seq_no", "h_rt", "h_vmem", "pe_list"}
         changes: dict[str, Any] = {"labels": {_QUEUE_LABEL + k: values[k].encode() for k in kept}}
         for key in self.effective:
             try:
@@ -149,7 +155,7 @@ class Queues(Kind):
                 self.warnings.append("a host has no more slots than CPUs: qyard config set cpus N")
             if len(slots) > 1 and slots != cpus:
                 self.warnings.append("slots are counted for the whole queue, not host by host")
-            return {"run_limit": sum(slots.values()), "max_cpus": max(slots.values())}
+            return {"cpu_limit": sum(slots.values())}
         if "[" in value:
             raise QyardError("only slots can differ between a queue's hosts")
         if key == "initial_state":
@@ -190,7 +196,6 @@ class Environments(Kind):
     )
 
     def names(self) -> list[str]:
-        assert self.site.status
         return self.site.environments()
 
     def is_defined(self, name: str) -> bool:

@@ -203,7 +203,7 @@ class Request:
         wanted = list(spec.dependencies)
         for name, condition in (
             ("-hold_jid", Condition.ENDED),
-            ("-hold_jid_ad", Condition.EACH_OK),
+            ("-hold_jid_ad", Condition.EACH_ENDED),
         ):
             if name in options:
                 words = listed(options, name)

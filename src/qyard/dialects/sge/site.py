@@ -65,6 +65,11 @@ class Site:
                 raise
             return False
 
+    def reach(self) -> "Site":
+        """Fails now if there is no server, where an answer would not have needed one."""
+        _ = self.status
+        return self
+
     def queues(self, pattern: str) -> list[Queue]:
         """Where nothing else has its name, `all.q` is the default queue."""
         queues, settings = self.status.queues, self.status.settings
@@ -108,4 +113,4 @@ class Site:
 
 def slots(queue: Queue, node: NodeStatus) -> int:
     """Of a queue on one host."""
-    return min(node.cpus, queue.run_limit or node.cpus)
+    return min(node.cpus, queue.cpu_limit or node.cpus)

@@ -1,10 +1,10 @@
 """The environment of a job."""
 
 import os
-import re
 
 from qyard.command.context import Context
 from qyard.dialects.environment import login_environment, with_commands
+from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Options
 from qyard.dialects.sge import labels
 from qyard.dialects.sge.frontend import architecture, this_host
@@ -17,14 +17,12 @@ SUBMITTER = ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
 """Each is passed on as `SGE_O_NAME`."""
 HOST_FILE = {"pe_hostfile": b"{host} {cpus} {queue}@{host} UNDEFINED\n"}
 
-_OF_ANOTHER_JOB = r"SLURM_(?!CONF$|TIME_FORMAT$)|PBS_(?!DEFAULT$)|SGE_O_|PE$|PE_HOSTFILE$|NCPUS$"
-
 
 def environment(options: Options, context: Context) -> dict[str, str]:
     own = context.environment
     result = login_environment(context)
     if "-V" in options:
-        result |= {name: own[name] for name in own if not re.match(_OF_ANOTHER_JOB, name)}
+        result |= without_job_variables(own)
     for name, value in named(options).items():
         result[name] = own.get(name, "") if value is None else value
     result |= {f"SGE_O_{name}": own[name] for name in SUBMITTER if name in own}
