@@ -172,14 +172,15 @@ def _details(options: Options, context: Context) -> int:
 
     client, xml = context.client, "-xml" in options
     words = listed(options, "-j") + options.operands
-    waiting = list(client.tasks(Filter(states=frozenset({State.PENDING}))))
+    pending = client.tasks(Filter(states=frozenset({State.PENDING})))
     if not words and not xml:
-        reasons = {f"job {row.job} {row.waiting.detail}": 0 for row in waiting if row.waiting}
+        reasons = {f"job {row.job} {row.waiting.detail}": 0 for row in pending if row.waiting}
         context.print(*(f"{'scheduling info:':<28}{reason}" for reason in reasons))
         return 0
     wanted = list(map(selection.parse_target, words))
     found = selection.find(client, wanted, ["*"])
     unique = {job: own for rows in found for job, own in selection.by_job(rows).items()}
+    waiting = [row for row in pending if row.awaits_dependencies] if unique or not words else []
     jobs = [job_detail.describe(client, unique[job], waiting) for job in sorted(unique)]
     names = [target.word for target in wanted]
     if xml:

@@ -155,7 +155,7 @@ class Queues(Kind):
                 self.warnings.append("a host has no more slots than CPUs: qyard config set cpus N")
             if len(slots) > 1 and slots != cpus:
                 self.warnings.append("slots are counted for the whole queue, not host by host")
-            return {"cpu_limit": sum(slots.values())}
+            return {"cpu_limit": sum(slots.values()), "max_cpus": max(slots.values())}
         if "[" in value:
             raise QyardError("only slots can differ between a queue's hosts")
         if key == "initial_state":
