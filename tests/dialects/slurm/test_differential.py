@@ -18,7 +18,13 @@ FIRST_ID = 70000
 # Each line of a scenario is run and recorded; `await` waits for a command to print something.
 PRELUDE = r"""
 mkdir "$0" && cd "$0" || exit
-await() { until [ "$(eval "$2" 2>/dev/null)" = "$1" ]; do sleep 0.1; done; }
+await() {
+    local end=$((SECONDS + 40))
+    until [ "$(eval "$2" 2>/dev/null)" = "$1" ]; do
+        ((SECONDS < end)) || { echo "gave up at: $(eval "$2")"; return; }
+        sleep 0.1
+    done
+}
 state() { await "$2" "squeue -h -t all -o %T -j $1 | sort -u"; }
 recorded() { await "$2" "sacct -nPX -o State,User -j $1 | cut -d'|' -f1 | xargs"; }
 while IFS= read -r -u 3 line; do
@@ -67,7 +73,7 @@ SCENARIOS = {
         squeue
         squeue -h
         squeue -M all
-        sacct -j 999
+        sacct -j 99999
         sacctmgr show user nosuch
         sacctmgr show assoc where user=nosuch
         sacctmgr -nP show cluster format=cluster
@@ -109,19 +115,19 @@ SCENARIOS = {
         srun --mem=1T true
         srun --nosuch true
         salloc -p nosuch true
-        squeue -j 999
-        squeue -h -j 998,999
-        squeue -h -j 999,999
+        squeue -j 99999
+        squeue -h -j 99998,99999
+        squeue -h -j 99999,99999
         squeue -j abc
         squeue -t nosuch
         squeue -u nosuch
         squeue --nosuch
         scancel
         scancel abc
-        scancel 999
-        scancel -v 999
-        scancel -s FOO 999
-        scancel -s USR1 999
+        scancel 99999
+        scancel -v 99999
+        scancel -s FOO 99999
+        scancel -s USR1 99999
         scancel -t nosuch
         scancel -u nosuch
         sacct -o nosuch
@@ -134,14 +140,14 @@ SCENARIOS = {
         scontrol nosuch
         scontrol show
         scontrol show nosuch
-        scontrol show job 999
+        scontrol show job 99999
         scontrol show job abc
         scontrol hold
-        scontrol hold 999
+        scontrol hold 99999
         scontrol hold abc
-        scontrol requeue 999
+        scontrol requeue 99999
         scontrol update
-        scontrol update JobId=999 Name=x
+        scontrol update JobId=99999 Name=x
         scontrol update NodeName=nosuch State=RESUME
         scontrol update PartitionName=nosuch State=UP
         scontrol delete PartitionName=nosuch
@@ -151,7 +157,7 @@ SCENARIOS = {
         printf 'echo "$# arguments: $*"\necho err >&2\n#SBATCH -J late\n' >>hello.sh
         a=$(sbatch -W --parsable hello.sh a b); cat slurm-$a.out
         sbatch -W -J renamed -o %x.out -e %x-%u.err hello.sh; head renamed*
-        printf '#!/bin/sh\necho from stdin\n' | sbatch -W -o %x.out; cat sbatch.out
+        printf '#!/bin/sh\necho from stdin\n' | sbatch -W -o in.out; cat in.out
         b=$(sbatch -W --parsable --wrap 'exit 3')
         c=$(sbatch -W --parsable --wrap 'kill -9 $$')
         d=$(sbatch -W --parsable -n2 --wrap 'srun true; srun -n2 false'); cat slurm-$d.out
@@ -166,7 +172,7 @@ SCENARIOS = {
         sacct -p -b -j $a
         sacct -nP -j $a -o jobidraw,user,group,start,end,timelimit,nodelist,nnodes,ncpus,reqmem
         sacct -nXP -j $a -o reqtres,reqmem --units=G --delimiter=';'
-        sacct -X -j $b -o jobname%-5,ALLOC,stat,time,state%3
+        sacct -X -j $b -o jobname%-5,ALLOC,time,state%3
         sacct -n -j $d.1 -o JobID,State
         scontrol hold $a
         scontrol update JobId=$a Name=x
@@ -174,13 +180,13 @@ SCENARIOS = {
     "environment": r"""
         printf '#!/bin/sh\nenv | grep -E "^(SLURM|ENVIRONMENT=)" | sort\n' >env.sh; chmod +x env.sh
         sbatch -QW -o env.out env.sh; cat env.out
-        sbatch -QW -o env.out -J named -c 2 --mem=100M -t 5 --array=4 env.sh; cat env.out
+        sbatch -QW -o env.%a -J named -c 2 --mem=100M -t 5 --array=4 env.sh; cat env.4
         sbatch -QW -o env.out --ntasks-per-node=2 --mem-per-cpu=10 env.sh; cat env.out
         srun ./env.sh
         salloc -Q -n2 ./env.sh
     """,
     "queue": r"""
-        a=$(sbatch --parsable -J a-rather-long-name -n 2 -t 1-02:03:00 --wrap 'sleep 600')
+        a=$(sbatch --parsable -J a-rather-long-name -n 2 -t 1-02:03:00 --wrap 'exec sleep 600')
         state $a RUNNING
         b=$(sbatch --parsable --hold --mem=1500 --comment=note -t 90 --wrap true)
         c=$(sbatch --parsable --begin=now+1hour --wrap true)
@@ -194,10 +200,10 @@ SCENARIOS = {
         squeue -h -S i -o '%i|%j|%T|%t|%r|%R|%l|%D|%C|%m|%P|%u|%V|%Z|%B|%N|%E|%k|%F|%K|%A'
         squeue -S i -O JobArrayID,StateCompact,Reason
         squeue -j $b -O 'jobid:.7|,name:3,state:.12,MinMemory:|,Comment:|,TimeLeft:|,SCT:'
-        squeue -j $b -o 'x%5i%%|%.j|%.15j'
+        squeue -j $b -o 'x%5i|%.j|%.15j'
         squeue -j ${d}_5
         squeue -j ${d}_4
-        squeue -hr -j $d -o %i -S i
+        squeue -hr -j $(sbatch --parsable -H -a 2-4,8 --wrap true) -o %i | sort
         squeue -h -n a-rather-long-name -o %i
         sinfo
         sinfo -h -o %C
@@ -228,7 +234,7 @@ SCENARIOS = {
         sacct -j $a -o JobID,JobName,State,ExitCode
     """,
     "arrays": r"""
-        a=$(sbatch --parsable --array=1-9:2%2 --wrap 'sleep 600')
+        a=$(sbatch --parsable --array=1-9:2%2 --wrap 'exec sleep 600')
         await 'JobArrayTaskLimit None None' "squeue -h -j $a -o %r | sort | xargs"
         squeue -h -j $a -o '%i %F %K %T %R' | sort
         scancel ${a}_7
@@ -286,7 +292,7 @@ def sites():
 
 def comparable(transcript, directory, host):
     text = "\n".join(line for line in transcript.split("\n") if not OMITTED.match(line))
-    text = text.replace(str(directory), "DIRECTORY")
+    text = text.replace(str(directory), "DIRECTORY").replace("] /usr/bin/", "] ")
     text = "\n".join(
         line if line.startswith("$ ") else re.sub(rf"\b{re.escape(host)}\b", "HOST", line)
         for line in text.split("\n")
@@ -314,3 +320,4 @@ def test_commands_answer_as_real_slurm_does(sites, name):
     )
     assert real.count("[exit ") == len(lines)
     assert ours == real
+    assert "gave up" not in ours

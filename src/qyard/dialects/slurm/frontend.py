@@ -8,6 +8,9 @@ from qyard.dialects.slurm import VERSION
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
 
+USAGE_STATUS = 255
+"""Of the commands that submit; the others exit with 1."""
+
 STANDARD = (
     Option("--help --usage", "", "list the options"),
     Option("-V --version", "", "print the version of Slurm that is followed"),
@@ -44,7 +47,9 @@ class Failure(QyardError):
             context.warn(f"{context.command}: {'hint' if self.lines else 'error'}: {self.hint}")
 
 
-def command(grammar: Grammar, body: Body, *, usage_status: int = 1) -> Main:
+def command(grammar: Grammar, body: Body, *, submits: bool = False) -> Main:
+    """A command that submits gives its warnings itself, once the job has them too."""
+
     def main(argv: Sequence[str], context: Context) -> int:
         try:
             options = grammar.parse(argv)
@@ -54,11 +59,12 @@ def command(grammar: Grammar, body: Body, *, usage_status: int = 1) -> Main:
             if "--version" in options:
                 context.print(f"slurm {VERSION}")
                 return 0
+            context.advise(() if submits else options.warnings)
             return body(options, context)
         except Failure as error:
             failure = error
         except OptionError as error:
-            failure = _option_failure(error, context.command, usage_status)
+            failure = _option_failure(error, context.command, USAGE_STATUS if submits else 1)
         except QyardError as error:
             failure = Failure(hint=str(error))
             if error.cause is Cause.UNREACHABLE:

@@ -4,15 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from qyard.dialects.options import Given, Grammar, Option, Options, ignored, refused
-from qyard.dialects.slurm.frontend import CLUSTERS, STANDARD, Failure
+from qyard.dialects.slurm.frontend import CLUSTERS, STANDARD, USAGE_STATUS, Failure
 from qyard.dialects.slurm.rejections import Rejection
 from qyard.model.errors import QyardError
 from qyard.model.text import printable
 
 Value = TypeVar("Value")
 Default = TypeVar("Default")
-
-USAGE_STATUS = 255
 
 _NO_GPUS = "this cluster has no GPUs"
 _NO_BINDING = "tasks are not placed on particular cores"
@@ -153,6 +151,14 @@ def from_environment(
             if option.value or value.lower() not in ("0", "no"):
                 options.given.append(Given(option, name, (value,), variable))
     return options
+
+
+def with_defaults(
+    given: Options, variables: Mapping[str, str], environment: Mapping[str, str]
+) -> Options:
+    """For options whose values add up: one that is given replaces its variable."""
+    unset = {variable: name for variable, name in variables.items() if name not in given}
+    return from_environment(given.grammar, unset, environment).then(given)
 
 
 def long_name(given: Given) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qyard.dialects.slurm import hostlist, labels, notation
+from qyard.dialects.slurm import labels, notation
 from qyard.dialects.slurm.notation import NULL, Calendar
 from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
+from qyard.formats import hostlist
 from qyard.model.bounds import MIB
 from qyard.model.indices import Indices, Ref, parse_ref
+from qyard.model.spec import Condition
 from qyard.model.task import ON_NODE, Obstacle, Outcome, State, Task
 from qyard.model.templates import expand_path, facts, output_paths
 from qyard.model.text import printable
@@ -68,7 +70,7 @@ _WHY_ENDED = {
     State.OUT_OF_MEMORY: "OutOfMemory",
     State.LOST: "NodeDown",
 }
-_CONDITION_NAMES = {condition: name for name, condition in CONDITIONS.items()}
+_CONDITION_NAMES = dict.fromkeys(Condition, "afterany") | {c: n for n, c in CONDITIONS.items()}
 _LAUNCH_CODES: dict[int | None, str] = {127: "2:0", 126: "13:0"}
 
 
@@ -294,15 +296,17 @@ def _alike(job: Job, task: Task) -> bool:
     )
 
 
-def collapsed(rows: Iterable[Task], calendar: Calendar, named: Iterable[Ref] = ()) -> list[Job]:
+def collapsed(rows: Iterable[Task], calendar: Calendar, named: Sequence[Ref] = ()) -> list[Job]:
     """The tasks of an array that have not run share a line, unless they were named one by one."""
     alone = {(ref.job, run) for ref in named for run in ref.indices if run.count == 1}
+    numbers = {ref.job for ref in named}
     jobs: list[Job] = []
     open_lines: list[Job] = []
     for task in rows:
         if (
             not task.array
             or task.attempt
+            or (task.count == 1 and task.job not in numbers and task.number in numbers)
             or (task.job, Indices(task.indices.first, task.indices.last)) in alone
         ):
             jobs.append(Job(task, calendar))

@@ -1,6 +1,6 @@
 """Queues and nodes in Slurm's terms."""
 
-from qyard.dialects.slurm import hostlist
+from qyard.formats import hostlist
 from qyard.model.site import Queue
 from qyard.wire.requests import NodeStatus, Status
 

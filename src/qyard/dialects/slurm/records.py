@@ -1,10 +1,11 @@
 """What `scontrol show` prints of a job, step, node or partition, as lines of KEY=VALUE."""
 
-from qyard.dialects.slurm import VERSION, hostlist, labels, nodes
+from qyard.dialects.slurm import VERSION, labels, nodes
 from qyard.dialects.slurm.jobs import MIN_JOB_AGE, Job, exit_code
 from qyard.dialects.slurm.notation import NULL, Calendar, clock, mebibytes, size
 from qyard.dialects.slurm.steps import JobStep
 from qyard.dialects.slurm.values import MAIL_TYPES
+from qyard.formats import hostlist
 from qyard.model import bounds
 from qyard.model.site import Queue
 from qyard.model.text import printable
@@ -106,7 +107,7 @@ def partition_record(queue: Queue, status: Status) -> Record:
     default = "YES" if queue.name == status.settings.default_queue else "NO"
     return [
         f"PartitionName={queue.name}",
-        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
+        f"AllowGroups={','.join(queue.groups) or 'ALL'} AllowAccounts=ALL AllowQos=ALL",
         f"AllocNodes=ALL Default={default} QoS=N/A",
         f"DefaultTime={_limit(queue.default_time, 'NONE')} DisableRootJobs=NO ExclusiveUser=NO "
         "GraceTime=0 Hidden=NO",

@@ -6,10 +6,11 @@ from typing import Any
 
 from qyard.command.context import Context
 from qyard.dialects.options import Given, Options
-from qyard.dialects.slurm import hostlist, labels, values
+from qyard.dialects.slurm import labels, values
 from qyard.dialects.slurm.frontend import Failure, listed
 from qyard.dialects.slurm.job_options import ABSENT, read, value_of
 from qyard.dialects.slurm.rejections import BAD_GRES, Rejection
+from qyard.formats import hostlist, slurm_time
 from qyard.model.bounds import MIB
 from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import Hold, JobSpec, MailEvent
@@ -148,8 +149,8 @@ def _whole_memory(context: Context, name: str) -> Fields:
 
 
 def _timing(options: Options) -> Fields:
-    limit = value_of(options, "--time", values.time_limit, 0)
-    if (given := options.last("--time")) and not values.is_slurm_time_limit(given.value):
+    limit = value_of(options, "--time", slurm_time.time_limit, 0)
+    if (given := options.last("--time")) and not slurm_time.is_slurm_time_limit(given.value):
         note = f"read as {format_duration(limit)}; Slurm itself needs {limit // 60}"
         options.warnings.append(given.warning(note))
     if (given := options.last("--kill-on-invalid-dep")) and not read(given, parse_flag):

@@ -14,6 +14,7 @@ from qyard.client.session import Session
 from qyard.command.attached import cancelling, plain_sink
 from qyard.command.context import Context
 from qyard.dialects.environment import DEFAULT_PATH, login, with_commands
+from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import job_options, request, variables
 from qyard.dialects.slurm.allocation import IMMEDIATE, allocate, inform
@@ -73,7 +74,7 @@ def _salloc(given: Options, context: Context) -> int:
 def _environment(task: Task, options: Options, context: Context) -> dict[str, str]:
     known = templates.facts(task)
     added = variables.of_allocation() | variables.of_request(task.spec, options, context)
-    return with_commands(variables.inherited(context), context) | {
+    return with_commands(without_job_variables(context.environment), context) | {
         name.decode(): os.fsdecode(templates.expand(template, known))
         for name, template in added.items()
     }
@@ -118,4 +119,4 @@ def _hold(
     child.wait()
 
 
-main = command(GRAMMAR, _salloc, usage_status=job_options.USAGE_STATUS)
+main = command(GRAMMAR, _salloc, submits=True)

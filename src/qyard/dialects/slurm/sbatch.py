@@ -7,7 +7,6 @@ from qyard.command.scripts import Script, read_script
 from qyard.dialects.options import Options
 from qyard.dialects.slurm import queueing, submission
 from qyard.dialects.slurm.frontend import Failure, command
-from qyard.dialects.slurm.job_options import USAGE_STATUS
 from qyard.model.errors import QyardError
 from qyard.model.task import State, Task
 from qyard.model.text import printable
@@ -23,13 +22,10 @@ def _sbatch(given: Options, context: Context) -> int:
         if words:
             raise Failure("Script arguments not permitted with --wrap option")
         script, name = Script(_WRAPPER % os.fsencode(wrapped.value), "", []), b"wrap"
-        options = submission.environment_options(context).then(given)
     else:
         script = _read(words[0] if words else None, context)
         name = b"stdin" if words else b"sbatch"
-        options = submission.script_options(script, context).then(given)
-        if misplaced := options.last("--wrap"):
-            raise misplaced.error("it belongs on the command line, in place of a script")
+    options = submission.script_options(script, context).then(given)
     cluster = queueing.chosen_cluster(options, context)
     job = submission.batch_job(options, script, words[1:], (), context, name)
     if "--test-only" in options:
@@ -65,4 +61,4 @@ def _exit_status(task: Task) -> int:
     return int(task.state is not State.COMPLETED)
 
 
-main = command(GRAMMAR, _sbatch, usage_status=USAGE_STATUS)
+main = command(GRAMMAR, _sbatch, submits=True)

@@ -72,6 +72,8 @@ def _scancel(options: Options, context: Context) -> int:
             f"Unknown job signal: {printable(options.text('--signal'))}", bare=True
         ) from None
     targets = selection.targets(options.operands, lambda word: Failure(f"Invalid job id {word}"))
+    if not all(word.strip(", ") for word in options.operands):
+        raise Failure("Invalid job id ", hint="an argument is empty")
     filters = options.all(*(option.names.split()[0] for option in _FILTERS))
     for given in filters:
         # An unset variable in "scancel -n $NAME" must not choose every job.

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from qyard.command.context import Context
-from qyard.dialects.slurm import hostlist, labels, values
+from qyard.dialects.slurm import labels, values
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.jobs import Job, parse_target, split_ids
 from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.rejections import WORDS
+from qyard.formats import hostlist, slurm_time
 from qyard.model import actions
 from qyard.model.actions import Action, Result
 from qyard.model.bounds import MIB
@@ -67,7 +68,8 @@ def _report(action: Action, result: Result, context: Context) -> int:
         return 0
     if result.cause is not Cause.WRONG_STATE:
         plain = result.cause in (Cause.UNKNOWN_JOB, Cause.ENDED) or result.cause not in WORDS
-        words = WORDS.get(result.cause, result.message)
+        denied_hold = holding and result.cause is Cause.DENIED
+        words = "Invalid user id" if denied_hold else WORDS.get(result.cause, result.message)
         return _complain(result.ref, words, context, "" if plain else result.message, holding)
     if holding:
         context.advise([f"{result.message}, so nothing changed"])
@@ -113,8 +115,8 @@ def _label(key: str, text: str) -> Changes:
 
 def _time_limit(text: str, job: Job) -> Changes:
     if text[:1] not in ("+", "-") or text == "-1":
-        return {"time_limit": values.time_limit(text)}
-    limit = job.spec.time_limit + values.time_limit(text[1:]) * (1 if text[0] == "+" else -1)
+        return {"time_limit": slurm_time.time_limit(text)}
+    limit = job.spec.time_limit + slurm_time.time_limit(text[1:]) * (1 if text[0] == "+" else -1)
     if not job.spec.time_limit or limit <= 0:
         raise QyardError("the job has no limit, or would have none left")
     return {"time_limit": limit}

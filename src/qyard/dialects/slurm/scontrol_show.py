@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 
 from qyard.command.context import Context
 from qyard.dialects.options import Options
-from qyard.dialects.slurm import hostlist, jobs, records, selection
+from qyard.dialects.slurm import jobs, records, selection
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.jobs import MIN_JOB_AGE, Job, Target
 from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.records import Record
 from qyard.dialects.slurm.steps import steps_of
+from qyard.formats import hostlist
 from qyard.model.filters import Filter
 from qyard.model.text import printable, quoted
 

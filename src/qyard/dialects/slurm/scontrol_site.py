@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from qyard.command.context import Context
-from qyard.dialects.slurm import hostlist, values
+from qyard.dialects.slurm import values
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.rejections import WORDS
+from qyard.formats import hostlist, slurm_time
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable, quoted
 from qyard.model.units import parse_flag, parse_integer
@@ -71,9 +72,12 @@ PARTITION_KEYS: dict[str, Callable[[str], dict[str, Any]]] = {
     "Nodes": lambda text: {
         "nodes": [] if text.upper() == "ALL" else hostlist.expand(printable(text))
     },
+    "AllowGroups": lambda text: {
+        "groups": [] if text.upper() == "ALL" else printable(text).split(",")
+    },
     "PriorityTier": lambda text: {"priority": parse_integer(text, 0, 65535) - 1},
-    "MaxTime": _limit("max_time", values.time_limit),
-    "DefaultTime": _limit("default_time", values.time_limit),
+    "MaxTime": _limit("max_time", slurm_time.time_limit),
+    "DefaultTime": _limit("default_time", slurm_time.time_limit),
     "MaxCPUsPerNode": _limit("max_cpus", values.count),
     "MaxMemPerNode": _limit("max_memory", values.memory),
     "DefMemPerNode": _limit("default_memory", values.memory),

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Options
-from qyard.dialects.slurm import hostlist
 from qyard.dialects.slurm.frontend import Failure, listed
 from qyard.dialects.slurm.jobs import Job, Target, parse_target, split_ids, state_named
 from qyard.dialects.slurm.notation import user_name
+from qyard.formats import hostlist
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref

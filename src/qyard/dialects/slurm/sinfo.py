@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
-from qyard.dialects.slurm import VERSION, hostlist, layout, nodes
+from qyard.dialects.slurm import VERSION, layout, nodes
 from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
-from qyard.dialects.slurm.job_options import from_environment
+from qyard.dialects.slurm.job_options import with_defaults
 from qyard.dialects.slurm.layout import Field, Layout, constant
 from qyard.dialects.slurm.notation import NULL, mebibytes, short_clock
+from qyard.formats import hostlist
 from qyard.model.site import Queue
 from qyard.model.text import printable
 from qyard.wire.requests import NodeStatus, Status
@@ -117,7 +118,7 @@ _TABLE: tuple[Field[Group], ...] = (
     Field("d", "Disk", "TMP_DISK", constant(0)),
     Field("w", "Weight", "WEIGHT", constant(1)),
     Field("O", "CPUsLoad", "CPU_LOAD", constant("N/A")),
-    Field("g", "Groups", "GROUPS", constant("all")),
+    Field("g", "Groups", "GROUPS", lambda group: ",".join(group.queue.groups) or "all"),
     Field("S", "AllocNodes", "ALLOCNODES", constant("all")),
     Field("h", "OverSubscribe", "OVERSUBSCRIBE", constant("NO")),
     Field("r", "Root", "ROOT", constant("no")),
@@ -165,7 +166,7 @@ _STATES = (
 
 
 def _sinfo(given: Options, context: Context) -> int:
-    options = from_environment(GRAMMAR, _VARIABLES, context.environment).then(given)
+    options = with_defaults(given, _VARIABLES, context.environment)
     if options.operands:
         raise Failure(f"Unrecognized option: {printable(options.operands[0])}")
     cluster = named_cluster(options, context)

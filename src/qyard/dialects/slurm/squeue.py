@@ -7,7 +7,7 @@ from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored
 from qyard.dialects.slurm import jobs, layout, selection
 from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
-from qyard.dialects.slurm.job_options import from_environment
+from qyard.dialects.slurm.job_options import with_defaults
 from qyard.dialects.slurm.jobs import MIN_JOB_AGE, STATE_CODES, Job, Target
 from qyard.dialects.slurm.layout import Layout, Row
 from qyard.dialects.slurm.notation import Calendar
@@ -74,9 +74,7 @@ _FORMATS = {
 
 
 def _squeue(given: Options, context: Context) -> int:
-    defaults = from_environment(GRAMMAR, _VARIABLES, context.environment)
-    defaults.given = [each for each in defaults.given if each.spelling not in given]
-    options = defaults.then(given)
+    options = with_defaults(given, _VARIABLES, context.environment)
     for word in options.operands:
         if not word[:1].isdigit():
             raise Failure(f"Unrecognized option: {printable(word)}")

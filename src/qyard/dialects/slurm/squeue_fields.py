@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 
-from qyard.dialects.slurm import hostlist, labels
+from qyard.dialects.slurm import labels
 from qyard.dialects.slurm.jobs import STATE_CODES, Job, exit_code
 from qyard.dialects.slurm.layout import Field, constant
 from qyard.dialects.slurm.notation import NULL, short_clock, size
 from qyard.dialects.slurm.steps import JobStep
+from qyard.formats import hostlist
 from qyard.model.bounds import PRIORITY
 from qyard.model.task import State
 from qyard.model.text import printable

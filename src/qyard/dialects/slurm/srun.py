@@ -15,6 +15,7 @@ from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling, plain_sink
 from qyard.command.context import Context
 from qyard.dialects.environment import with_commands
+from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import job_options, labels, queueing, request, task_output, variables
 from qyard.dialects.slurm.allocation import IMMEDIATE, allocate, deadline, inform
@@ -138,7 +139,7 @@ def _own_job(options: Options, context: Context) -> Submission:
     spec = _describe(options, context, array=False)
     if warning := spec.warning_signal:
         spec = replace(spec, warning_signal=replace(warning, target="all"))
-    payload = _payload(spec, options, variables.inherited(context), context)
+    payload = _payload(spec, options, without_job_variables(context.environment), context)
     added = variables.of_request(spec, options, context) | payload.variables
     return Submission(spec, replace(payload, variables=added), holds=request.holds(options))
 
@@ -264,4 +265,4 @@ def _relay(session: Session, task: Task, spec: JobSpec, options: Options, contex
     return status
 
 
-main = command(GRAMMAR, _srun, usage_status=job_options.USAGE_STATUS)
+main = command(GRAMMAR, _srun, submits=True)

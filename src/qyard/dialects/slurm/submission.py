@@ -8,6 +8,7 @@ from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects.directives import Syntax, read_directives
 from qyard.dialects.environment import login_environment, with_commands
+from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, refused
 from qyard.dialects.slurm import job_options, request, variables
 from qyard.model.indices import Indices, parse_array
@@ -57,16 +58,14 @@ def from_script(
     return batch_job(script_options(script, context), script, arguments, array, context, b"sbatch")
 
 
-def environment_options(context: Context) -> Options:
-    return job_options.from_environment(GRAMMAR, _VARIABLES, context.environment)
-
-
 def script_options(script: Script, context: Context) -> Options:
     """Its directives, overridden by the SBATCH_ variables."""
     options = read_directives(script, SYNTAX, GRAMMAR)
+    if misplaced := options.last("--wrap"):
+        raise misplaced.error("it belongs on the command line, in place of a script")
     if not script.text.startswith(b"#!"):
         options.warnings.append("line 1: there is no #!, which Slurm itself needs; a shell runs it")
-    return options.then(environment_options(context))
+    return options.then(job_options.from_environment(GRAMMAR, _VARIABLES, context.environment))
 
 
 def batch_job(
@@ -93,7 +92,7 @@ def batch_job(
         rerunnable=options.last("--requeue", "--no-requeue") is options.last("--requeue"),
         **files,
     )
-    environment = variables.exported(options, variables.inherited(context), context)
+    environment = variables.exported(options, without_job_variables(context.environment), context)
     if "--get-user-env" in options:
         environment = login_environment(context) | environment
     payload = Payload(

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Iterator, Sequence
 
-from qyard.dialects.slurm import hostlist
+from qyard.formats import hostlist
 from qyard.stream.command_end import Sink
 
 _LONGEST_LINE = 1 << 20

@@ -32,8 +32,6 @@ MAIL_TYPES: dict[str, tuple[MailEvent, ...]] = {
 }
 _UNSENT_MAIL = r"REQUEUE|STAGE_OUT|INVALID_DEPEND|ARRAY_TASKS|TIME_LIMIT(_[589]0)?"
 
-_NO_LIMIT = ("-1", "INFINITE", "UNLIMITED")
-_CLOCK = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _NAMED_TIMES = {"midnight": "0:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 _MOMENT = re.compile(
     r"(?:(?P<day>today|tomorrow)|(?P<iso>\d{4}-\d\d?-\d\d?)"
@@ -41,32 +39,6 @@ _MOMENT = re.compile(
     r"(?:(?P<hour>\d\d?)(?=:|\s*[ap]m)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?))?)?"
     r"\s*(?P<half>[ap]m)?)?"
 )
-
-
-def time_limit(text: str) -> int:
-    """Seconds, rounded up to whole minutes; 0 for no limit."""
-    text = text.strip()
-    if text.upper() in _NO_LIMIT:
-        return 0
-    if clock := _CLOCK.fullmatch(text):
-        fields = [int(field) for field in clock[2].split(":")]
-        units = (3600, 60, 1) if clock[1] or len(fields) == 3 else (60, 1)
-        seconds = int(clock[1] or 0) * 86400 + sum(map(int.__mul__, fields, units))
-    elif re.fullmatch(r"[0-9]+\.[0-9]*", text):
-        seconds = parse_duration(f"{text}m")
-    elif re.fullmatch(r"[0-9][0-9a-zA-Z. ]*[a-zA-Z]", text):
-        seconds = parse_duration(text)
-    else:
-        raise QyardError(
-            f"{quoted(text)} is not a time limit: write minutes, M:S, H:M:S or D-H:M:S"
-        )
-    if seconds > bounds.SECONDS:
-        raise QyardError(f"the time limit {quoted(text)} is longer than 100 years")
-    return -(-seconds // 60) * 60
-
-
-def is_slurm_time_limit(text: str) -> bool:
-    return text.strip().upper() in _NO_LIMIT or bool(_CLOCK.fullmatch(text.strip()))
 
 
 def memory(text: str) -> int:

@@ -16,20 +16,7 @@ from qyard.model.templates import literal
 
 Variables = dict[bytes, bytes]
 
-_OF_ANOTHER_JOB = re.compile(
-    r"SLURM_(?:JOB|ARRAY_|STEP|MEM_PER_|CPUS_|N?TASKS|NPROCS|NNODES|NODE|PROCID|LOCALID|GTIDS"
-    r"|RESTART_COUNT|OPEN_MODE|SUBMIT_).*|SLURMD_NODENAME"
-    r"|PBS_(?!DEFAULT|CONF_FILE).*|SGE_TASK_.*|SGE_O_.*|JOB_ID|JOB_NAME|NSLOTS|PE_HOSTFILE"
-)
 _EXPORTED = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
-
-
-def inherited(context: Context) -> dict[str, str]:
-    """The caller's environment, without what describes a job that the caller may be part of."""
-    environment = dict(context.environment)
-    if "QYARD_JOB_ID" in environment or "SLURM_JOB_ID" in environment:
-        return {n: value for n, value in environment.items() if not _OF_ANOTHER_JOB.fullmatch(n)}
-    return environment
 
 
 def exported(options: Options, caller: Mapping[str, str], context: Context) -> dict[str, str]:
@@ -108,7 +95,7 @@ def of_process(ranks: int) -> Variables:
 
 def of_batch(array: Sequence[Indices]) -> Variables:
     variables = {b"ENVIRONMENT": b"BATCH", b"HOSTNAME": b"{host}"}
-    variables |= _named(RESTART_COUNT=b"{restarts}")
+    variables |= _named(RESTART_COUNT=b"{restarts_if_any}")
     if array:
         variables |= _named(
             ARRAY_JOB_ID=b"{job}",
