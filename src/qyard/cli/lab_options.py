@@ -25,6 +25,7 @@ def group(name: str, about: str, verbs: dict[str, Verb]) -> Verb:
     command = f"lab {name}".strip()
 
     def run(argv: Sequence[str], context: Context) -> int:
+        argv = argv or ["--help"]
         count = _leading_globals(argv)
         verb, rest = argv[count : count + 1], argv[count + 1 :]
         if not verb or (verb[0].startswith("-") and verb[0] not in ("-h", "--help")):
@@ -46,7 +47,7 @@ class LabParser(Parser):
 
     def add_cluster(self) -> None:
         label = checked(parse_label)
-        self.add_argument("cluster", nargs="?", type=label, metavar="CLUSTER", help="(default)")
+        self.add_argument("cluster", nargs="?", type=label, metavar="CLUSTER", help="if not default")
 
     def add_nodes(self) -> None:
         about = "such as worker-0 or controller,worker-[0-2].dev"

@@ -202,7 +202,7 @@ class Lab:
         if not surroundings.has_ssh:
             notes.append("nodes run no sshd, since the host has none (on Debian: openssh-server)")
         for path in mounts.closed_to_users(surroundings) if self.spec.users else ():
-            notes.append(f"only its owner can enter {printable(path)}; 'chmod o+rx' lets users in")
+            notes.append(f"{printable(path)} is closed to other users, and so to the lab's")
         return notes
 
     def inside(self, directory: str) -> str:
