@@ -47,7 +47,7 @@ class LabParser(Parser):
 
     def add_cluster(self) -> None:
         label = checked(parse_label)
-        self.add_argument("cluster", nargs="?", type=label, metavar="CLUSTER", help="if not default")
+        self.add_argument("cluster", nargs="?", type=label, metavar="CLUSTER", help="its name")
 
     def add_nodes(self) -> None:
         about = "such as worker-0 or controller,worker-[0-2].dev"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from qyard.formats.sind_nodes import expand
 from qyard.formats.sind_yaml import Value
 from qyard.model.errors import QyardError
-from qyard.model.settings import check_key
+from qyard.model.settings import check_key, parse_names
 from qyard.model.text import check_identifier, printable, quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
 
@@ -33,16 +33,27 @@ def _time_limit(text: str) -> str:
     return f"{match[1] or 0}d" + "".join(map(str.__add__, fields, units))
 
 
+def _groups(text: str) -> str:
+    return "all" if text.upper() == "ALL" else ",".join(parse_names(text))
+
+
 _SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
     "ClusterName": ("cluster_name", str),
     "KillWait": ("kill_grace", _seconds),
     "TmpFS": ("tmpdir", str),
+    "Prolog": ("prolog", str),
+    "Epilog": ("epilog", str),
+    "PrologEpilogTimeout": ("script_timeout", _seconds),
+    "HealthCheckProgram": ("health_check", str),
+    "HealthCheckInterval": ("health_interval", _seconds),
+    "SlurmdTimeout": ("node_timeout", _seconds),
 }
 _EVERY_QUEUE: dict[str, tuple[str, Callable[[str], str]]] = {
     "DefMemPerNode": ("default-memory", _megabytes),
     "MaxMemPerNode": ("max-memory", _megabytes),
 }
 _ONE_QUEUE = _EVERY_QUEUE | {
+    "AllowGroups": ("groups", _groups),
     "DefaultTime": ("default-time", _time_limit),
     "MaxTime": ("max-time", _time_limit),
     "PriorityTier": ("priority", lambda text: str(parse_integer(text, 0, 65533))),

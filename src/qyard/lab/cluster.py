@@ -233,8 +233,7 @@ class Lab:
 
             def found_site() -> None:
                 controller.boot()
-                site.create(controller, self.spec)
-                tokens.append(site.token(controller))
+                tokens.append(site.create(controller, self.spec))
 
             together([found_site, *(node.boot for node in others)])
             progress("joining the nodes")

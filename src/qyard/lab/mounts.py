@@ -14,12 +14,12 @@ from qyard.formats.sind_model import ClusterSpec, NodeSpec
 from qyard.lab import host
 from qyard.lab.init import Mount
 from qyard.lab.record import Surroundings
+from qyard.local.home import SITE_HOME
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
 
 OWN_TOP = ("dev", "etc", "home", "proc", "root", "run", "sys", "tmp", "var")
 OWN_ETC = ("munge", "profile.d", "qyard", "slurm", "ssh", "systemd")
-SITE_HOME = "/var/lib/qyard"
 
 _NEVER_SHARED = ("/dev/pts", "/etc", "/proc", "/sys", "/run/lock", "/run/munge", SITE_HOME)
 

@@ -13,6 +13,7 @@ from qyard.lab import host, mounts
 from qyard.lab.hub import Hub
 from qyard.lab.record import NETWORK, Record
 from qyard.local import locks
+from qyard.local.home import SITE_HOME
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted, suggestion
 
@@ -58,8 +59,11 @@ class Node:
     @property
     def logs(self) -> dict[str, str]:
         """The path inside the node, for each of its services."""
-        daemons = ["server", "agent"] if self.spec.role == "controller" else ["agent"]
-        found = {name: f"{mounts.SITE_HOME}/{name}.log" for name in daemons if self.runs_qyard}
+        found = {}
+        if self.runs_qyard and self.spec.role == "controller":
+            found["server"] = f"{SITE_HOME}/sched_logs/server.log"
+        elif self.runs_qyard:
+            found["agent"] = f"{SITE_HOME}/agent.log"
         if self.spec.managed and self._record.spec.auth == "munge":
             found["munge"] = "/var/log/munged.log"
         if self._record.surroundings.has_ssh:
@@ -190,8 +194,14 @@ class Node:
         except QyardError:
             self.power_cut()
             raise
-        if self.runs_qyard:
-            self.qyard("up")
+        try:
+            if self.runs_qyard:
+                self.qyard("up")
+        except QyardError:
+            # A machine boots without its server too, and its agent goes on calling.
+            is_calling = locks.holder(f"{self.disk}{SITE_HOME}/agent.lock")
+            if self.spec.role == "controller" or not is_calling:
+                raise
 
     def power_cut(self) -> None:
         """The port goes first: a machine that loses power closes no connection."""

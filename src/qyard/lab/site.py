@@ -7,12 +7,14 @@ from qyard.lab.node import Node
 from qyard.model.settings import Settings
 
 
-def create(controller: Node, spec: ClusterSpec) -> None:
-    controller.qyard(
+def create(controller: Node, spec: ClusterSpec) -> str:
+    """Returns a token."""
+    answer = controller.qyard(
         *("site", "create", "--name", spec.name, "--address", controller.name),
         *("--service-user", SERVICE_USER, "--auth", spec.auth, "--security", spec.security),
-        "--no-compute",
+        *("--no-compute", "--json"),
     )
+    return str(json.loads(answer)["token"])
 
 
 def token(controller: Node) -> str:
@@ -45,6 +47,11 @@ def configure(controller: Node, spec: ClusterSpec, *, nodes_have_joined: bool) -
 
 
 def forget(controller: Node, node: Node) -> None:
-    known = json.loads(controller.qyard("node", "list", "--json"))
-    if any(each["name"] == node.name for each in known):
-        controller.qyard("node", "remove", node.name)
+    """However far it had come in joining."""
+    for host in json.loads(controller.qyard("site", "hosts", "--json")):
+        if host["name"] == node.name:
+            # The server may not have noticed that it is gone.
+            controller.qyard("site", "revoke", node.name)
+    for known in json.loads(controller.qyard("node", "list", "--json")):
+        if known["name"] == node.name:
+            controller.qyard("node", "remove", node.name)
