@@ -15,6 +15,7 @@ set queue long max_run = "[o:PBS_ALL=4], [u:PBS_GENERIC=2]"
 set queue long comment = 'say "a; b" # c'
 set queue long \\
     enabled = True
+set queue long resources_available.ncpus = 8
 set server default_queue = long
 set server managers = ada@*,bob@*
 set server managers += eve@localhost
@@ -34,6 +35,7 @@ def test_qmgr_configures_a_site_and_prints_what_would_make_it_again(pbs):
         started=False,
         run_limit=4,
         user_run_limit=2,
+        cpu_limit=8,
         default_cpus=2,
         max_memory=2**31,
         max_time=48 * 3600,
@@ -66,7 +68,7 @@ def test_qmgr_configures_a_site_and_prints_what_would_make_it_again(pbs):
 def test_qmgr_refuses_what_would_have_no_effect(pbs):
     before = pbs.ok("qmgr", "-c", "print server")
     for directive, words in {
-        "set queue batch priority=1,acl_users=ada": "'acl_users' of a queue is not supported",
+        "set queue batch priority=1,acl_hosts=n1": "'acl_hosts' of a queue is not supported",
         "set queue batch max_runing=1": "did you mean max_running",
         "set queue batch max_running=0": "cannot be 0",
         "set queue batch max_run=[u:ada=1]": "not supported",

@@ -19,7 +19,9 @@ def test_qdel_ends_whole_trees_and_goes_on_past_bad_ids(pbs, torque):
 
 
 def test_holds_and_changes(pbs):
-    job = pbs.qsub("-h", "-l", "mem=1gb", script="echo $NCPUS $(cat $PBS_NODEFILE); echo err >&2")
+    job = pbs.qsub(
+        "-h", "-l", "nodes=1:ppn=1,mem=1gb", script="echo $NCPUS $(cat $PBS_NODEFILE); echo err >&2"
+    )
     pbs.ok("qhold", "-h", "os", job)
     pbs.ok("qrls", job)
     assert pbs.attributes(job)["Hold_Types"] == "os"
@@ -44,7 +46,7 @@ def test_holds_and_changes(pbs):
         assert pbs.failure(*argv)[0] == 2
     pbs.ok("qalter", "-h", "n", job)
     pbs.ended(job)
-    assert pbs.read("moved") == f"2 {host_name()}\nerr\n"
+    assert pbs.read("moved") == f"2 {host_name()} {host_name()}\nerr\n"
 
 
 def test_signals_messages_and_reruns(pbs):

@@ -1,15 +1,8 @@
-import io
 import os
 import time
 from datetime import datetime
 
-from msgspec.structs import replace
-
-from qyard.command.context import Context
-from qyard.command.scripts import clean_script
-from qyard.dialects.pbs.submission import from_script
 from qyard.local.home import host_name
-from qyard.model.indices import Indices
 
 
 def variables(text):
@@ -163,14 +156,8 @@ def test_only_a_submission_starts_the_cluster_even_without_an_environment(unstar
     assert unstarted.ok("env", "-i", "bin/qselect") == "1.qyard\n"
 
 
-def test_a_script_read_for_the_native_commands_follows_their_changes(unstarted, monkeypatch):
-    monkeypatch.chdir(unstarted.directory)
-    streams = [io.TextIOWrapper(io.BytesIO()) for _ in range(3)]
-    context = Context(unstarted.environment, *streams, 0o022)
-    context.dialect = "pbs"
-    script = clean_script(b"#PBS -N own -J 1-9\necho $1 $PBS_JOBID $PBS_JOBNAME $NCPUS", "")
-    job = from_script(script, ["word"], (Indices(3, 3),), context)
-    assert not unstarted.processes()
-    number = unstarted.up().client.submit(replace(job, spec=replace(job.spec, name=b"new", cpus=2)))
-    unstarted.ended(number)
-    assert unstarted.read("new.o1.3") == "word 1[3].qyard new 2\n"
+def test_the_native_commands_read_the_directives_and_may_override_them(cluster):
+    cluster.write("job.sh", "#PBS -N own -J 1-9\necho $1 $PBS_JOBID $PBS_JOBNAME $NCPUS")
+    job = cluster.submit("--array", "3", "--name", "new", "--cpus", "2", "job.sh", "word")
+    cluster.ended(job)
+    assert cluster.read("new.o1.3") == "word 1[3].qyard new 2\n"

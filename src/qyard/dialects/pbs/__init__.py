@@ -13,5 +13,6 @@ COMMANDS: dict[str, str] = {
     "qmgr": "qmgr",
     "pbsnodes": "pbsnodes",
     "tracejob": "tracejob",
+    "pbs_probe": "pbs_probe",
 }
 """The module of this package that has each command's `main`."""

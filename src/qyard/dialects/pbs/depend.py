@@ -77,7 +77,7 @@ def tell_followers(client: Client, depend: Depend, job: int) -> None:
         dependencies = (*spec.dependencies, added)
         steps: list[actions.Action] = [actions.Alter({"dependencies": dependencies})]
         if len(dependencies) >= int(spec.labels[labels.DEPENDENCIES_EXPECTED]):
-            steps.append(actions.Release(("system",)))
+            steps.append(actions.Release(("user",)))
         for step in steps:
             (result,) = client.control(step, [follower.job])
             # It has ended if this job has already ruled it out.
@@ -88,7 +88,7 @@ def tell_followers(client: Client, depend: Depend, job: int) -> None:
 def _awaiting(client: Client, job: int) -> Task:
     task = client.job(Ref(job))[0]
     expected = task.spec.labels.get(labels.DEPENDENCIES_EXPECTED, b"")
-    if not (task.state is State.PENDING and "system" in task.holds and expected.isdigit()):
+    if not (task.state is State.PENDING and "user" in task.holds and expected.isdigit()):
         message = f"job {job} expects no more jobs before it: submit it with -W depend=on:COUNT"
         raise QyardError(message, Cause.BAD_DEPENDENCY)
     return task

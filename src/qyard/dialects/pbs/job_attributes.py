@@ -109,6 +109,8 @@ def comment(entry: Entry) -> str | None:
     if task.started is None:
         return f"Job {outcome.detail}" if outcome else None
     text = f"Job run at {_at(task.started)} on {fields.exec_vnode(task)}"
+    if task.unknown:
+        return f"{text}; its node is down, so this state is the last that was heard"
     return f"{text} and {outcome.detail or 'finished'}" if outcome else text
 
 

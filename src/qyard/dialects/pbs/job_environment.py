@@ -4,6 +4,7 @@ import os
 
 from qyard.command.context import Context
 from qyard.dialects.environment import login, login_environment
+from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Options
 from qyard.dialects.pbs import values
 from qyard.dialects.pbs.frame import is_torque
@@ -13,9 +14,6 @@ from qyard.local.home import host_name
 from qyard.model.text import quoted
 
 _REMEMBERED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
-_OF_A_JOB = ("PBS_", "SLURM_", "SLURMD_", "SGE_TASK_", "SGE_O_", "SGE_STD")
-_OF_A_GRID_ENGINE_JOB = ("JOB_ID", "JOB_NAME", "NSLOTS", "NHOSTS", "PE_HOSTFILE")
-_OF_THE_CALLER = ("PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT")
 
 
 def exported(options: Options, context: Context, warnings: list[str]) -> dict[str, str]:
@@ -38,12 +36,7 @@ def environment(everything: bool, workdir: str, context: Context) -> dict[str, s
     own, basics = context.environment, login_environment(context)
     variables = basics.copy()
     if everything:
-        stale = _OF_A_GRID_ENGINE_JOB if "SGE_TASK_ID" in own else ()
-        variables |= {
-            name: value
-            for name, value in own.items()
-            if name in _OF_THE_CALLER or not (name.startswith(_OF_A_JOB) or name in stale)
-        }
+        variables |= without_job_variables(own)
     origin = basics | dict(own)
     variables |= {f"PBS_O_{name}": origin[name] for name in _REMEMBERED if name in origin}
     return variables | {
@@ -85,4 +78,5 @@ def templates(
 
 
 def files(request: Request) -> dict[str, bytes]:
-    return {"nodefile": b"{host}\n" * (request.mpiprocs or 1)}
+    per_cpu = request.mpiprocs == request.fields().get("cpus")
+    return {"nodefile": b"{host_per_cpu}" if per_cpu else b"{host}\n" * (request.mpiprocs or 1)}

@@ -32,6 +32,7 @@ FIELDS = {
 }
 
 _EVERY = ("@default", "@active")
+_WORDS = {Cause.UNKNOWN_QUEUE: "Unknown queue: ", Cause.DENIED: "Unauthorized Request: "}
 _COUNTED: render.Attributes = {"type": "long", "flag": "q"}
 _HELP = (
     "create|delete queue|resource NAME [ATTRIBUTE = VALUE,...]",
@@ -66,7 +67,7 @@ def _manage(options: Options, context: Context) -> int:
         except QyardError as error:
             status = frame.exit_status(context, error.cause)
             if "-z" not in options:
-                words = "Unknown queue: " * (error.cause is Cause.UNKNOWN_QUEUE)
+                words = _WORDS.get(error.cause, "")
                 context.warn(f"qmgr: {printable(statement[:200])}: {words}{error}")
             if "-a" in options or error.cause is Cause.UNREACHABLE:
                 break

@@ -25,10 +25,13 @@ _QUEUE_FIELDS = {
     "priority": "priority",
     "max_running": "run_limit",
     "max_user_run": "user_run_limit",
+    "resources_available.ncpus": "cpu_limit",
     **{f"resources_max.{name}": f"max_{field}" for name, field in _MEASURES.items()},
     **{f"resources_default.{name}": f"default_{field}" for name, field in _MEASURES.items()},
 }
 _RUN_LIMITS = {"o:PBS_ALL": "run_limit", "u:PBS_GENERIC": "user_run_limit"}
+_ACCESS_LISTS = {"acl_users": "users", "acl_groups": "groups"}
+_ACCESS_SWITCHES = {"acl_user_enable": "acl_users", "acl_group_enable": "acl_groups"}
 _ONE_NODE = ("resources_default.nodes", "resources_default.nodect")
 _LISTS = ("managers", "operators", "submit_hosts")
 _ALWAYS_TRUE = {
@@ -46,7 +49,14 @@ _NODE_SETTINGS = {
     "resources_available.mem": "memory",
 }
 
-QUEUE_ATTRIBUTES = ("queue_type", *_QUEUE_FIELDS, "max_run", "comment")
+QUEUE_ATTRIBUTES = (
+    "queue_type",
+    *_QUEUE_FIELDS,
+    "max_run",
+    *_ACCESS_LISTS,
+    *_ACCESS_SWITCHES,
+    "comment",
+)
 SERVER_ATTRIBUTES = (
     *("default_queue", "resources_available.NAME", "comment"),
     *_LISTS,
@@ -73,6 +83,11 @@ class Editor:
                     changes[field] = parse_flag(_plain(setting) or "false")
                 else:
                     changes[field] = self._number(setting, getattr(queue, field), field)
+            elif field := _ACCESS_LISTS.get(name):
+                changes[field] = self._members(setting, changes.get(field, getattr(queue, field)))
+            elif listed := _ACCESS_SWITCHES.get(name):
+                field = _ACCESS_LISTS[listed]
+                self._check_switch(setting, listed, bool(changes.get(field, getattr(queue, field))))
             elif name == "max_run":
                 changes |= _run_limits(setting)
             elif name == "comment":
@@ -127,6 +142,14 @@ class Editor:
     def _warn(self, message: str) -> None:
         self._context.advise([message])
 
+    def _check_switch(self, setting: Setting, listed: str, has_names: bool) -> None:
+        """A list is in force just when it has names."""
+        wanted = parse_flag(_plain(setting) or "false")
+        if has_names and not wanted:
+            raise QyardError(f"{listed} is in force while it has names: unset {listed}")
+        if wanted and not has_names:
+            self._warn(f"{setting.name} keeps nobody out until {listed} is set")
+
     def _number(self, setting: Setting, current: int, field: str = "") -> int:
         if not setting.operator:
             return 0
@@ -148,10 +171,12 @@ class Editor:
                 raise QyardError(
                     f"{quoted(entry)}: rights hold on every host; write {quoted(name + '@*')}"
                 )
-            given.append(name)
+            if name.startswith("-") or name == "*":
+                raise QyardError(f"{quoted(entry)} is not supported: name those who are allowed")
+            given.append(name.removeprefix("+"))
         if setting.operator == "-=":
             return [name for name in current if name not in given]
-        return [*current, *given] if setting.operator == "+=" else given
+        return list(dict.fromkeys([*current, *given] if setting.operator == "+=" else given))
 
 
 def check_resource_name(name: str) -> None:

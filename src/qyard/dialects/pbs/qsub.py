@@ -49,7 +49,8 @@ def _submit(command: Sequence[str], options: Options, context: Context) -> int:
     name = f"{number}{'[]' if job.array else ''}.{server.name}"
     if "-z" not in options:
         context.print(name)
-    context.advise(job.spec.warnings)
+    lowered = job.spec.priority > 0 and context.stderr.isatty()  # Then the server may warn too.
+    context.advise((context.client.job(number)[0].spec if lowered else job.spec).warnings)
     depend.tell_followers(context.client, attributes.depend, number)
     return _await(job, number, name, context) if attributes.block else 0
 

@@ -100,6 +100,11 @@ class Site:
             "resources_default": _amounts(
                 queue.default_memory, queue.default_cpus, queue.default_time
             ),
+            "resources_available": _amounts(0, queue.cpu_limit, 0),
+            "acl_users": ",".join(queue.users) or None,
+            "acl_user_enable": "True" if queue.users else None,
+            "acl_groups": ",".join(queue.groups) or None,
+            "acl_group_enable": "True" if queue.groups else None,
             "max_user_run": queue.user_run_limit or None,
             "comment": queue.labels.get("comment"),
             "enabled": str(queue.enabled),

@@ -117,11 +117,11 @@ def describe(
     remembered = attributes.labels | {labels.WORKDIR: workdir, labels.HOST: host_name().encode()}
     if join == "eo":
         remembered[labels.JOIN] = b"eo"
-    holds: tuple[Hold, ...] = ("user",) if "-h" in options else ()
+    holds: tuple[Hold, ...] = ("user",) if "-h" in options or attributes.depend.on else ()
     if attributes.depend.on:
         expected = attributes.depend.on + len(attributes.fields["dependencies"])
-        remembered[labels.DEPENDENCIES_EXPECTED] = b"%d" % expected
-        holds += ("system",)
+        # The hold of -h must outlast the last of them.
+        remembered[labels.DEPENDENCIES_EXPECTED] = b"%d" % (expected + ("-h" in options))
     if named:
         remembered[labels.EXPORTED] = os.fsencode(",".join(named))
     path = os.fsencode(script.path) if script else b""
