@@ -7,7 +7,6 @@ import pytest
 from harness import ROOT
 from qyard.formats import sind
 from qyard.formats.sind_model import NodeSpec, User
-from qyard.formats.sind_nodes import expand
 from qyard.model.errors import QyardError
 
 
@@ -84,7 +83,7 @@ def test_slurm_lines_become_settings_and_queues_and_the_rest_is_reported():
         "resource.ansys": "1",
     }
     memory = {"default-memory": "100M"}
-    short = {"max-time": "0d90m", "default-time": "0d1m30s", "nodes": "worker-0,worker-2"}
+    short = {"max-time": "1h30m", "default-time": "2m", "nodes": "worker-0,worker-2"}
     long = {"max-time": "2d12h", "priority": "3"}
     assert spec.queues == {"all": memory, "short": memory | short, "long": memory | long}
     assert spec.queue_verbs == {"long": ["stop"]}
@@ -155,14 +154,6 @@ def test_a_file_saved_on_windows_means_the_same(encoding):
     text = "kind: Cluster\nusers: [alice]\nslurm:\n  main: |\n    KillWait=3\n    Foo=1\n"
     saved = text.replace("\n", "\r\n").encode(encoding)
     assert sind.read(saved, "c.yaml") == sind.read(text.encode(), "c.yaml")
-
-
-def test_sets_of_nodes():
-    names = ["controller", "worker-0.dev", "worker-1.dev", "worker-5.dev", "n09", "n10"]
-    assert expand("controller,worker-[0-1,5].dev,n[09-10],controller") == names
-    for text in ("", "w[", "w[2-1]", "w[1-]", "a,,b", "w[0-999999999]"):
-        with pytest.raises(QyardError, match="nodes"):
-            expand(text)
 
 
 def test_a_bad_file_makes_nothing_and_the_manuals_files_are_good(outside):

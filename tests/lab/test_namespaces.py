@@ -142,6 +142,8 @@ def test_power_and_network(outside):
     outside.lab("power", "cut", "worker-1")
     assert states() == ["stopped connected"] * 2
     assert "has no node 'worker-2'" in outside.refusal("power", "on", "worker-[0-2]")
+    for malformed in ("", "worker-[0"):
+        outside.refusal("power", "on", malformed, status=2)
     assert "listening" in outside.lab("logs", "worker-0", "sshd")
     outside.lab("power", "on", "worker-[0-1]")
     left = [node.output("sh", "-c", "ls /var/tmp; ls /tmp/set; true") for node in lab.workers]

@@ -12,8 +12,7 @@ from qyard.cli.lab_options import LabParser, group
 from qyard.cli.parser import Verb, checked
 from qyard.cli.views import print_json
 from qyard.command.context import Context
-from qyard.formats.sind_model import parse_cpus, parse_label, parse_memory
-from qyard.formats.sind_nodes import MOST_NODES
+from qyard.formats.sind_model import MOST_NODES, parse_cpus, parse_label, parse_memory
 from qyard.lab import host
 from qyard.lab.cluster import Labs, together
 from qyard.lab.node import Node

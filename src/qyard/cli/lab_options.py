@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.command.context import Context
+from qyard.formats.hostlist import expand
 from qyard.formats.sind_model import DEFAULT_NAME, DEFAULT_REALM, parse_label
-from qyard.formats.sind_nodes import expand
 from qyard.lab.cluster import Lab, Labs
 from qyard.lab.node import Node
 
@@ -86,6 +86,8 @@ class LabParser(Parser):
                 found[cluster] = self.labs.open(cluster, self.realm), []
             lab, chosen = found[cluster]
             chosen.append(lab[node].name)
+        if not found:
+            self.error("no node was named")
         return list(found.values())
 
     def progress(self, step: str) -> None:

@@ -11,6 +11,7 @@ from qyard.formats import sind_yaml
 from qyard.formats.sind_model import (
     DEFAULT_NAME,
     DEFAULT_REALM,
+    MOST_NODES,
     ROLES,
     SYSTEM_IDS,
     ClusterSpec,
@@ -20,7 +21,6 @@ from qyard.formats.sind_model import (
     parse_label,
     parse_memory,
 )
-from qyard.formats.sind_nodes import MOST_NODES
 from qyard.formats.sind_slurm import Translation
 from qyard.formats.sind_yaml import Value
 from qyard.model.errors import QyardError

@@ -10,6 +10,7 @@ from qyard.model.text import quoted
 from qyard.model.units import parse_integer, parse_size
 
 ROLES = ("controller", "db", "api", "submitter", "worker")
+MOST_NODES = 250
 DEFAULT_NAME = "default"
 DEFAULT_REALM = "sind"
 SERVICE_USER = "qyard"

@@ -4,12 +4,13 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterable
 
-from qyard.formats.sind_nodes import expand
+from qyard.formats.hostlist import expand
 from qyard.formats.sind_yaml import Value
+from qyard.formats.slurm_time import time_limit
 from qyard.model.errors import QyardError
 from qyard.model.settings import check_key, parse_names
 from qyard.model.text import check_identifier, printable, quoted, suggestion
-from qyard.model.units import parse_flag, parse_integer
+from qyard.model.units import format_duration, parse_flag, parse_integer
 
 FIRST_QUEUE = "all"
 
@@ -23,14 +24,8 @@ def _megabytes(text: str) -> str:
 
 
 def _time_limit(text: str) -> str:
-    if text.upper() in ("UNLIMITED", "INFINITE", "NONE"):
-        return "none"
-    match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,6}(?::[0-9]{1,6}){0,2})", text)
-    if not match:
-        raise QyardError(f"{quoted(text)} is not a time: write minutes, 1:30:00 or 2-12")
-    fields = match[2].split(":")
-    units = "hms" if match[1] or len(fields) == 3 else "ms"
-    return f"{match[1] or 0}d" + "".join(map(str.__add__, fields, units))
+    seconds = 0 if text.upper() == "NONE" else time_limit(text)
+    return format_duration(seconds) if seconds else "none"
 
 
 def _groups(text: str) -> str:
@@ -153,7 +148,8 @@ class Translation:
     def _nodes(self, text: str) -> str:
         if text.upper() == "ALL":
             return "all"
-        names = expand(text)
+        if not (names := expand(text)):
+            raise QyardError("a queue needs at least one node")
         for name in names:
             if name not in self._workers:
                 raise QyardError(f"the cluster has no managed worker {quoted(name)}")

@@ -15,8 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from qyard.formats.sind_model import ROLES, SYSTEM_IDS, ClusterSpec, NodeSpec, User
-from qyard.formats.sind_nodes import MOST_NODES
+from qyard.formats.sind_model import MOST_NODES, ROLES, SYSTEM_IDS, ClusterSpec, NodeSpec, User
 from qyard.lab import disk, host, mounts, site
 from qyard.lab.hub import Hub
 from qyard.lab.node import Node
