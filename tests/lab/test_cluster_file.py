@@ -166,3 +166,10 @@ def test_a_bad_file_makes_nothing_and_the_manuals_files_are_good(outside):
     for example in examples:
         assert json.loads(outside.create(example, "--check"))["notes"] == []
     assert not outside.labs.path.exists()
+
+
+def test_only_a_misspelt_slurm_key_gets_a_hint():
+    spec = read("slurm: {main: KilWait=3 SlurmdTimeout=0 PrologFlags=Alloc}")
+    assert [note.partition("not applied")[2] for note in spec.notes] == [
+        *(" (did you mean KillWait?)", "", "")
+    ]

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness import ROOT, eventually
+from harness import ROOT, eventually, processes_naming
 from qyard.formats import sind
 from qyard.model.errors import QyardError
 
@@ -153,7 +153,11 @@ def test_a_user_with_subordinate_ids_has_a_whole_site(qyard_lab):
     eventually(lambda: machine.output("pgrep", "-c", "qyard") == "1\n")
 
 
-def test_the_manuals_test_passes(outside):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/lab.md").read_text(), re.DOTALL)
-    outside.write("test_example.py", example)
-    assert "1 passed" in outside.ok("pytest", "-q", "-p", "no:cacheprovider")
+def test_the_manuals_tests_pass_and_leave_nothing(outside, scratch):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/lab.md").read_text(), re.DOTALL)
+    outside.write("test_example.py", "".join(examples))
+    report = outside.ok("pytest", "-q", "-p", "no:cacheprovider", env={"TMPDIR": str(scratch)})
+    assert "2 passed" in report
+    assert sorted(path.name for path in scratch.iterdir()) == ["labs", "work"]
+    assert outside.labs.everything() == []
+    eventually(lambda: not processes_naming(scratch))

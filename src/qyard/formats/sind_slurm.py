@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable
+from difflib import get_close_matches
 
 from qyard.formats.hostlist import expand
 from qyard.formats.sind_yaml import Value
@@ -53,6 +54,7 @@ _ONE_QUEUE = _EVERY_QUEUE | {
     "MaxTime": ("max-time", _time_limit),
     "PriorityTier": ("priority", lambda text: str(parse_integer(text, 0, 65533))),
 }
+_OFF_AT_ZERO = ("HealthCheckInterval", "SlurmdTimeout")
 _STATES = {"UP": [], "DOWN": ["stop"], "DRAIN": ["disable"], "INACTIVE": ["stop", "disable"]}
 _SPELLINGS = {
     name.lower(): name
@@ -111,7 +113,7 @@ class Translation:
                 self._read_setting(pair)
 
     def _read_setting(self, pair: Value) -> None:
-        if pair.key in _SETTINGS:
+        if pair.key in _SETTINGS and not (pair.key in _OFF_AT_ZERO and pair.text() == "0"):
             key, convert = _SETTINGS[pair.key]
             self.set(key, pair, convert)
         elif pair.key in _EVERY_QUEUE:
@@ -156,7 +158,9 @@ class Translation:
         return ",".join(names)
 
     def _report(self, value: Value, what: str, near: Iterable[str] = ()) -> None:
-        hint = suggestion(value.key, [name for name in near if name[:2] == value.key[:2]])
+        # Most unknown keys are good ones of Slurm's, so only a very close name is worth a hint.
+        close = get_close_matches(value.key, near, n=1, cutoff=0.85)
+        hint = suggestion(value.key, set(close) - {value.key})
         note = f"{value.place}: {quoted(what)} has no equivalent and is not applied{hint}"
         if note not in self._notes:
             self._notes.append(note)

@@ -24,7 +24,9 @@ def make_directory(path: Path, mode: int = 0o755) -> None:
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+    """A link that was made inside a node would lead to a file of the host here."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+    with open(os.open(path, flags, mode), "wb") as file:
         os.fchmod(file.fileno(), mode)
         file.write(os.fsencode(content))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from qyard.client.api import Client
     from qyard.lab.cluster import Lab
 
 
@@ -44,3 +45,32 @@ def _labs() -> Iterator[Callable[..., "Lab"]]:
 qyard_lab = pytest.fixture(_labs, name="qyard_lab")
 qyard_module_lab = pytest.fixture(_labs, name="qyard_module_lab", scope="module")
 qyard_session_lab = pytest.fixture(_labs, name="qyard_session_lab", scope="session")
+
+
+@pytest.fixture
+def qyard_nodes(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "Client"]]:
+    """Start several named nodes under this user, and put a dialect's commands on the PATH."""
+    import json
+    import subprocess
+    import sys
+    import tempfile
+
+    from qyard.client.api import Client
+    from qyard.local.home import Home
+
+    def start(count: int = 2, cpus: int = 1, memory: str = "1G", dialect: str = "slurm") -> Client:
+        home = started.enter_context(tempfile.TemporaryDirectory(prefix="qyard-nodes-"))
+
+        def qyard(*argv: str) -> bytes:
+            command = [sys.executable, "-P", "-m", "qyard", *argv]
+            return subprocess.check_output(command, env={**os.environ, "QYARD_HOME": home})
+
+        started.callback(qyard, "down", "--cancel")
+        qyard("up", f"--nodes={count}", f"--cpus={cpus}", f"--memory={memory}")
+        commands = json.loads(qyard("env", dialect, "--json"))["directory"]
+        monkeypatch.setenv("QYARD_HOME", home)
+        monkeypatch.setenv("PATH", commands, prepend=":")
+        return started.enter_context(Client(Home(home)))
+
+    with ExitStack() as started:
+        yield start
