@@ -122,6 +122,7 @@ def test_queues_and_counted_resources(cluster, sge, qsub):
         ("prolog", "/bin/x", "not supported"),
         ("slotz", "1", "did you mean slots"),
         ("h_rt", "soon", "h_rt: 'soon' is not a time"),
+        ("qname", "other", "cannot be renamed"),
         ("hostlist", "nowhere", "no host"),
     ):
         assert words in sge.fails("qconf", "-rattr", "queue", key, value, "short")
@@ -160,6 +161,15 @@ def test_adding_a_submit_host_keeps_this_one(cluster, sge):
     assert set(settings.submit_hosts) == {host, "login1"} and "alice" in settings.managers
     sge.ok("qconf", "-ds", "login1")
     assert "lets every host in" in sge.fails("qconf", "-ds", host)
+
+
+def test_a_job_of_sbatch_is_seen_and_controlled(cluster, sge):
+    job = cluster.dialect("slurm").ok("sbatch", "--parsable", "-H", "-a", "0-3", "--wrap", "true")
+    words = sge.ok("qstat").splitlines()[2].split()
+    assert (words[0], words[4], words[-1]) == (job.strip(), "hqw", "0-3:1")
+    sge.ok("qrls", words[0])
+    assert cluster.client.wait([words[0]], 60)
+    assert sge.ok("qacct", "-j", words[0]).count("exit_status  0") == 4
 
 
 def test_native_commands_read_the_directives(cluster):

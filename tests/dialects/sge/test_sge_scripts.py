@@ -25,7 +25,8 @@ def test_directives_are_read_from_the_whole_file(held):
 
 def test_slips_with_one_meaning_are_accepted_with_a_warning(held):
     spec = held(
-        "\ufeff#!/bin/sh\r\n#$cmd arg\r\n  #$ -N indented\r\n#$ -l h_vmem=1GB -o $X -js 5\r\n"
+        "\ufeff#!/bin/sh\r\n#$cmd arg\r\n  #$ -N indented\r\n"
+        "#$ -l h_vmem=1GB -o $X -js 5 -binding pe linear:1\r\n"
         "#SBATCH -J other\r\n#$ -soft -l h_rt=5\r\ntrue\r\n"
     )
     assert (spec.name, spec.memory, spec.time_limit, spec.stdout) == (b"STDIN", GIB, 0, b"$X")

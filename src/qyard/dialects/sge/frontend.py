@@ -36,9 +36,23 @@ def bad_value(given: Given, message: str, original: str, status: int = 1) -> Rej
     return Rejection(str(given.error(message)), original, status, explain=bool(given.origin))
 
 
+class _Grammar(Grammar):
+    def parse(self, words: Sequence[str], origin: str = "") -> Options:
+        """Gives each option as many words as its table says."""
+        regular: list[str] = []
+        for word, following in zip(words, [*words[1:], "-"], strict=False):
+            if origin and regular[-1:] == ["-binding"] and word in ("env", "pe", "set"):
+                continue
+            regular.append(word)
+            option = self.by_name.get(word)
+            if option and option.value.endswith("?") and following.startswith("-"):
+                regular.append("")
+        return super().parse(regular, origin)
+
+
 def grammar(usage: str, *options: Option, permute: bool = True) -> Grammar:
     """A value that is declared as `WORD?` may be left out."""
-    return Grammar(usage, (*options, HELP), getopt=False, permute=permute)
+    return _Grammar(usage, (*options, HELP), getopt=False, permute=permute)
 
 
 def run(
@@ -61,14 +75,8 @@ def run(
 
 
 def _parse(table: Grammar, argv: Sequence[str], command: str) -> Options:
-    words = []
-    for word, following in zip(argv, [*argv[1:], "-"], strict=False):
-        words.append(word)
-        option = table.by_name.get(word)
-        if option and option.value.endswith("?") and following.startswith("-"):
-            words.append("")
     try:
-        return table.parse(words)
+        return table.parse(argv)
     except OptionError as error:
         word = printable(error.word)
         if command == "qsub" and error.problem is Problem.UNKNOWN:

@@ -19,7 +19,7 @@ from qyard.dialects.sge.entries import (
 )
 from qyard.dialects.sge.frontend import items
 from qyard.dialects.sge.job_table import memory_integral
-from qyard.dialects.sge.request import MAIL_EVENTS, SIGUSR2
+from qyard.dialects.sge.request import EXIT_ERROR, MAIL_EVENTS, SIGUSR2
 from qyard.dialects.sge.values import format_time, scaled
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
@@ -73,7 +73,7 @@ class Job(Struct):
     @property
     def is_foreign(self) -> bool:
         """It came by another command than qsub, so its labels do not tell its paths."""
-        return 100 not in self.rows[0].spec.hold_on_exit
+        return EXIT_ERROR not in self.rows[0].spec.hold_on_exit
 
     @property
     def directory(self) -> bytes:

@@ -64,7 +64,7 @@ def parallel_environment(given: Given, site: Site) -> tuple[str, int]:
     if not least:
         original = unable('"job" rejected: pe range must be greater than zero')
         raise bad_value(given, "a job needs at least one slot", original)
-    name = next((name for name in site.environments() if matches(name, pattern)), None)
+    name = next((name for name in ("smp", *site.environments()) if matches(name, pattern)), None)
     if name is None:
         reason = f'the requested parallel environment "{printable(pattern)}" does not exist'
         message = (

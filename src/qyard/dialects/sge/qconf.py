@@ -74,8 +74,6 @@ def _save(of: type[Kind], given: Given, site: Site, context: Context) -> None:
         shown = kind.template(name) if adding else _existing(kind, kind.canonical(name))
         values = attributes.edit(kind.lines(name, shown), context)
         name = values.get(kind.name_key, name) if adding else name
-        if not adding and values.get(kind.name_key) != shown.get(kind.name_key):
-            raise QyardError(f"a {kind.noun} cannot be renamed")
     name = name if adding and of is Queues else kind.canonical(name)
     if adding and kind.is_defined(name):
         shown_name = name if of is Configurations else f'"{name}"'
@@ -92,6 +90,8 @@ def _write(
     say: Callable[[str], None],
     context: Context,
 ) -> None:
+    if before and kind.canonical(values.get(kind.name_key, name)) != name:
+        raise QyardError(f"a {kind.noun} cannot be renamed")
     kind.write(name, values, before)
     deed = f'added "{name}" to' if before is None else f'modified "{name}" in'
     say(f"{caller(context)} {deed} {kind.noun} list")

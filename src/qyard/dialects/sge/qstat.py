@@ -96,7 +96,8 @@ def _qstat(options: Options, context: Context) -> int:
 
 
 def _rows(options: Options, queues: Sequence[instances.View], context: Context) -> list[Task]:
-    users = listed(options, "-u") or [login(context).user]
+    own = login(context).user
+    users = [own if name == "$user" else name for name in listed(options, "-u") or [own]]
     letters = options.text("-s", "a")
     states = re.findall("|".join(_STATES), letters)
     if "".join(states) != letters or not states:

@@ -18,6 +18,7 @@ from qyard.model.text import printable, quoted
 from qyard.model.units import parse_integer
 
 SIGUSR2 = 12
+EXIT_AGAIN, EXIT_ERROR = 99, 100
 MAIL_EVENTS = {"b": "start", "e": "end", "a": "fail"}
 
 _NOT_IN_NAMES = {

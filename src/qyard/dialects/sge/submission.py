@@ -16,7 +16,7 @@ from qyard.dialects.sge import labels, paths, variables
 from qyard.dialects.sge.frontend import bad_value, grammar, unable
 from qyard.dialects.sge.job_options import ALTERABLE, AT_SUBMISSION
 from qyard.dialects.sge.placement import not_a_number
-from qyard.dialects.sge.request import Request, is_yes
+from qyard.dialects.sge.request import EXIT_AGAIN, EXIT_ERROR, Request, is_yes
 from qyard.dialects.sge.site import Site
 from qyard.model import bounds
 from qyard.model.errors import QyardError
@@ -168,8 +168,8 @@ def _plain_spec(
         shell=b"" if script else b"/bin/sh",
         umask=context.umask,
         stop_signal=_SIGKILL,
-        requeue_on_exit=(99,),
-        hold_on_exit=(100,),
+        requeue_on_exit=(EXIT_AGAIN,),
+        hold_on_exit=(EXIT_ERROR,),
     )
 
 
