@@ -221,8 +221,9 @@ def forget_records(cluster):
 def test_an_orderly_shutdown_interrupts_jobs_instead_of_failing_them(cluster, gate):
     again = gate.job("--rerunnable", first="echo $QYARD_RESTARTS >>again")
     once = gate.job()
-    ours = cluster.processes()
-    for pid in sorted(ours, key=lambda pid: ours[pid] != "qyard-server"):
+    os.kill(server := cluster.pid_of("server"), signal.SIGTERM)
+    eventually(lambda: not is_alive(server), "the server to stop")
+    for pid in cluster.processes():
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
     eventually(lambda: not cluster.processes(), "all of the cluster to end")
