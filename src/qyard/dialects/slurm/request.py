@@ -180,6 +180,9 @@ def _fewest_nodes(text: str) -> int:
 def _placement(options: Options) -> Fields:
     if (given := options.last("--nodes")) and read(given, _fewest_nodes) > 1:
         raise _unsupported(given, _ONE_NODE, "Node count specification invalid")
+    if (given := options.last("--ntasks-per-node")) and read(given, values.count) < tasks(options):
+        why = f"{tasks(options)} tasks would need several nodes, and {_ONE_NODE}"
+        raise _unsupported(given, why, "Node count specification invalid")
     nodes = tuple(dict.fromkeys(value_of(options, "--nodelist", hostlist.expand, ())))
     if (given := options.last("--nodelist")) and len(nodes) > 1:
         raise _unsupported(given, _ONE_NODE, "Node count specification invalid")

@@ -55,7 +55,14 @@ _VARIABLES = {
 def from_script(
     script: Script, arguments: Sequence[str], array: tuple[Indices, ...], context: Context
 ) -> Submission:
-    return batch_job(script_options(script, context), script, arguments, array, context, b"sbatch")
+    options = script_options(script, context)
+    if trial := options.last("--test-only"):
+        raise trial.error("only sbatch does this; remove it, and use qyard check")
+    for given in options.all("--wait", "--clusters"):
+        options.warnings.append(given.warning("ignored: only sbatch does this"))
+    if (queues := options.last("--partition")) and len(request.partitions(options)) > 1:
+        options.warnings.append(queues.warning("the first is used: only sbatch tries the others"))
+    return batch_job(options, script, arguments, array, context, b"sbatch")
 
 
 def script_options(script: Script, context: Context) -> Options:
