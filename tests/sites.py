@@ -5,6 +5,7 @@ Its users are accounts that every Linux system has, so none is made.
 
 import os
 import pwd
+import random
 import signal
 import socket
 from contextlib import suppress
@@ -14,6 +15,16 @@ from harness import BIN, Cluster, Shell, eventually, processes_naming
 from qyard import Client
 
 SERVICE, ALICE, BOB, CAROL = "daemon", "bin", "sys", "games"
+
+
+def free_ports(count):
+    """The first of a run, below those that the kernel hands out by itself."""
+    while True:
+        first = random.SystemRandom().randrange(10000, 30000)
+        with suppress(OSError):
+            for port in range(first, first + count):
+                socket.create_server(("", port)).close()
+            return first
 
 
 class User(Shell):
@@ -65,8 +76,7 @@ class Site:
 
     def create(self, *options):
         if "--single" not in options:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                self.port = probe.getsockname()[1]
+            self.port = free_ports(2)
             options = ("--address", "127.0.0.1", "--port", self.port, "--no-compute", *options)
         self.head.set_up("create", "--service-user", SERVICE, *options)
         self.head.client.configure("kill_grace", "2")

@@ -14,7 +14,7 @@ from qyard.model.reports import Report
 from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, Task
 from qyard.node.record import RecordFile
-from qyard.stream.command_end import CommandEnd
+from qyard.stream.listener import Listener
 from qyard.wire.framing import pack
 from qyard.wire.stream import Open
 
@@ -23,7 +23,7 @@ def test_a_stream_admits_only_its_ticket_and_only_once(scratch):
     spec = JobSpec(name=b"x", directory=b"/")
     task = Task(job=1, owner=Owner("", "u", 1, 1), spec=spec, payload=b"", submitted=0, order=1)
 
-    with closing(CommandEnd(Home(str(scratch)))) as end:
+    with closing(Listener.local(Home(str(scratch)))) as end:
 
         def present(frame):
             with closing(sockets.connect(os.fsdecode(end.ticket.address), 5)) as connection:
@@ -33,7 +33,7 @@ def test_a_stream_admits_only_its_ticket_and_only_once(scratch):
         for wrong in (b"", bytes(16), end.ticket.token[:-1]):
             assert present(pack(Open(wrong, task))) is None
         assert present(b"garbage") is None
-        assert present(pack(Open(end.ticket.token, task))) == task
+        assert present(pack(Open(end.ticket.token, task))).opening.task == task
         with pytest.raises(FileNotFoundError):
             present(pack(Open(end.ticket.token, task)))
 

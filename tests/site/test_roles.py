@@ -14,6 +14,7 @@ from qyard.model import actions
 from qyard.model.errors import Cause
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
+from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
 from qyard.wire import requests as rq
 from sites import ALICE, BOB, CAROL
@@ -82,6 +83,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.GetStatus(), EVERYONE),
         (rq.Control(actions.PutOnHold(), [ref]), STAFF | {OWNER}),
         (rq.StartStep(ref, job.spec, job.payload, False), {OWNER}),
+        (rq.Attach(ref, Attachment(Ticket(b"/nowhere", b""), "watch")), {OWNER}),
         (rq.GetPayload(ref), {OWNER, MANAGER}),
         (rq.EditNode("none", True), STAFF),
         (rq.GiveUpJobs("none"), STAFF),

@@ -10,6 +10,7 @@ from qyard.cli.views import print_json
 from qyard.client.api import Client
 from qyard.command.context import Context, Main
 from qyard.model import actions
+from qyard.model.errors import Cause
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
 from qyard.model.task import LIVE, UNSUCCESSFUL
@@ -27,12 +28,14 @@ def _parse(parser: Parser, argv: Sequence[str], ids: str = "+") -> Namespace:
     return parser.parse(argv)
 
 
-def _apply(context: Context, options: Namespace, action: actions.Action) -> int:
+def _apply(
+    context: Context, options: Namespace, action: actions.Action, harmless: Cause | None = None
+) -> int:
     results = context.client.control(action, options.ids)
     if options.json:
         rows = [{"id": str(r.ref), "tasks": r.tasks, "error": r.message or None} for r in results]
         print_json(context, rows)
-    refused = [result for result in results if result.cause]
+    refused = [result for result in results if result.cause not in (None, harmless)]
     for result in refused:
         context.warn(f"qyard: {result.message}")
     return int(bool(refused))
@@ -74,12 +77,9 @@ def cancel(argv: Sequence[str], context: Context) -> int:
     options = _parse(parser, argv, "*")
     if options.all == bool(options.ids):
         parser.error("give ids, or --all")
-    if not options.all:
-        return _apply(context, options, actions.Cancel())
-    results = context.client.control(actions.Cancel(), live_jobs(context.client, os.getuid()))
-    if options.json:
-        print_json(context, [{"id": str(r.ref), "tasks": r.tasks, "error": None} for r in results])
-    return 0
+    if options.all:
+        options.ids = live_jobs(context.client, os.getuid())
+    return _apply(context, options, actions.Cancel(), Cause.ENDED if options.all else None)
 
 
 def requeue(argv: Sequence[str], context: Context) -> int:

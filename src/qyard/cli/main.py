@@ -12,8 +12,10 @@ from qyard.model.version import __version__  # noqa: E402
 
 COMMANDS = {
     "Running jobs": {
-        "run": ("submit", "queue a command, show its output, exit with its status"),
+        "run": ("sessions", "queue a command, show its output, exit with its status"),
         "submit": ("submit", "queue a script or a command and print its id"),
+        "shell": ("sessions", "queue a shell with a terminal"),
+        "attach": ("sessions", "return to a session that you left or lost"),
         "check": ("check", "show how a script is understood, without submitting it"),
         "wait": ("wait", "wait for jobs to end"),
     },

@@ -93,12 +93,15 @@ def _create(argv: Sequence[str], context: Context) -> int:
     add("--address", help="by which the other hosts reach this one; default: its full name")
     add(
         "--port",
-        type=checked(partial(parse_integer, least=1, most=65535)),
+        type=checked(partial(parse_integer, least=1, most=65534)),
         help=f"default: {DEFAULT_PORT}",
     )
     add("--security", choices=get_args(Security), help="of all traffic; default: tls")
     add("--auth", choices=get_args(Auth), help="how users on other hosts are known; default: key")
     add("--munge-socket", metavar="PATH", help="default: MUNGE's own")
+    reconnect = checked(partial(_valid_setting, "ijs_reconnect_timeout"))
+    about = "how long a session keeps its CPUs for a user who was cut off, such as 10m; default: 0"
+    add("--reconnect", type=reconnect, metavar="TIME", help=about)
     _add_resources(parser)
     parser.add_json()
     options = parser.parse(argv)
@@ -125,6 +128,12 @@ def _create(argv: Sequence[str], context: Context) -> int:
     _bring_up(home, context)
     with Client(home) as client:
         client.configure("cluster_name", options.name)
+        if options.reconnect:
+            client.configure("ijs_reconnect_timeout", options.reconnect)
+        elif not options.json:
+            context.warn(
+                "For sessions that outlast a lost link: qyard config set ijs_reconnect_timeout 10m"
+            )
         for key in ("cpus", "memory"):
             if value := getattr(options, key):
                 client.configure(key, value, config.host_name)

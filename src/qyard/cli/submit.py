@@ -1,4 +1,4 @@
-"""`qyard submit` and `qyard run`."""
+"""`qyard submit`, and how it and its like describe a job."""
 
 import os
 from argparse import Namespace
@@ -17,14 +17,13 @@ from qyard.dialects.inherited import without_job_variables
 from qyard.model.errors import QyardError
 from qyard.model.indices import parse_array
 from qyard.model.spec import Submission, unpack_environment
-from qyard.model.task import Outcome, Task
 from qyard.model.templates import expand_path
 from qyard.model.text import quoted
 
 if TYPE_CHECKING:
     from qyard.dialects.reader import ScriptReader
 
-_USAGE = "[OPTION...] (SCRIPT [ARGUMENT...] | -- COMMAND...)"
+USAGE = "[OPTION...] (SCRIPT [ARGUMENT...] | -- COMMAND...)"
 
 
 def submit(argv: Sequence[str], context: Context) -> int:
@@ -38,7 +37,7 @@ def submit(argv: Sequence[str], context: Context) -> int:
         "--cpus 4 --memory 8G --time 2h -- python train.py --epochs 10",
         "--array 1-1000%20 --output logs/{index}.log sweep.sh",
         "--afterok 12,13 --retry 2 --memory 4G --retry-memory 2 merge.sh",
-        usage=_USAGE,
+        usage=USAGE,
     )
     parser.add_json()
     options, job = describe(parser, argv, context, attached=False)
@@ -48,42 +47,13 @@ def submit(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
-def run(argv: Sequence[str], context: Context) -> int:
-    from qyard.client.session import Session, exit_status
-    from qyard.command.attached import cancelling, plain_sink
-
-    parser = Parser(
-        "run",
-        context,
-        "Queue a job, pass on its input and output, and exit with its status. Ctrl+C cancels it.",
-        "-- hostname",
-        "--cpus 8 --memory 16G -- make -j8",
-        "-- sort < words.txt",
-        usage=_USAGE,
-    )
-    _, job = describe(parser, argv, context, attached=True)
-    context.advise(job.spec.warnings)
-    told: list[object] = [None]
-
-    def tell_why(task: Task) -> None:
-        if task.waiting and task.waiting.obstacle != told[-1] and context.stderr.isatty():
-            told.append(task.waiting.obstacle)
-            context.warn(f"qyard: job {task.id} {task.waiting.detail}")
-
-    with Session(context.client) as session, cancelling(session) as signals:
-        number = session.submit(job)
-        started = session.await_start(tell_why)
-        if isinstance(started, Outcome):
-            outcome = started
-            context.warn(f"qyard: job {number} {outcome.detail}")
-        else:
-            stdin = None if job.spec.stdin else context.stdin.fileno()
-            outcome = session.relay(stdin, plain_sink(context)).outcome
-    return 128 + signals[0] if signals else exit_status(outcome)
-
-
 def describe(
-    parser: Parser, argv: Sequence[str], context: Context, *, attached: bool
+    parser: Parser,
+    argv: Sequence[str],
+    context: Context,
+    *,
+    attached: bool,
+    default_command: Sequence[str] = (),
 ) -> tuple[Namespace, Submission]:
     parser.add_argument("words", nargs="*", metavar="SCRIPT", help="and its arguments")
     parser.add_argument(
@@ -109,6 +79,8 @@ def describe(
     if throttle:
         changes.setdefault("throttle", throttle)
     script = None
+    if not options.words:
+        rest = rest or list(default_command)
     if options.words or not rest:
         if not options.words and (end < len(argv) or context.stdin.isatty()):
             parser.error("give a script, or -- and a command")

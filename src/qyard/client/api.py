@@ -14,7 +14,7 @@ from qyard.model.changes import Event
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref, parse_ref
-from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import ON_NODE, Step, Task
 from qyard.wire import requests as rq
 
@@ -112,6 +112,9 @@ class Client:
         request = rq.StartStep(to_ref(job), spec, payload, shares_cpus)
         started = self._channel.call(request, rq.StepStarted)
         return started.task, started.step
+
+    def attach(self, job: JobId, attachment: Attachment) -> None:
+        self._channel.call(rq.Attach(to_ref(job), attachment), rq.Done)
 
     # Controlling and waiting
 

@@ -51,8 +51,10 @@ def daemons_of(home: Home) -> dict[str, list[str]]:
         labels = node_labels(home)
         return {"server": server} | {agent_name(each): [*agent, *each.split()] for each in labels}
     config = site.load(home)
-    wanted = {"server": config.head, "agent": config.compute or not config.head}
-    return {name: words for name, words in (("server", server), ("agent", agent)) if wanted[name]}
+    on_head = {"server": server} | ({"relay": ["qyard.stream", home.path]} if config.server else {})
+    return (on_head if config.head else {}) | (
+        {"agent": agent} if config.compute or not config.head else {}
+    )
 
 
 def start(

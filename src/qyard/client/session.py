@@ -1,57 +1,96 @@
-"""A job or step whose input and output belong to the process that started it."""
+"""A job or step whose input and output belong to a command, across breaks in the connection."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-from qyard.client.api import PATIENCE_SECONDS, Client, JobId
+from qyard.client.api import PATIENCE_SECONDS, Client, JobId, to_ref
 from qyard.model.actions import Cancel, SendSignal
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
-from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.settings import Settings, resolve
+from qyard.model.spec import Attachment, AttachMode, JobSpec, Payload, Submission, Ticket
 from qyard.model.task import Outcome, State, Step, Task
-from qyard.stream.command_end import CommandEnd, Sink
-from qyard.wire.stream import Exit
+from qyard.stream.command_end import Break, CommandEnd, Sink
+from qyard.stream.conduit import clock
+from qyard.stream.listener import Arrival, Listener
+from qyard.wire.stream import STDERR, Exit
+
+if TYPE_CHECKING:
+    from qyard.stream.x11 import LocalDisplay
 
 _FIRST_LOOK_SECONDS = 0.25
 _LONGEST_LOOK_SECONDS = 1
 _RECORD_SECONDS = 10
+_ARRIVAL_SECONDS = 12
 _SIGKILL = 9
 
 
 class Session:
-    """Call `submit` or `start_step`, then `await_start`, then if that gave a task `relay`."""
+    """Call `submit` or `start_step` and then `await_start`, or `attach`; then `relay`."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._listener: Listener | None = None
         self._end: CommandEnd | None = None
+        self._settings: Settings | None = None
+        self._driver = b""
+        self._leaving = False
         self.ref: Ref | None = None
         self.step: Step | None = None
+        self.watching = False
+        self.display: LocalDisplay | None = None
+        self.on_link: Callable[[bool], None] = lambda up: None
+        """Told when the connection is lost, and when it is back."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._listener:
+            self._listener.close()
         if self._end:
             self._end.close()
 
-    def _with_ticket(self, payload: Payload) -> Payload:
-        try:
-            self._end = CommandEnd(self._client.home)
-        except FileNotFoundError:
-            self._client.start()
-            self._end = CommandEnd(self._client.home)
-        return replace(payload, ticket=self._end.ticket)
+    @property
+    def end(self) -> CommandEnd:
+        assert self._end
+        return self._end
+
+    # Beginning
+
+    def _listen(self) -> Ticket:
+        if self._listener:
+            self._listener.close()
+        home = self._client.home
+        if home.is_site:
+            from qyard.local import site
+
+            config = site.load(home)
+        if home.is_site and config.server:
+            if self._settings is None:
+                self._settings = resolve(self._client.status().assignments, config.host_name)
+            self._listener = Listener.on_network(config, self._settings)
+        else:
+            if not os.path.isdir(home.path):
+                self._client.start()
+            self._listener = Listener.local(home)
+        self._driver = self._driver or self._listener.ticket.token
+        return self._listener.ticket
+
+    def _for_stream(self, spec: JobSpec, payload: Payload) -> tuple[JobSpec, Payload]:
+        payload = replace(payload, ticket=self._listen(), x11=self.display is not None)
+        return replace(spec, attached=True), payload
 
     def submit(self, job: Submission) -> int:
-        spec = replace(job.spec, attached=True)
-        self.ref = Ref(
-            self._client.submit(replace(job, spec=spec, payload=self._with_ticket(job.payload)))
-        )
+        spec, payload = self._for_stream(job.spec, job.payload)
+        self.ref = Ref(self._client.submit(replace(job, spec=spec, payload=payload)))
         return self.ref.job
 
     def start_step(
@@ -64,8 +103,8 @@ class Session:
         on_delay: Callable[[QyardError], None] | None = None,
     ) -> Step:
         """Waits its turn for the job's CPUs. `on_delay` hears of each refusal, and may raise it."""
-        self._client.status()  # A step never starts a cluster.
-        spec, payload = replace(spec, attached=True), self._with_ticket(payload)
+        self._client.wait([job], 0)  # A step never starts a cluster.
+        spec, payload = self._for_stream(spec, payload)
         delay = 0.005
         while True:
             try:
@@ -85,9 +124,9 @@ class Session:
 
     def await_start(self, on_wait: Callable[[Task], None] | None = None) -> Task | Outcome:
         """The task once it runs, or how it ended without. `on_wait` sees it while it is pending."""
-        assert self._end and self.ref
+        assert self._listener and self.ref
         delay, last_heard = _FIRST_LOOK_SECONDS, time.monotonic()
-        while not (started := self._end.accept(delay)):
+        while not (arrival := self._listener.accept(delay)):
             delay = min(delay * 1.5, _LONGEST_LOOK_SECONDS)
             try:
                 task, outcome = self._look()
@@ -97,33 +136,100 @@ class Session:
                     raise
                 continue
             if outcome:
-                return self._end.accept(0) or outcome
+                if arrival := self._listener.accept(0):
+                    break
+                return outcome
             if on_wait and task.waiting:
                 on_wait(task)
-        return started
+        self._end = CommandEnd(arrival)
+        return arrival.opening.task
 
-    def relay(self, stdin: int | None, sink: Sink) -> Exit:
-        """Carry input and output until the end. A job is then on record as ended, too."""
-        assert self._end and self.ref
-        result = self._end.relay(stdin, sink)
-        if result is None:
-            return Exit(self._outcome_without_stream(sink), [])
-        if self.step is None:
+    def attach(self, job: JobId, mode: AttachMode = "attach") -> Task:
+        """Join a session that another command began."""
+        self.ref, self.watching = to_ref(job), mode == "watch"
+        self._client.wait([job], 0)  # Nor does this start a cluster.
+        arrival = self._ask_for_stream(mode, 0)
+        if arrival is None:
+            raise QyardError(
+                f"the node of job {self.ref} did not connect to this host", Cause.UNREACHABLE
+            )
+        self._end = CommandEnd(arrival, watching=self.watching)
+        return arrival.opening.task
+
+    def _ask_for_stream(self, mode: AttachMode, received: int) -> Arrival | None:
+        assert self.ref
+        step = self.step.number if self.step else None
+        request = Attachment(self._listen(), mode, step, self._driver, received)
+        assert self._listener
+        self._listener.accept(0)  # Be at the relay before the node is.
+        self._client.attach(self.ref, request)
+        deadline = clock() + _ARRIVAL_SECONDS
+        while not (arrival := self._listener.accept(_FIRST_LOOK_SECONDS)):
+            if self._leaving or clock() > deadline:
+                return None
+        if arrival.opening.refusal:
+            arrival.conduit.close()
+            raise QyardError(f"job {self.ref} {arrival.opening.refusal}", Cause.WRONG_STATE)
+        return arrival
+
+    # Carrying
+
+    def carry(self, stdin: int | None, sink: Sink) -> Exit | Break:
+        """Input and output, until the job ends and is on record so, or the stream is over."""
+        assert self.ref
+        self.end.display = self.display
+        while (result := self.end.relay(stdin, sink)) in (Break.CLOSED, Break.SILENT):
+            if not (self.end.networked and self._resume()):
+                break
+        if result is Break.CLOSED and (outcome := self._outcome_without_stream()):
+            sink(STDERR, -1, f"qyard: job {self.ref} {outcome.detail}\n".encode())
+            return Exit(outcome, [])
+        if isinstance(result, Exit) and self.step is None:
             with suppress(QyardError):  # The stream has told how it ended, server or no server.
                 self._client.wait([self.ref], _RECORD_SECONDS)
         return result
 
-    def signal(self, number: int) -> None:
-        assert self.ref
-        step = self.step.number if self.step else None
-        self._client.control(SendSignal(number, "all", step), [self.ref])
+    def relay(self, stdin: int | None, sink: Sink) -> Exit:
+        """As `carry`, for a command to which losing the stream is a failure."""
+        result = self.carry(stdin, sink)
+        if isinstance(result, Exit):
+            return result
+        detail = f"lost its stream: {result.value}"
+        sink(STDERR, -1, f"qyard: job {self.ref} {detail}\n".encode())
+        return Exit(Outcome(State.LOST, time.time(), detail=detail), [])
 
-    def cancel(self) -> None:
-        """Safe to call from a signal handler."""
-        if self.step:
-            self.signal(_SIGKILL)
-        elif self.ref:
-            self._client.control(Cancel(), [self.ref])
+    def _resume(self) -> bool:
+        """For as long as the job may be waiting."""
+        terms = self.end.opening.terms
+        if not terms.grace or self.watching:
+            return False
+        self.on_link(False)
+        deadline = clock() + terms.grace
+        while not self._leaving and clock() < deadline:
+            try:
+                if arrival := self._ask_for_stream("resume", self.end.ledger.received):
+                    self.end.use(arrival)
+                    self.on_link(True)
+                    return True
+            except (QyardError, OSError) as error:
+                if isinstance(error, QyardError) and error.cause in (
+                    Cause.ENDED,
+                    Cause.WRONG_STATE,
+                ):
+                    return False
+                time.sleep(_FIRST_LOOK_SECONDS)
+        return False
+
+    def _outcome_without_stream(self) -> Outcome | None:
+        """What broke the stream has usually ended the job too."""
+        deadline = time.monotonic() + _RECORD_SECONDS
+        with suppress(QyardError):
+            while not self._leaving and time.monotonic() < deadline:
+                if outcome := self._look()[1]:
+                    lost = Outcome(State.LOST, outcome.at, detail="ended while its stream was cut")
+                    return lost if outcome.state is State.COMPLETED else outcome
+                time.sleep(0.05)
+        return None
 
     def _look(self) -> tuple[Task, Outcome | None]:
         assert self.ref
@@ -133,16 +239,32 @@ class Session:
         steps = self._client.steps(Filter(refs=(self.ref,)))
         return task, next(step for step in steps if step.number == self.step.number).outcome
 
-    def _outcome_without_stream(self, sink: Sink) -> Outcome:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        outcome = None
-        with suppress(QyardError):
-            while not (outcome := self._look()[1]) and time.monotonic() < deadline:
-                time.sleep(0.05)
-        if outcome is None or outcome.state is State.COMPLETED:
-            outcome = Outcome(State.LOST, time.time(), detail="lost its stream, and maybe output")
-        sink(2, -1, f"qyard: job {self.ref} {outcome.detail}\n".encode())
-        return outcome
+    # Ending. All of these may be called from a signal handler.
+
+    def signal(self, number: int) -> None:
+        assert self.ref
+        step = self.step.number if self.step else None
+        self._client.control(SendSignal(number, "all", step), [self.ref])
+
+    def cancel(self) -> None:
+        """The job's last output still arrives. Without a server, the stream carries the wish."""
+        self._leaving = True
+        try:
+            if self.watching:
+                self.leave()
+            elif self.step:
+                self.signal(_SIGKILL)
+            elif self.ref:
+                self._client.control(Cancel(), [self.ref])
+        except QyardError:
+            if self._end is None:
+                raise
+            self._end.soon(partial(self._end.leave, end_job=True))
+
+    def leave(self) -> None:
+        """Have `carry` return, and leave the job to its grace period."""
+        self._leaving = True
+        self.end.soon(self.end.leave)
 
 
 def exit_status(outcome: Outcome) -> int:

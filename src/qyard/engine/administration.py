@@ -57,7 +57,7 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
     if queue.name != before.name:
         raise QyardError("a queue cannot be renamed")
     check_range("priority", queue.priority, -bounds.PRIORITY, bounds.PRIORITY)
-    for field in ("run_limit", "user_run_limit"):
+    for field in ("run_limit", "user_run_limit", "cpu_limit"):
         check_range(field, getattr(queue, field), 0, bounds.COUNT)
     for measure, bound in _LIMITED.items():
         default, most = getattr(queue, f"default_{measure}"), getattr(queue, f"max_{measure}")
@@ -103,14 +103,16 @@ def remove_node(cluster: Cluster, name: str) -> None:
     cluster.site_changed()
 
 
-def assign(cluster: Cluster, by: Owner, key: str, value: str | None, host: str) -> None:
+def assign(
+    cluster: Cluster, by: Owner, key: str, value: str | None, host: str, own_host: str = ""
+) -> None:
     """Set a setting, or with no value return it to what it would be otherwise."""
     known = check_key(key, host)
     kept = [each for each in cluster.site.assignments if (each.key, each.host) != (key, host)]
     if value is not None:
         check_length("value", len(value), bounds.LABEL_BYTES)
         known.parse(value)
-        if host:
+        if host and host not in (*cluster.site.members, own_host):
             _node(cluster, host)
         if key.partition(".")[0] in ("default_queue", "queue_alias"):
             _queue(cluster, value)

@@ -145,6 +145,7 @@ def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
         spec = replace(spec, memory=memory_ceiling(cluster, spec, queue))
     for asked, most, show, cause in (
         (spec.cpus, queue.max_cpus, _cpus, Cause.TOO_MANY_CPUS),
+        (spec.cpus, queue.cpu_limit, _cpus, Cause.TOO_MANY_CPUS),
         (spec.memory, queue.max_memory, _memory, Cause.TOO_MUCH_MEMORY),
         (spec.time_limit, queue.max_time, format_duration, Cause.TOO_MUCH_TIME),
     ):
@@ -165,7 +166,7 @@ def _cpus(count: int) -> str:
 
 
 def _memory(size: int) -> str:
-    return f"{format_size(size)} of memory"
+    return f"{format_size(size, round_up=True)} of memory"
 
 
 def _check_resources(cluster: Cluster, spec: JobSpec) -> None:

@@ -69,7 +69,7 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
         orders.append((node, order))
         return
     task.pid = report.pid or task.pid
-    task.usage = report.usage
+    task.usage, task.detached = report.usage, report.detached
     cluster.save(task)
     ended_steps = [step for step in report.steps if step.outcome]
     for step in ended_steps:

@@ -1,14 +1,15 @@
-"""Programs started inside a running task's allocation."""
+"""Programs started inside a running task's allocation, and commands that attach to one."""
 
 from qyard.engine.cluster import Cluster
 from qyard.engine.controls import check_reachable
+from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Indices, Ref
-from qyard.model.reports import LaunchStep
-from qyard.model.spec import JobSpec, Payload
+from qyard.model.reports import Connect, LaunchStep
+from qyard.model.spec import Attachment, JobSpec, Payload
 from qyard.model.task import LIVE, State, Step, Task
 from qyard.model.text import counted
-from qyard.model.validation import check_payload, check_spec
+from qyard.model.validation import check_length, check_payload, check_spec, check_ticket
 
 
 def start_step(
@@ -60,3 +61,20 @@ def _host_task(cluster: Cluster, ref: Ref) -> Task:
     if task.state is State.PENDING:
         raise QyardError(f"job {ref} has not started", Cause.WRONG_STATE)
     return task
+
+
+def connect(cluster: Cluster, ref: Ref, attachment: Attachment) -> None:
+    """Have a running job connect to another command. Its runner decides who gets the stream."""
+    task = cluster.any_row(cluster.resolve(ref))
+    if task is None or task.state not in LIVE:
+        raise QyardError(f"job {ref} has ended", Cause.ENDED)
+    if attachment.step is None and not task.spec.attached:
+        raise QyardError(f"job {ref} is no session; try: qyard logs -f {ref}", Cause.WRONG_STATE)
+    if task.state is State.PENDING:
+        raise QyardError(f"job {ref} has not started", Cause.WRONG_STATE)
+    if attachment.step not in (None, *(step.number for step in task.steps)):
+        raise QyardError(f"step {ref}.{attachment.step} has ended", Cause.ENDED)
+    check_reachable(cluster, [task])
+    check_ticket(attachment.ticket)
+    check_length("token", len(attachment.driver), bounds.NAME_BYTES)
+    cluster.order(task, Connect(task.attempt_id, attachment))

@@ -33,6 +33,10 @@ class SiteConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     service_user: str = "root"
     host_number: int = 0
 
+    @property
+    def relay_port(self) -> int:
+        return self.port + 1
+
 
 def load(home: Home) -> SiteConfig:
     try:

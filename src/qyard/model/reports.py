@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from qyard.model.spec import JobSpec, Payload, SignalTarget
+from qyard.model.spec import Attachment, JobSpec, Payload, SignalTarget
 from qyard.model.task import AttemptId, Outcome, Step, Task, Usage
 
 
@@ -21,6 +21,7 @@ class Report(Struct, frozen=True, omit_defaults=True, tag=True):
     """Nothing ran, because the node lacks something that may come back, such as disk space."""
     stuck: bool = False
     """Some of its processes could not be killed."""
+    detached: bool = False
     fault: str = ""
     """Why the node should start no more jobs, such as a prolog that failed."""
 
@@ -54,6 +55,11 @@ class Message(Struct, frozen=True, tag=True):
     to_stdout: bool = False
 
 
+class Connect(Struct, frozen=True, tag=True):
+    attempt: AttemptId
+    attachment: Attachment
+
+
 class Acknowledge(Struct, frozen=True, tag=True):
     """The end of these steps is stored; without steps, the end of the attempt itself."""
 
@@ -67,4 +73,4 @@ class Disown(Struct, frozen=True, tag=True):
     attempt: AttemptId
 
 
-Order = LaunchStep | Steer | Signal | Message | Acknowledge | Disown
+Order = Connect | LaunchStep | Steer | Signal | Message | Acknowledge | Disown

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from qyard.model import bounds
 from qyard.model.errors import QyardError
+from qyard.model.indices import Indices, parse_indices
 from qyard.model.text import check_identifier, quoted, suggestion
 from qyard.model.units import parse_duration, parse_flag, parse_integer, parse_size
 
@@ -26,6 +29,11 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     kill_grace: int = 10
     tmpdir: str = "/tmp"
     ijs_reconnect_timeout: int = 0
+    ijs_keepalive_interval: int = 60
+    ijs_keepalive_count: int = 3
+    ijs_escape_char: str = "~"
+    port_range: tuple[Indices, ...] = ()
+    stream_address: str = ""
     accounting_log: bool = True
     managers: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
@@ -90,6 +98,28 @@ def _period(text: str) -> int:
     return seconds
 
 
+def _escape_character(text: str) -> str:
+    if text.lower() != "none" and not re.fullmatch(r"[!-~]", text):
+        raise QyardError(f"{quoted(text)} is neither one visible character nor none")
+    return text if len(text) == 1 else ""
+
+
+def _ports(text: str) -> tuple[Indices, ...]:
+    if text.lower() == "none":
+        return ()
+    with suppress(QyardError):
+        ranges = parse_indices(text)
+        if ranges[0].first > 0 and ranges[-1].last < 65536:
+            return ranges
+    raise QyardError(f"{quoted(text)} is not a list of ports such as 50100-50200:2,51000")
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9:][A-Za-z0-9.:-]{0,252}", text):
+        raise QyardError(f"{quoted(text)} is not the name or address of a host")
+    return text
+
+
 def _cpus(text: str) -> int:
     return parse_integer(text, 1, bounds.CPUS)
 
@@ -112,7 +142,20 @@ KEYS = {
     "kill_grace": Key(parse_duration, "the time between TERM and KILL", per_host=True),
     "tmpdir": Key(_absolute_path, "where each job's private TMPDIR is made", per_host=True),
     "ijs_reconnect_timeout": Key(
-        parse_duration, "how long an attached job runs on once its command is gone", per_host=True
+        parse_duration, "how long a session waits for its user to come back", per_host=True
+    ),
+    "ijs_keepalive_interval": Key(
+        parse_duration, "the time between a session's probes; 0 for none"
+    ),
+    "ijs_keepalive_count": Key(
+        partial(parse_integer, least=1, most=1000), "the unanswered probes that end a connection"
+    ),
+    "ijs_escape_char": Key(_escape_character, "what begins an escape in a session, or none"),
+    "port_range": Key(
+        _ports, "where commands listen for their jobs, such as 50100-50200:2,51000", per_host=True
+    ),
+    "stream_address": Key(
+        _address, "the address at which nodes reach a host's commands", per_host=True
     ),
     "accounting_log": Key(parse_flag, "whether to keep a daily accounting log in PBS's format"),
     "managers": Key(parse_names, "users who may change anything"),

@@ -12,6 +12,9 @@ MailEvent = Literal["start", "end", "fail"]
 Hold = Literal["user", "operator", "system", "error"]
 SignalTarget = Literal["all", "main", "steps"]
 """Every process of a job, only the one that was started for it, or only those of its steps."""
+AttachMode = Literal["attach", "force", "watch", "resume"]
+Size = tuple[int, int]
+"""The rows and columns of a terminal."""
 
 
 class Condition(StrEnum):
@@ -97,6 +100,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """By the name of the rlimit in lower case, such as `nofile`."""
     attached: bool = False
     """A command waits for its output on a stream."""
+    when_detached: Literal["end", "freeze", "run"] = "end"
+    """What it does in the grace period. `end` only rides out a short break in the network."""
 
     warning_signal: WarningSignal | None = None
     stop_signal: int = 15
@@ -121,6 +126,19 @@ class Ticket(Struct, frozen=True, array_like=True):
     """With a port the address is a host's, and without it a Unix socket's."""
     identity: bytes = b""
     """The key and certificate with which both ends speak TLS."""
+    relay: tuple[str, int] | None = None
+    """Where the command also waits, for a node that cannot reach it."""
+
+
+class Attachment(Struct, frozen=True):
+    """A command's wish for the stream of a job that runs."""
+
+    ticket: Ticket
+    mode: AttachMode
+    step: int | None = None
+    driver: bytes = b""
+    """To resume: the token of the first ticket with which this command got the stream."""
+    received: int = 0
 
 
 class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -139,6 +157,9 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     notices: dict[str, bytes] = {}
     """By final state, a template for the line on stderr, in place of qyard's own."""
     ticket: Ticket | None = None
+    terminal: Size | None = None
+    """The first rank gets a terminal of this size."""
+    x11: bool = False
 
 
 class Submission(Struct, frozen=True, omit_defaults=True):

@@ -159,6 +159,8 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     suspended_at: float | None = None
     suspended_seconds: float = 0
     pid: int = 0
+    detached: bool = False
+    """Its stream has no command at the moment."""
     usage: Usage = Usage()
     steps: tuple[Step, ...] = ()
     """Those still running."""

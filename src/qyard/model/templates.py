@@ -73,3 +73,8 @@ def output_paths(task: Task) -> tuple[bytes | None, bytes | None]:
         for template in (spec.stdout, spec.stderr or spec.stdout)
     )
     return stdout, stderr
+
+
+def unseen_output_path(task: Task) -> bytes:
+    """Where a session that ends while detached leaves the output that nobody saw."""
+    return os.path.join(task.spec.directory, b"qyard-%d.out" % task.job)

@@ -4,7 +4,7 @@ import re
 
 from qyard.model import bounds
 from qyard.model.errors import QyardError
-from qyard.model.spec import JobSpec, Payload
+from qyard.model.spec import JobSpec, Payload, Ticket
 from qyard.model.text import check_identifier, quoted
 from qyard.model.units import format_size
 
@@ -75,7 +75,19 @@ def check_spec(spec: JobSpec) -> None:
         raise QyardError("a job that is attached to a command cannot be run a second time")
 
 
+def check_ticket(ticket: Ticket) -> None:
+    relay_host, relay_port = ticket.relay or ("", 0)
+    _check_text("address of the stream", ticket.address + relay_host.encode(), bounds.PATH_BYTES)
+    check_length("ticket", len(ticket.token) + len(ticket.identity), bounds.LABEL_BYTES)
+    for port in (ticket.port, relay_port):
+        check_range("a port", port, 0, 65535)
+
+
 def check_payload(payload: Payload) -> None:
+    if payload.ticket:
+        check_ticket(payload.ticket)
+    elif payload.terminal or payload.x11:
+        raise QyardError("only a job that is attached to a command can have a terminal or X11")
     if payload.script is None and not (payload.argv and payload.argv[0]):
         raise QyardError("the job has neither a script nor a command")
     check_length("script", len(payload.script or b""), bounds.SCRIPT_BYTES)

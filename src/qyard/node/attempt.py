@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from qyard.model.reports import (
     Acknowledge,
+    Connect,
     Disown,
     LaunchStep,
     Message,
@@ -29,12 +30,23 @@ from qyard.model.task import Outcome, Owner, State, Step, Task, Usage
 from qyard.model.units import format_duration, format_size
 from qyard.node import processes
 from qyard.node.containment import Containment
+from qyard.node.freezer import DETACHED, PAUSED, SUSPENDED, Freezer
 from qyard.node.hooks import PendingHook
 from qyard.node.meter import Meter
-from qyard.node.part import Part
+from qyard.node.part import Part, session_terms
 from qyard.node.processes import clock
 from qyard.node.runner_handle import RunnerHandle
-from qyard.wire.shepherd import Abandoned, Ended, Finished, FromRunner, Over, Run, Started
+from qyard.wire.shepherd import (
+    Abandoned,
+    Attached,
+    Ended,
+    Finished,
+    FromRunner,
+    Over,
+    Pause,
+    Run,
+    Started,
+)
 
 UNKILLABLE_SECONDS = 60
 _LEFTOVER_SECONDS = 2
@@ -80,7 +92,7 @@ class Attempt:
         self._steps: dict[int, Step] = {}
         self._meter = Meter(self._main.began)
         self._report_at = self._main.began
-        self._frozen_at: float | None = None
+        self._freezer = Freezer(self._containment)
         self._warned = False
         self._hook = PendingHook()
         self._fault = ""
@@ -130,7 +142,19 @@ class Attempt:
         data_limit = memory and 2 * memory + _DATA_HEADROOM
         self._containment.admit(part.runner.pid)
         home = self._keeper.home
-        run = Run(self.task, part.spec, payload, step, script_path, self.tmpdir, home, data_limit)
+        if payload.ticket:
+            part.terms = session_terms(part.spec, payload, self._settings)
+        run = Run(
+            self.task,
+            part.spec,
+            payload,
+            step,
+            script_path,
+            self.tmpdir,
+            home,
+            data_limit,
+            part.terms,
+        )
         part.runner.assign(self.task.owner)
         part.runner.send(run)
 
@@ -169,11 +193,15 @@ class Attempt:
             case Steer(task=task):
                 self._warned = self._warned and task.spec.time_limit == main.spec.time_limit
                 self.task, main.spec = task, task.spec
-                self._freeze(task.state is State.SUSPENDED and not (main.decided or main.ended))
+                self._freeze(SUSPENDED, task.state is State.SUSPENDED)
             case Signal(signal=number, target=target, step=step):
                 self._signal(number, target, step)
             case Message():
                 main.runner.send(order)
+            case Connect(attachment=attachment):
+                for part in self._parts:
+                    if (part.step.number if part.step else None) == attachment.step:
+                        part.runner.send(order)
             case LaunchStep():
                 self._start_step(order)
 
@@ -206,13 +234,11 @@ class Attempt:
             pids = set().union(*map(self._pids, parts))
         processes.send_signal(pids, number)
 
-    def _freeze(self, frozen: bool) -> None:
-        if frozen == (self._frozen_at is not None):
-            return
-        self._containment.freeze(frozen)
-        for part in self._parts if self._frozen_at is not None else ():
-            part.began += clock() - (self._frozen_at or 0)
-        self._frozen_at = clock() if frozen else None
+    def _freeze(self, reason: str, holds: bool) -> None:
+        """Only a suspension stops the clock of the time limit."""
+        lasted = self._freezer.set(reason, holds and not (self._main.decided or self._main.ended))
+        for part in self._parts if reason == SUSPENDED else ():
+            part.began += lasted
 
     def _pids(self, part: Part) -> set[int]:
         return processes.descendants(part.runner.pid) if part.step else self._containment.pids()
@@ -245,10 +271,21 @@ class Attempt:
                 self._finished(part)
             case Over():
                 self._terminate(part, min(_LEFTOVER_SECONDS, self._settings.kill_grace))
-            case Abandoned():
-                part.abandon_at = clock() + (
-                    0 if part.step else self._settings.ijs_reconnect_timeout
-                )
+            case Abandoned(end_job=end_job):
+                self._set_detached(part, clock() + (0 if end_job else part.terms.grace))
+            case Attached():
+                self._set_detached(part, math.inf)
+            case Pause(frozen=frozen):
+                self._freeze(PAUSED, frozen)
+                if not self._freezer:
+                    processes.send_signal(self._pids(part), signal.SIGCONT)
+
+    def _set_detached(self, part: Part, until: float) -> None:
+        part.abandon_at = until
+        if not part.step:
+            self._freeze(DETACHED, until < math.inf and part.spec.when_detached == "freeze")
+            self._freeze(PAUSED, False)
+            self._report()
 
     def _catch_up(self) -> None:
         deferred, self._deferred = self._deferred, []
@@ -282,14 +319,14 @@ class Attempt:
         pids = self._pids(part)
         processes.send_signal(pids, number)
         if not part.step:
-            self._freeze(False)
+            self._freezer.thaw()
             for step in self._parts[1:]:
                 if not (step.decided or step.ended):
                     step.verdict = part.verdict or (State.CANCELLED, "ended with its job")
                     step.decided = True
                 elif step.outcome:
                     step.give_up_at = min(step.give_up_at, part.kill_at + _LEFTOVER_SECONDS)
-        if self._frozen_at is None:
+        if not self._freezer:
             processes.send_signal(pids, signal.SIGCONT)
 
     def _kill(self, part: Part, now: float) -> None:
@@ -394,6 +431,7 @@ class Attempt:
                 interrupted=self.interrupted,
                 unstarted=bool(ended and ended.unstarted),
                 stuck=self.stuck,
+                detached=main.abandon_at < math.inf and not self.done,
                 fault=self._fault,
             )
         )
@@ -430,7 +468,7 @@ class Attempt:
 
     def _enforce_times(self, part: Part, now: float) -> float:
         limit, warning = part.spec.time_limit, part.spec.warning_signal
-        deadline = part.began + limit if limit and self._frozen_at is None else math.inf
+        deadline = part.began + limit if limit and SUSPENDED not in self._freezer else math.inf
         warn_at = math.inf
         if warning and part.pids and not (part.step or self._warned):
             warn_at = deadline - warning.seconds_before

@@ -76,7 +76,9 @@ class Containment:
             return
         signalled: set[int] = set()
         while fresh := self.pids() - signalled:  # They may fork until they are stopped.
-            processes.send_signal(fresh, signal.SIGSTOP if frozen else signal.SIGCONT)
+            # Parents stop first and go on last, so that a shell never sees its job stopped.
+            ordered = sorted(fresh, reverse=not frozen)
+            processes.send_signal(ordered, signal.SIGSTOP if frozen else signal.SIGCONT)
             signalled |= fresh
             if not frozen:
                 return

@@ -11,7 +11,6 @@ import os
 import socket
 import time
 from collections import Counter
-from contextlib import suppress
 from functools import partial
 
 from qyard.auth import keys
@@ -21,6 +20,7 @@ from qyard.local.background import off_loop
 from qyard.local.home import Home
 from qyard.local.identity import user_name
 from qyard.local.site import SiteConfig
+from qyard.local.splice import splice
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
 from qyard.wire.framing import pack
@@ -62,14 +62,7 @@ class Gateway:
                 "the lookup of your name", partial(user_name, uid), _LOOKUP_SECONDS
             )
             call = await dial(self._home, self._config, Identity(uid, gid, name or ""))
-            ways = [_copy(reader, call.writer), _copy(call.reader, writer)]
-            tasks = list(map(asyncio.create_task, ways))
-            try:
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                call.close()
-                for task in tasks:
-                    task.cancel()
+            await splice(reader, writer, call.reader, call.writer)
         except QyardError as error:
             writer.write(pack(Refusal(error.cause, str(error))))
         except asyncio.CancelledError:
@@ -77,10 +70,3 @@ class Gateway:
         finally:
             self._counts[uid] -= 1
             writer.close()
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while data := await reader.read(1 << 16):
-            writer.write(data)
-            await writer.drain()

@@ -7,13 +7,24 @@ import time
 from msgspec.structs import replace
 
 from qyard.model import templates
-from qyard.model.spec import JobSpec
+from qyard.model.settings import Settings
+from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import Outcome, State, Step, Task
 from qyard.node.processes import clock
 from qyard.node.runner_handle import RunnerHandle
 from qyard.wire.shepherd import Ended, Finish
+from qyard.wire.stream import Terms
 
+_BREAK_SECONDS = 60
 _UNREMARKABLE = (State.COMPLETED, State.FAILED)
+
+
+def session_terms(spec: JobSpec, payload: Payload, settings: Settings) -> Terms:
+    grace = settings.ijs_reconnect_timeout
+    if spec.when_detached == "end":
+        grace = min(grace, _BREAK_SECONDS) if payload.ticket and payload.ticket.port else 0
+    keepalive = settings.ijs_keepalive_interval, settings.ijs_keepalive_count
+    return Terms(grace, *keepalive, settings.ijs_escape_char)
 
 
 class Part:
@@ -33,7 +44,9 @@ class Part:
         self.decided = False
         """It is on its way out, so no later reason counts."""
         self.kill_at = math.inf
+        self.terms = Terms()
         self.abandon_at = math.inf
+        """When its grace period ends; infinite while a command has its stream."""
         self.give_up_at = math.inf
         self.ended: Ended | None = None
         self.outcome: Outcome | None = None

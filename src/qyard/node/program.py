@@ -1,15 +1,17 @@
 """Starting the processes of a job or step. All that touches a user's paths happens here."""
 
 import errno
+import fcntl
 import os
 import resource
 import signal
 import subprocess
+import termios
 from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, partial
 
 from qyard.model import templates
-from qyard.model.spec import unpack_environment
+from qyard.model.spec import Size, unpack_environment
 from qyard.model.templates import Facts, expand, expand_path
 from qyard.model.text import quoted
 from qyard.stream.job_end import JobEnd
@@ -66,15 +68,28 @@ def start(
     try:
         with ExitStack() as shared:
             outputs: dict[bytes, int] = {}
+            display = stream.open_display() if stream else {}
             for rank in range(spec.ranks):
                 known[b"rank"] = rank
                 with ExitStack() as own:
-                    stdio = _open_stdio(run, known, stream, outputs, shared, own)
-                    pids.append(_spawn(run, argv, _environment(run, known), stdio))
+                    if stream and run.payload.terminal and rank == 0:
+                        own.callback(os.close, slave := _terminal(stream, run.payload.terminal))
+                        stdio = slave, slave, slave
+                    else:
+                        stdio = _open_stdio(run, known, stream, outputs, shared, own)
+                    environment = _environment(run, known) | display
+                    pids.append(_spawn(run, argv, environment, stdio, first=rank == 0))
     except OSError as error:
         raise LaunchError("cannot set up its input and output", error) from None
     finally:
         os.chdir("/")
+
+
+def _terminal(stream: JobEnd, size: Size) -> int:
+    try:
+        return stream.stdio.terminal(size)
+    except OSError as error:
+        raise LaunchError("could not allocate a terminal", error) from None
 
 
 def _command_line(run: Run) -> list[bytes]:
@@ -117,6 +132,7 @@ def _open_stdio(
     own: ExitStack,
 ) -> tuple[int, int, int]:
     spec, rank = run.spec, int(known[b"rank"])
+    pipes = stream.stdio if stream and not run.payload.terminal else None
 
     def closed_by(stack: ExitStack, descriptor: int) -> int:
         stack.callback(os.close, descriptor)
@@ -124,7 +140,7 @@ def _open_stdio(
 
     def output(template: bytes, channel: int) -> int:
         if not template:
-            return closed_by(own, stream.output_pipe(channel, rank)) if stream else _null()
+            return closed_by(own, pipes.output_pipe(channel, rank)) if pipes else _null()
         path = expand_path(template, spec.directory, known)
         if path not in outputs:
             outputs[path] = closed_by(shared, _open_output(path, _truncates(run, template)))
@@ -134,7 +150,7 @@ def _open_stdio(
     stderr = output(spec.stderr or spec.stdout, STDERR)
     stdout = output(spec.stdout, STDOUT)
     if not spec.stdin:
-        return closed_by(own, stream.input_pipe()) if stream else _null(), stdout, stderr
+        return closed_by(own, pipes.input_pipe()) if pipes else _null(), stdout, stderr
     path = expand_path(spec.stdin, spec.directory, known)
     try:
         return closed_by(own, os.open(path, os.O_RDONLY | os.O_NOCTTY)), stdout, stderr
@@ -178,14 +194,19 @@ def append_line(path: bytes, line: bytes) -> None:
 
 
 def _spawn(
-    run: Run, argv: list[bytes], environment: dict[bytes, bytes], stdio: tuple[int, int, int]
+    run: Run,
+    argv: list[bytes],
+    environment: dict[bytes, bytes],
+    stdio: tuple[int, int, int],
+    *,
+    first: bool,
 ) -> int:
-    limits = run.spec.process_limits
+    limits, on_terminal = run.spec.process_limits, first and run.payload.terminal is not None
     if run.data_limit:
         limits = {"data": run.data_limit} | limits
     try:
-        if not (limits or run.spec.nice):
-            # Takes a third less time than `Popen`, but can set no limits.
+        if not (limits or run.spec.nice or on_terminal):
+            # Takes a third less time than `Popen`, but can set no limits and give no terminal.
             os.putenv(b"PATH", environment.get(b"PATH", os.defpath.encode()))
             moves = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]
             return os.posix_spawnp(
@@ -198,7 +219,7 @@ def _spawn(
             stderr=stdio[2],
             env=environment,
             start_new_session=True,
-            preexec_fn=partial(_restrict, run.spec.nice, limits),
+            preexec_fn=partial(_restrict, run.spec.nice, limits, on_terminal),
         )
     except ValueError:
         raise LaunchError(
@@ -211,7 +232,9 @@ def _spawn(
     return process.pid
 
 
-def _restrict(nice: int, limits: dict[str, int]) -> None:
+def _restrict(nice: int, limits: dict[str, int], on_terminal: bool) -> None:
+    if on_terminal:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     os.nice(nice)
     for name, limit in limits.items():
         kind = getattr(resource, f"RLIMIT_{name.upper()}")

@@ -10,19 +10,20 @@ import signal
 import stat
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from qyard.local import identity
 from qyard.local.polling import READ, wait_ready
 from qyard.model.errors import QyardError
-from qyard.model.reports import Message
+from qyard.model.reports import Connect, Message
 from qyard.model.task import Outcome, Owner, State, Usage
-from qyard.model.templates import output_paths
+from qyard.model.templates import output_paths, unseen_output_path
 from qyard.model.units import format_signal
 from qyard.node import processes, program
 from qyard.node.program import LaunchError
 from qyard.stream.job_end import JobEnd
 from qyard.wire.link import Link
-from qyard.wire.shepherd import Abandoned, Ended, Finish, Finished, Over, Run, Started, ToRunner
+from qyard.wire.shepherd import Ended, Finish, Finished, Over, Run, Started, ToRunner
 from qyard.wire.stream import Exit
 
 _QUIET_SECONDS = 0.01
@@ -43,6 +44,7 @@ class Runner:
         self._agent_uid = os.getuid()
         # TERM reaches every process at a shutdown, and this one must see the job out.
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM)
+        self._latest: Run | None = None
         self._stream: JobEnd | None = None
         self._statuses: dict[int, int | None] = {}
         """By the pid of each rank: its exit status, or minus the signal that ended it."""
@@ -60,6 +62,8 @@ class Runner:
                 elif isinstance(order, Finish):
                     self._finish(order)
                     self._link.send(Finished())
+                elif isinstance(order, Connect) and self._stream:
+                    self._stream.attach(order.attachment)
         except ConnectionError:
             # The shepherd has gone, and nothing may run unwatched.
             while self._reap():
@@ -67,7 +71,7 @@ class Runner:
                 time.sleep(0.01)
 
     def _run(self, run: Run, afterwards: ExitStack) -> Ended:
-        self._usage, self._statuses = Usage(), {}
+        self._usage, self._statuses, self._latest = Usage(), {}, run
         pids: list[int] = []
         failure, prepared = None, False
         try:
@@ -100,18 +104,18 @@ class Runner:
     def _connect(self, run: Run) -> None:
         if ticket := run.payload.ticket:
             try:
-                self._stream = JobEnd(ticket, run.task)
-            except OSError as error:
+                self._stream = JobEnd(run.payload, run.task, run.terms, run.tmpdir, self._link.send)
+            except (OSError, ValueError, QyardError) as error:
                 if not ticket.port:
                     with suppress(OSError):
                         os.unlink(ticket.address)
-                raise LaunchError("cannot reach the command that waits for it", error) from None
+                cause = error if isinstance(error, OSError) else OSError(0, "its ticket is bad")
+                raise LaunchError("cannot reach the command that waits for it", cause) from None
 
     def _watch(self, run: Run, *, given_up: bool) -> None:
         """Until no descendant is left."""
         stream, link = self._stream, self._link
-        said_over = said_abandoned = False
-        watched = {self._signals: READ, link.fileno(): READ}
+        said_over = False
         # The shortest jobs are over before the shepherd needs waking to hear of their start.
         if not stream and wait_ready({self._signals: READ}, _QUIET_SECONDS):
             os.read(self._signals, 4096)
@@ -125,19 +129,24 @@ class Runner:
             if given_up and not said_over:
                 said_over = True
                 link.send(Over())
-            ready = wait_ready(watched | stream.interests() if stream else watched)
-            if stream:
-                stream.service(ready)
-                if stream.abandoned and not said_abandoned:
-                    said_abandoned = True
-                    link.send(Abandoned())
-            for order in link.arrivals() if link.fileno() in ready else ():
-                if isinstance(order, Message):
-                    self._write(run, order)
-            if self._signals in ready:
-                os.read(self._signals, 4096)
-                if not self._reap():
-                    return
+            if self._turn(run) and not self._reap():
+                return
+
+    def _turn(self, run: Run) -> bool:
+        """Wait once, and serve the stream and the shepherd. True if a signal has come."""
+        stream, link = self._stream, self._link
+        watched = {self._signals: READ, link.fileno(): READ}
+        if stream:
+            ready = wait_ready(watched | stream.interests(), stream.due - processes.clock())
+            stream.service(ready)
+        else:
+            ready = wait_ready(watched)
+        for order in link.arrivals() if link.fileno() in ready else ():
+            if isinstance(order, Message):
+                self._write(run, order)
+            elif isinstance(order, Connect) and stream:
+                stream.attach(order.attachment)
+        return self._signals in ready and bool(os.read(self._signals, 4096))
 
     def _reap(self) -> bool:
         """Collect the children that have ended, and say whether any is left."""
@@ -188,10 +197,17 @@ class Runner:
             program.append_line(finish.stderr_path, finish.notice)
         if finish.tmpdir and not _remove_if_empty(finish.tmpdir):
             _remove_tree(finish.tmpdir)
-        if self._stream:
-            statuses = [status or 0 for status in self._statuses.values()]
-            self._stream.finish(finish.notice, Exit(finish.outcome, statuses))
+        if self._stream and self._latest:
+            self._close_stream(self._stream, self._latest, finish)
             self._stream = None
+
+    def _close_stream(self, stream: JobEnd, run: Run, finish: Finish) -> None:
+        statuses = [status or 0 for status in self._statuses.values()]
+        stream.finish(finish.notice, Exit(finish.outcome, statuses))
+        while not stream.done:
+            self._turn(run)
+        wanted = run.spec.when_detached == "run" and finish.outcome.state is not State.CANCELLED
+        stream.close(partial(program.append_line, unseen_output_path(run.task)) if wanted else None)
 
 
 def _act_as(owner: Owner) -> None:

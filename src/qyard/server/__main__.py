@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import socket
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -12,6 +13,7 @@ from qyard.local import daemon, sockets
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model import bounds
+from qyard.model.settings import Assignment
 from qyard.server import accounting, service_user
 from qyard.server.connection import Connection
 from qyard.server.core import Core
@@ -36,7 +38,11 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     network = sockets.listen_everywhere(config.port) if config and config.server else None
     if config:
         service_user.become(home, config)
-    with closing(Store(home.store)) as store:
+    # On one's own machine, a session that waits for a day takes nothing from anybody.
+    presets = (
+        [] if config else [Assignment("ijs_reconnect_timeout", "24h", "", "qyard", time.time())]
+    )
+    with closing(Store(home.store, *presets)) as store:
         core, directory = Core(store), Directory(home)
         handlers, mailer, watch = Handlers(core), Mailer(core), Watch(core, is_site=bool(config))
         accounting.keep_log(core, home)

@@ -69,6 +69,9 @@ class Handlers:
             case rq.StartStep(ref=ref, spec=spec, payload=payload, shares_cpus=shares):
                 access.owned_row(cluster, caller, ref, None)
                 return rq.StepStarted(*steps.start_step(cluster, ref, spec, payload, shares))
+            case rq.Attach(ref=ref, attachment=attachment):
+                access.owned_row(cluster, caller, ref, None)
+                steps.connect(cluster, ref, attachment)
             case rq.GetStatus():
                 return self._status(cluster)
             case rq.CreateQueue(name=name, changes=changes):
@@ -82,7 +85,7 @@ class Handlers:
             case rq.RemoveNode(name=name):
                 administration.remove_node(cluster, name)
             case rq.Assign(key=key, value=value, host=host):
-                administration.assign(cluster, caller.owner, key, value, host)
+                administration.assign(cluster, caller.owner, key, value, host, host_name())
             case rq.GiveUpJobs(node=name):
                 why = f"was given up by {caller.owner.name} while node {printable(name)} was down"
                 membership.give_up_jobs(cluster, name, why)

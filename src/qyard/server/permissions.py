@@ -15,9 +15,10 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.ListEvents: (Role.USER, "list jobs"),
     rq.CountTasks: (Role.USER, "list jobs"),
     rq.GetStatus: (Role.USER, "see the status"),
-    # For these three, `engine.access` also looks at whose job it is.
+    # For these four, `engine.access` also looks at whose job it is.
     rq.Control: (Role.USER, "control jobs"),
     rq.StartStep: (Role.USER, "start a step"),
+    rq.Attach: (Role.USER, "attach to a session"),
     rq.GetPayload: (Role.USER, "read a script"),
     rq.EditNode: (Role.OPERATOR, "drain or resume a node"),
     rq.GiveUpJobs: (Role.OPERATOR, "give up a node's jobs"),

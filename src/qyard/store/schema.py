@@ -10,7 +10,7 @@ import msgspec
 
 from qyard.model.changes import Site
 from qyard.model.errors import Cause, QyardError
-from qyard.model.settings import Settings
+from qyard.model.settings import Assignment, Settings
 from qyard.model.site import Queue
 from qyard.model.text import printable
 
@@ -78,9 +78,10 @@ def translating_errors(path: str) -> Iterator[None]:
         raise damaged(path, str(error)) from None
 
 
-def open_for_writing(path: str) -> sqlite3.Connection:
+def open_for_writing(path: str, presets: list[Assignment]) -> sqlite3.Connection:
+    """A new store starts with the settings in `presets`."""
     if not os.path.exists(path):
-        _create(path)
+        _create(path, presets)
     if not os.path.getsize(path):
         raise damaged(path, "it is empty")  # SQLite would delete its journal.
     # A reader cannot fold the journal into a file that may turn out not to be ours to change.
@@ -113,13 +114,13 @@ def _check(connection: sqlite3.Connection, path: str) -> None:
         raise damaged(path, verdict)
 
 
-def _create(path: str) -> None:
+def _create(path: str, presets: list[Assignment]) -> None:
     """Built aside and renamed, so that an empty file is damage and never a new cluster."""
     draft = f"{path}.new"
     for leftover in (draft, f"{draft}-journal", f"{path}-wal", f"{path}-shm"):
         Path(leftover).unlink(missing_ok=True)
     queue = Queue(Settings().default_queue)
-    site = msgspec.msgpack.encode(Site({queue.name: queue}))
+    site = msgspec.msgpack.encode(Site({queue.name: queue}, assignments=presets))
     with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
         connection.executescript(
             f"BEGIN; PRAGMA application_id = {_APPLICATION_ID};"

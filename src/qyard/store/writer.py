@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from qyard.model.changes import Changes, Site, Snapshot
 from qyard.model.indices import Indices
+from qyard.model.settings import Assignment
 from qyard.model.spec import Payload
 from qyard.model.task import Task
 from qyard.model.text import printable
@@ -41,7 +42,8 @@ class Intake(Struct):
 
 
 class Store:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *presets: Assignment) -> None:
+        self._presets = list(presets)
         self.path = path
         self.reserve = Reserve(f"{path}.reserve")
         self.payload = lru_cache(maxsize=8)(self._payload)
@@ -70,7 +72,7 @@ class Store:
 
     def _open(self) -> None:
         with translating_errors(self.path):
-            self._db = open_for_writing(self.path)
+            self._db = open_for_writing(self.path, self._presets)
 
     def close(self) -> None:
         with suppress(sqlite3.Error):

@@ -1,69 +1,88 @@
-"""What both ends of a stream share: messages over a socket that never blocks, and the window."""
+"""One connection of a stream: messages over a socket that never blocks."""
 
 import _socket
+import time
 
 from qyard.local.polling import READ, WRITE
 from qyard.model.errors import QyardError
-from qyard.wire.framing import pack
-from qyard.wire.link import Link
-from qyard.wire.stream import WINDOW, Consumed, Data, StreamMessage
+from qyard.wire.framing import Unpacker, pack
+from qyard.wire.stream import StreamMessage
 
-CHUNK = 1 << 16
+CHUNK = 1 << 18
+_READS_PER_TURN = 64
+
+
+def clock() -> float:
+    """Goes on while a laptop sleeps, so that it finds its connections stale when it wakes."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Conduit:
-    """A sender reads its source only while it has credit, so a slow reader fills no buffer."""
-
-    def __init__(self, socket: _socket.socket) -> None:
+    def __init__(self, socket: _socket.socket, *, networked: bool) -> None:
         socket.setblocking(False)
-        self._link: Link[StreamMessage] = Link(socket, StreamMessage)
+        self._socket = socket
+        self.unpacker: Unpacker[StreamMessage] = Unpacker(StreamMessage)
         self._outgoing = bytearray()
         self.descriptor = socket.fileno()
-        self.credit = WINDOW
+        self.networked = networked
+        """Without a network, it breaks only when the other process has gone."""
         self.broken = False
+        self.heard_at = self.probed_at = clock()
 
     @property
-    def flushed(self) -> bool:
-        return not self._outgoing
+    def backlog(self) -> int:
+        return len(self._outgoing)
 
     @property
     def interest(self) -> dict[int, int]:
         return {} if self.broken else {self.descriptor: READ | (WRITE if self._outgoing else 0)}
 
     def close(self) -> None:
-        self._link.close()
+        self.broken = True
+        self._outgoing.clear()
+        self._socket.close()
 
-    def send(self, message: StreamMessage) -> None:
-        if self.broken:
-            return
-        if isinstance(message, Data):
-            self.credit -= len(message.data)
-        self._outgoing += pack(message)
-        self._flush()
+    def send(self, *messages: StreamMessage) -> None:
+        if not self.broken:
+            for message in messages:
+                self._outgoing += pack(message)
+            self._flush()
 
     def service(self, ready: dict[int, int]) -> list[StreamMessage]:
-        """Do what the socket is ready for, and return what arrived, apart from credit."""
+        """Do what the socket is ready for, and return what arrived."""
         events = 0 if self.broken else ready.get(self.descriptor, 0)
         if events & WRITE:
             self._flush()
         if not events & ~WRITE:
             return []
+        ended = not self._read()
         try:
-            arrivals = self._link.arrivals()
-        except BlockingIOError:
-            return []
-        except (OSError, QyardError):
-            self.broken = True
-            self._outgoing.clear()
-            return []
-        self.credit += sum(each.count for each in arrivals if isinstance(each, Consumed))
-        return [each for each in arrivals if not isinstance(each, Consumed)]
+            arrivals = list(iter(self.unpacker.pop, None))
+        except QyardError:
+            arrivals, ended = [], True
+        if ended:
+            self.close()
+        return arrivals
 
-    def _flush(self) -> None:
+    def _read(self) -> bool:
         try:
-            del self._outgoing[: self._link.socket.send(self._outgoing, _socket.MSG_NOSIGNAL)]
+            for _ in range(_READS_PER_TURN):  # TLS gives one record at a time.
+                data = self._socket.recv(CHUNK)
+                self.heard_at = clock()
+                self.unpacker.feed(data)
+                if len(data) < 1024 or self.unpacker.buffered > CHUNK:
+                    return bool(data)
         except BlockingIOError:
             pass
         except OSError:
-            # What the other end sent before it left is still to be read.
-            self._outgoing.clear()
+            return False
+        return True
+
+    def _flush(self) -> None:
+        try:
+            while self._outgoing:
+                del self._outgoing[: self._socket.send(self._outgoing, _socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()  # What the other end sent before it left is still to be read.

@@ -1,36 +1,76 @@
 """A stream between two hosts of a site, in the site's security mode."""
 
 import _socket
+import errno
+import hashlib
 import os
 import socket
+from collections.abc import Callable
+from itertools import chain
 from typing import cast
 
 from qyard.local import sockets
 from qyard.local.site import SiteConfig
+from qyard.model.errors import Cause, QyardError
+from qyard.model.indices import format_indices
+from qyard.model.settings import Settings
 from qyard.model.spec import Ticket
 
+_DIRECT_SECONDS = 3
+_RELAY_SECONDS = 2
+_HANDSHAKE_SECONDS = 30
 
-def listen(config: SiteConfig, token: bytes) -> tuple[_socket.socket, Ticket]:
-    if config.head:
-        # The name by which the nodes know the head may be its loopback address here.
-        address, listener = config.server, sockets.listen_everywhere(0)
+
+def listen(config: SiteConfig, settings: Settings) -> tuple[_socket.socket, Ticket]:
+    if config.head or settings.stream_address:
+        # The name by which the nodes know this host may not be one of its own addresses here.
+        address = settings.stream_address or config.server
+        listener = _first_free(sockets.listen_everywhere, settings)
     else:
         family, _, _, _, server = socket.getaddrinfo(config.server, config.port)[0]
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect(server)  # Sends nothing; it only finds the interface that leads there.
             address = probe.getsockname()[0]
-        listener = socket.create_server((address, 0), family=family)
+        listener = _first_free(
+            lambda port: socket.create_server((address, port), family=family), settings
+        )
     identity = b""
     if config.security == "tls":
         from qyard.auth.certificates import new_authority
 
         identity = b"".join(new_authority("qyard stream"))
-    return listener, Ticket(address.encode(), token, listener.getsockname()[1], identity)
+    port, relay = listener.getsockname()[1], (config.server, config.relay_port)
+    return listener, Ticket(address.encode(), os.urandom(32), port, identity, relay)
 
 
-def connect(ticket: Ticket, timeout: float) -> _socket.socket:
-    connection = socket.create_connection((os.fsdecode(ticket.address), ticket.port), timeout)
-    return secured(connection, ticket, server=False)
+def _first_free(bind: Callable[[int], socket.socket], settings: Settings) -> socket.socket:
+    ranges = settings.port_range
+    for port in chain.from_iterable(each.expand() for each in ranges) if ranges else [0]:
+        try:
+            return bind(port)
+        except OSError as error:
+            if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+                raise
+    raise QyardError(f"no port of port_range {format_indices(ranges)} is free", Cause.BUSY)
+
+
+def connect(ticket: Ticket) -> _socket.socket:
+    """Straight to the command if that can be done, and else through the relay."""
+    try:
+        address = os.fsdecode(ticket.address), ticket.port
+        return secured(socket.create_connection(address, _DIRECT_SECONDS), ticket, server=False)
+    except OSError:
+        if not ticket.relay:
+            raise
+    return secured(to_relay(ticket, is_command=False), ticket, server=False)
+
+
+def to_relay(ticket: Ticket, *, is_command: bool) -> _socket.socket:
+    """The relay learns a digest of the token, which lets it in nowhere."""
+    assert ticket.relay
+    connection = socket.create_connection(ticket.relay, _RELAY_SECONDS)
+    connection.sendall(bytes([is_command]) + hashlib.sha256(ticket.token).digest())
+    return connection
 
 
 def secured(connection: _socket.socket, ticket: Ticket, *, server: bool) -> _socket.socket:
@@ -39,4 +79,5 @@ def secured(connection: _socket.socket, ticket: Ticket, *, server: bool) -> _soc
         return connection
     from qyard.auth.tls import StreamSocket
 
+    connection.settimeout(_HANDSHAKE_SECONDS)
     return cast(_socket.socket, StreamSocket(connection, ticket.identity, server=server))

@@ -15,7 +15,7 @@ from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.settings import Assignment, Settings
 from qyard.model.site import Queue
-from qyard.model.spec import JobSpec, Payload, Submission
+from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import Step, Task, Waiting
 
 
@@ -83,6 +83,11 @@ class StartStep(_Message):
 class StepStarted(_Message):
     task: Task
     step: Step
+
+
+class Attach(_Message):
+    ref: Ref
+    attachment: Attachment
 
 
 class Wait(_Message):

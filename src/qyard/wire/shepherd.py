@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from qyard.model.reports import Message, Report
+from qyard.model.reports import Connect, Message, Report
 from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import Outcome, Owner, Task, Usage
+from qyard.wire.stream import Terms
 
 
 class CgroupLayout(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Run(Struct, tag=True):
     tmpdir: bytes
     home: bytes
     data_limit: int
+    terms: Terms
 
 
 class Finish(Struct, tag=True):
@@ -55,7 +57,7 @@ class Finish(Struct, tag=True):
     tmpdir: bytes | None
 
 
-ToRunner = Run | Finish | Message
+ToRunner = Run | Finish | Message | Connect
 
 
 class Started(Struct, tag=True):
@@ -68,6 +70,18 @@ class Over(Struct, tag=True):
 
 class Abandoned(Struct, tag=True):
     """The command at the other end of the stream has gone."""
+
+    end_job: bool = False
+
+
+class Attached(Struct, tag=True):
+    """A command has the stream again."""
+
+
+class Pause(Struct, tag=True):
+    """The user wants the whole job frozen, or to go on."""
+
+    frozen: bool
 
 
 class Ended(Struct, tag=True):
@@ -85,4 +99,4 @@ class Finished(Struct, tag=True):
     pass
 
 
-FromRunner = Started | Over | Abandoned | Ended | Finished
+FromRunner = Started | Over | Abandoned | Attached | Pause | Ended | Finished
