@@ -75,8 +75,10 @@ class Channel:
         except (PermissionError, NotADirectoryError) as error:
             message = f"cannot reach the cluster in {where}: {error.strerror}"
             raise QyardError(message, Cause.DENIED) from None
-        # A site's socket lies in a directory of root's.
-        if not self._home.is_site and sockets.peer(connection)[1] != os.getuid():
+        # A site's server is its service user, but only root can have put the socket there.
+        is_site = self._home.is_site
+        owner = os.stat(self._home.path).st_uid if is_site else sockets.peer(connection)[1]
+        if owner != (0 if is_site else os.getuid()):
             connection.close()
             raise QyardError(f"the cluster in {where} belongs to another user", Cause.DENIED)
         link: Link[Any] = Link(connection, Refusal)

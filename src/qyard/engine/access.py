@@ -92,8 +92,6 @@ def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref)
             require(cluster, caller, Role.OPERATOR, "release this hold")
         return actions.Release(tuple(kind for kind in action.kinds if kind in ("user", "error")))
     elif isinstance(action, actions.Requeue):
-        if is_user and {"operator", "system"} & set(task.holds):
-            require(cluster, caller, Role.OPERATOR, "requeue a job that an operator held")
         if is_user and (queue := cluster.site.queues.get(task.spec.queue)):
             check_access(queue, caller)
     elif isinstance(action, actions.Alter):

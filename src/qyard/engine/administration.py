@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
-from qyard.engine.membership import give_up_jobs
+from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
 from qyard.model.settings import Assignment, check_key, parse_names
@@ -85,6 +85,8 @@ def _node(cluster: Cluster, name: str) -> Node:
 
 def edit_node(cluster: Cluster, name: str, drained: bool | None, note: str | None) -> None:
     node = _node(cluster, name)
+    if drained is not None and note is None and node.note.startswith(HEALTH_NOTE):
+        note = ""  # The operator's word now holds, not the check's.
     check_length("note", len(note or ""), bounds.NAME_BYTES)
     cluster.site.nodes[name] = replace(
         node,

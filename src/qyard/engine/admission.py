@@ -15,7 +15,7 @@ from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import ArrayShape, Owner, Task
 from qyard.model.text import counted, quoted, suggestion
 from qyard.model.units import format_duration, format_size
-from qyard.model.validation import check_payload, check_spec
+from qyard.model.validation import check_payload, check_rows, check_spec
 from qyard.policy.placement import Capacity, is_allowed, large_enough
 
 
@@ -28,7 +28,10 @@ def examine(cluster: Cluster, submission: Submission, caller: Caller | None = No
         raise QyardError("an array cannot be attached to a command")
     if spec.dependencies:
         checked = dependencies.checked(cluster, spec.dependencies, bool(submission.array))
+        dependencies.check_counterparts(cluster, checked, submission.array)
         spec = replace(spec, dependencies=checked)
+    check_rows(len(submission.array), spec)
+    submission = replace(submission, holds=tuple(dict.fromkeys(submission.holds)))
     return replace(
         submission, spec=_choose_queue(cluster, spec, caller), array=normalise(submission.array)
     )
@@ -143,6 +146,10 @@ def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
     )
     if queue.max_memory and not spec.memory:
         spec = replace(spec, memory=memory_ceiling(cluster, spec, queue))
+    if spec.exclusive and (queue.max_cpus or queue.cpu_limit):
+        # It will have a whole node, and that is what the limits must see.
+        whole = [node.cpus for node in usable_nodes(cluster, spec, queue)]
+        spec = replace(spec, cpus=max([spec.cpus, *whole]))
     for asked, most, show, cause in (
         (spec.cpus, queue.max_cpus, _cpus, Cause.TOO_MANY_CPUS),
         (spec.cpus, queue.cpu_limit, _cpus, Cause.TOO_MANY_CPUS),

@@ -15,7 +15,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.reports import Steer
 from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, State, Task
-from qyard.model.validation import check_spec
+from qyard.model.validation import check_rows, check_spec
 
 _FIXED = frozenset({"attached", "command", "warnings"})
 _WHILE_RUNNING = frozenset(
@@ -35,7 +35,7 @@ _WHILE_RUNNING = frozenset(
     }
 )
 _NEEDS_FIT = frozenset(
-    {"queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes"}
+    {"queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes", "exclusive"}
 )
 
 
@@ -51,6 +51,7 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
             Cause.WRONG_STATE,
         )
     in_time = {field: value for field, value in action.changes.items() if field not in too_late}
+    check_rows(len(rows), edited(rows[-1].spec, action.changes))
     wishes = ((task, action.changes if task.state is State.PENDING else in_time) for task in rows)
     edits = [(task, wish.keys(), _altered(cluster, task, wish)) for task, wish in wishes if wish]
     for task, fields, spec in edits:
@@ -77,6 +78,7 @@ def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpe
     check_spec(spec)
     if "dependencies" in changes:
         checked = dependencies.checked(cluster, spec.dependencies, task.array is not None)
+        dependencies.check_counterparts(cluster, checked, [task.indices])
         dependencies.check_no_cycle(cluster, task.job, checked)
         spec = replace(spec, dependencies=checked)
     if not changes.keys() & _NEEDS_FIT:

@@ -9,9 +9,10 @@ Only live rows are kept. Everything here but the rows and the site is derived fr
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
+from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
 from qyard.model.spec import Dependency
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, resolve_ref
+from qyard.model.validation import check_rows
 from qyard.policy.backlog import Backlog
 from qyard.policy.placement import Capacity
 
@@ -262,11 +264,7 @@ class Cluster:
 
     def live_rows(self, job: int, span: Indices | None = None) -> list[Task]:
         rows = self.jobs.get(job, [])
-        if span is None:
-            return rows.copy()
-        start = bisect_left(rows, span.first, key=_LAST_INDEX)
-        stop = bisect_left(rows, span.last, key=_LAST_INDEX) + 1
-        return [task for task in rows[start:stop] if task.indices.overlap(span)]
+        return rows.copy() if span is None else _within(rows, span)
 
     def ended_rows(
         self, job: int, span: Indices | None = None, *, unsuccessful: bool = False
@@ -296,28 +294,35 @@ class Cluster:
         parts = []
         # Ranges that were given twice or overlap must not name a task twice.
         for span in normalise(ref.indices):
-            at = bisect_left(ended, span.first, key=_LAST_INDEX)
-            end = bisect_left(ended, span.last, key=_LAST_INDEX) + 1
-            rows = (*self.live_rows(ref.job, span), *ended[at:end])
+            rows = (*self.live_rows(ref.job, span), *_within(ended, span))
             parts += [(task, span) for task in rows if task.array and task.state in states]
         if sum(_pieces(task, span) for task, span in parts) > bounds.ARRAY_RANGES:
             raise QyardError(f"a selection may skip through at most {bounds.ARRAY_RANGES:,} tasks")
+        if parts:
+            check_rows(
+                sum(max(_pieces(*part), part[0].count > 1) for part in parts), parts[-1][0].spec
+            )
         return [piece for task, span in parts for piece in self.carve(task, span)]
 
     def any_row(self, ref: Ref) -> Task | None:
         """A row with some task of a resolved reference: one on a node, else a live one."""
-        spans: Sequence[Indices | None] = ref.indices or [None]
-        rows = [task for span in spans for task in self.live_rows(ref.job, span)]
+        spans = normalise(ref.indices)
+        rows = [task for span in spans or [None] for task in self.live_rows(ref.job, span)]
         if not rows and not ref.indices:
             changed = self.changes.tasks.get(ref.job)
             return next(iter(changed.values())) if changed else self.archive.row_with_key(ref.job)
-        rows = rows or [
-            task
-            for task in self.ended_rows(ref.job, _hull(ref))
-            if any(task.indices.overlap(span) for span in ref.indices)
-        ]
+        if not rows:
+            ended = self.ended_rows(ref.job, _hull(ref))
+            rows = list(islice((task for span in spans for task in _within(ended, span)), 1))
         found = min(rows, key=lambda task: task.state not in ON_NODE, default=None)
         return None if found and ref.indices and not found.array else found
+
+
+def _within(rows: list[Task], span: Indices) -> list[Task]:
+    """Of rows in the order of their indices."""
+    start = bisect_left(rows, span.first, key=_LAST_INDEX)
+    stop = bisect_left(rows, span.last, key=_LAST_INDEX) + 1
+    return [task for task in rows[start:stop] if task.indices.overlap(span)]
 
 
 def _hull(ref: Ref) -> Indices | None:

@@ -128,7 +128,8 @@ def _requeue(cluster: Cluster, by: Owner, action: actions.Requeue, rows: list[Ta
                 f"queue {task.spec.queue} of job {task.id} no longer exists", Cause.UNKNOWN_QUEUE
             )
     for task in rows:
-        task.holds = ("user",) if action.hold else ()
+        kept = [hold for hold in task.holds if hold in ("operator", "system")]
+        task.holds = (*kept, "user") if action.hold else tuple(kept)
         if task.outcome:
             task.retries_used = 0
             lifecycle.requeue(cluster, task, f"by {by.name}", task.outcome)

@@ -57,6 +57,24 @@ def _checked(cluster: Cluster, dependency: Dependency, for_array: bool) -> Depen
     return Dependency(condition, ref.job, ref.indices[0].first if ref.indices else None)
 
 
+def check_counterparts(
+    cluster: Cluster, wanted: Iterable[Dependency], own: Sequence[Indices]
+) -> None:
+    """Matching arrays whose steps differ makes a row of every task, all at once."""
+    if sum(run.count for run in own) <= bounds.ARRAY_RANGES:
+        return
+    for each in wanted:
+        if each.condition in (Condition.EACH_OK, Condition.EACH_ENDED):
+            rows = (*cluster.live_rows(each.job), *cluster.ended_rows(each.job, unsuccessful=True))
+            runs = (*own, *(task.indices for task in rows))
+            if len({run.step for run in runs if run.count > 1}) > 1:
+                raise QyardError(
+                    f"an array of over {bounds.ARRAY_RANGES:,} tasks can wait task by task only "
+                    "for one with the same step",
+                    Cause.BAD_DEPENDENCY,
+                )
+
+
 def check_no_cycle(cluster: Cluster, job: int, wanted: Iterable[Dependency]) -> None:
     reached: set[int] = set()
     frontier = [dependency.job for dependency in wanted]

@@ -10,7 +10,7 @@ from qyard.model.site import Member
 from qyard.model.task import Task
 from qyard.model.text import quoted
 
-_HEALTH = "the health check "
+HEALTH_NOTE = "the health check "
 
 
 def enrol(cluster: Cluster, name: str, serial: bytes, declared: dict[str, str]) -> Member:
@@ -74,13 +74,13 @@ def suspend_leases(cluster: Cluster, name: str, suspended: bool) -> None:
     node = cluster.site.nodes[name]
     if node.leases_suspended != suspended:
         cluster.site.nodes[name] = replace(node, leases_suspended=suspended)
-        cluster.site_changed()
+        cluster.changes.site = cluster.site  # Nothing is derived from it.
 
 
 def health_reported(cluster: Cluster, name: str, problem: str) -> None:
     """A node that its health check drained comes back when that passes; any other stays."""
     node = cluster.site.nodes[name]
-    ours = node.note.startswith(_HEALTH)
+    ours = node.note.startswith(HEALTH_NOTE)
     if (ours or (problem and not node.drained)) and node.note != problem:
         cluster.site.nodes[name] = replace(node, drained=bool(problem), note=problem)
         cluster.site_changed()

@@ -9,6 +9,11 @@ ARGUMENT_BYTES = 2 * MIB
 NAME_BYTES = 1024
 PATH_BYTES = 4095
 LABEL_BYTES = 64 * 1024
+SPEC_BYTES = 256 * 1024
+"""All that a job asks for, apart from its dependencies."""
+PAYLOAD_BYTES = 13 * MIB
+ROWS_BYTES = 128 * MIB
+"""The rows that one request makes or changes of one array. Each repeats its spec."""
 
 ARRAY_TASKS = 10_000_000
 ARRAY_INDEX = 2**31 - 1

@@ -2,6 +2,9 @@
 
 import re
 
+from msgspec.msgpack import encode
+from msgspec.structs import replace
+
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.spec import JobSpec, Payload, Ticket
@@ -46,6 +49,12 @@ def _check_text(what: str, text: bytes, most: int) -> None:
         raise QyardError(f"the {what} holds a NUL byte")
 
 
+def check_rows(count: int, spec: JobSpec) -> None:
+    if count > 1:
+        what = "product of the array's separate ranges and the size of its description"
+        check_length(what, count * len(encode(spec)), bounds.ROWS_BYTES)
+
+
 def check_spec(spec: JobSpec) -> None:
     for field, (least, most) in _RANGES.items():
         check_range(field, getattr(spec, field), least, most)
@@ -59,6 +68,9 @@ def check_spec(spec: JobSpec) -> None:
     notes = (*spec.labels, *spec.labels.values(), *spec.warnings, *spec.mail_to)
     check_length("text of the comments and labels", sum(map(len, notes)), bounds.LABEL_BYTES)
     check_range("the number of dependencies", len(spec.dependencies), 0, bounds.DEPENDENCIES)
+    check_length(
+        "job's description", len(encode(replace(spec, dependencies=()))), bounds.SPEC_BYTES
+    )
     for name, count in spec.resources.items():
         check_range(f"the count of {quoted(name)}", count, 1, bounds.COUNT)
     for name, limit in spec.process_limits.items():
@@ -99,3 +111,4 @@ def check_payload(payload: Payload) -> None:
     for name in payload.files:
         check_identifier("file", name)
     check_length("text of the files", sum(map(len, payload.files.values())), bounds.SCRIPT_BYTES)
+    check_length("job's script, environment and files", len(encode(payload)), bounds.PAYLOAD_BYTES)

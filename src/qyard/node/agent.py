@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -176,9 +177,10 @@ class Agent:
         argv, variables = [settings.health_check], {"QYARD_NODE": self._machine.name}
         check = partial(run_hook, "health check", argv, variables, settings.script_timeout)
         while True:
-            problem = await off_loop("the health check", check, None) if argv[0] else ""
-            if self._uplink:
-                self._uplink.send(Health(problem))
+            with suppress(QyardError):
+                problem = await off_loop("the health check", check, None) if argv[0] else ""
+                if self._uplink:
+                    self._uplink.send(Health(problem))
             if not argv[0]:
                 return
             await asyncio.sleep(settings.health_interval)

@@ -65,6 +65,8 @@ class Keeper(Protocol):
 
     def report(self, report: Report) -> None: ...
 
+    def remember(self, outcome: Outcome) -> None: ...
+
     def main_runner(self, owner: Owner | None) -> RunnerHandle: ...
 
     def spool_script(self, script: bytes | None, step: int | None, uid: int) -> bytes: ...
@@ -171,6 +173,7 @@ class Attempt:
             self._report()
             return
         self._parts.append(Part(runner, order.spec, order.payload.notices, step))
+        self._report()  # On record before it starts, like the attempt itself.
         self._run(self._parts[-1], order.payload)
 
     # Orders
@@ -354,6 +357,7 @@ class Attempt:
             self._finish(part)
         else:
             self._catch_up()
+            self._freezer.thaw()  # The cgroup may serve the next job.
             self._conclude()
 
     def _conclude(self) -> None:
@@ -382,7 +386,11 @@ class Attempt:
         order = part.finish_order(self.task, None if part.step else self.tmpdir)
         if part.ended.unstarted:
             order.notice = b""
-        if part.ended.tidy and not order.notice:
+        at_once = part.ended.tidy and not order.notice
+        lingers = not at_once or self._settings.epilog
+        if lingers and not (part.step or part.ended.unstarted or self.interrupted):
+            self._keeper.remember(part.outcome)
+        if at_once:
             self._finished(part)
             return
         if not part.runner.alive:
@@ -391,10 +399,11 @@ class Attempt:
                 if part.step
                 else self._keeper.main_runner(self.task.owner)
             )
-        # A reader may take as long as it likes, unless the job was told to stop.
+        # A reader may take as long as the job itself could have, unless it was told to stop.
         patient = part.spec.attached and not (part.verdict or (part.step and self._main.decided))
+        deadline = part.began + (part.spec.time_limit or math.inf) if patient else 0
         grace = self._settings.kill_grace if part.spec.attached else _FINISH_SECONDS
-        part.give_up_at = math.inf if patient else clock() + max(grace, _LEFTOVER_SECONDS)
+        part.give_up_at = max(deadline, clock()) + max(grace, _LEFTOVER_SECONDS)
         part.runner.assign(self.task.owner)
         part.runner.send(order)
 

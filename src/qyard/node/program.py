@@ -1,6 +1,5 @@
 """Starting the processes of a job or step. All that touches a user's paths happens here."""
 
-import errno
 import fcntl
 import os
 import resource
@@ -32,7 +31,7 @@ class LaunchError(Exception):
     def __init__(self, what: str, error: OSError, exit_code: int | None = None) -> None:
         super().__init__(f"could not start: {what}: {error.strerror or error}")
         self.exit_code = exit_code
-        self.disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        self.errno = error.errno
 
 
 def facts(run: Run) -> dict[bytes, bytes | int]:

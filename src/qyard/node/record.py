@@ -25,6 +25,8 @@ class Record(Struct, omit_defaults=True):
     task: Task | None = None
     tmpdir: bytes = b""
     settings: Settings = Settings()
+    outcome: Outcome | None = None
+    """Known while the clearing up and the epilog are still to come."""
 
 
 def unstarted_report(attempt: AttemptId, error: OSError) -> Report:

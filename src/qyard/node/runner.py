@@ -3,6 +3,7 @@
 Whatever may block on a user's path or reader blocks here, and never holds up a deadline.
 """
 
+import errno
 import os
 import resource
 import shutil
@@ -88,10 +89,11 @@ class Runner:
             self._watch(run, given_up=failure is not None)
         if failure:
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), failure.exit_code, 0, str(failure))
-            # On a shared node, one user's full directory must not hold up everybody.
-            of_node = not prepared or os.getuid() == self._agent_uid
+            # On a shared node, one user's full directory or quota must not hold up everybody.
+            alone = os.getuid() == self._agent_uid
+            passing = (errno.ENOSPC, errno.EDQUOT) if alone else () if prepared else (errno.ENOSPC,)
             begun = pids or self._stream or run.step is not None
-            unstarted = failure.disk_full and of_node and not begun
+            unstarted = failure.errno in passing and not begun
             return Ended(outcome, self._usage, unstarted=unstarted)
         tidy = False
         if run.step is None and not self._stream:

@@ -66,8 +66,10 @@ class Shepherd:
             cause = f"interrupted by a restart of node {task.node}"
             detail = f"was {cause}" if after_restart else "was lost: its shepherd died"
             self._attempt = Attempt(self, task, self._record.settings, self._record.tmpdir, {})
-            self._attempt.interrupted, self._attempt.stuck = after_restart, stuck
-            self._attempt.write_off(Outcome(State.LOST, time.time(), detail=detail), report.usage)
+            known = self._record.outcome
+            self._attempt.interrupted, self._attempt.stuck = after_restart and not known, stuck
+            lost = Outcome(State.LOST, time.time(), detail=detail)
+            self._attempt.write_off(known or lost, report.usage)
         elif not report:
             self.containment.prepare(0, use_cgroups=True)
             self.containment.admit(self.main_runner(None).pid)
@@ -175,6 +177,10 @@ class Shepherd:
             os.utime(path, (0, time.time() - 1))  # So that a change in the same clock tick shows.
             self._script = script, uid, _fingerprint(path)
         return path
+
+    def remember(self, outcome: Outcome) -> None:
+        self._record.outcome = outcome
+        self._save()
 
     def report(self, report: Report) -> None:
         self._record.report = report

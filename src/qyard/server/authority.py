@@ -62,7 +62,7 @@ class Authority:
             raise QyardError("the application was made for another connection", Cause.DENIED)
         name = application.name or await self._directory.name_of_address(address)
         if not name:
-            aliases = await self._directory.names_of_host(application.own_name)
+            aliases = self._directory.names_of_host(application.own_name)
             name = aliases[0].partition(".")[0] if aliases else application.own_name
         check_identifier("host", name)
         certificate = self._issue(name, application.public_key, server=False)

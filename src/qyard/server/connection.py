@@ -24,6 +24,8 @@ class Connection(asyncio.Protocol):
         self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
+        self._listening = True
+        """False while a request is being answered."""
         self._handle: Callable[[Any], None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -44,7 +46,7 @@ class Connection(asyncio.Protocol):
         self.unpacker.feed(data)
         if self._handle:
             self._pass_on()
-        elif self.unpacker.buffered > self.unpacker.limit + _SLACK_BYTES:
+        elif self.unpacker.buffered > self.unpacker.limit * self._listening + _SLACK_BYTES:
             self.drop()  # It goes on sending without waiting for answers.
         else:
             self._arrived.set()
@@ -66,6 +68,13 @@ class Connection(asyncio.Protocol):
 
     async def receive(self, expected: Any, *, patient: bool = False) -> Any:
         """`patient` waits for ever for a message to begin. A trickle never renews the time."""
+        self._listening = True
+        try:
+            return await self._receive(expected, patient)
+        finally:
+            self._listening = False
+
+    async def _receive(self, expected: Any, patient: bool) -> Any:
         self.unpacker.expect(expected)
         if patient and not self.unpacker.buffered:
             await self._more()

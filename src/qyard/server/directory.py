@@ -1,5 +1,6 @@
 """Looking up users and hosts, off the loop and with a short memory."""
 
+import asyncio
 import grp
 import os
 import pwd
@@ -7,7 +8,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,20 +33,22 @@ class Account(NamedTuple):
 class Directory:
     def __init__(self, home: Home) -> None:
         self._aliases = Path(home.file("host_aliases"))
-        self._remembered: dict[str, tuple[float, Any]] = {}
+        self._remembered: dict[str, tuple[float, asyncio.Task[Any]]] = {}
 
     async def account(self, user: int | str) -> Account | None:
-        return await self._look_up(f"the lookup of user {user!r}", partial(_account, user))
+        return await self._look_up(
+            f"the lookup of user {user!r}", partial(_account, user), keep_none=False
+        )
 
-    async def names_of_host(self, name: str) -> tuple[str, ...]:
+    def names_of_host(self, name: str) -> tuple[str, ...]:
         """Its usual name first."""
-        hosts = await self._look_up("the reading of host_aliases", self._read_aliases)
+        hosts = self._read_aliases()
         return hosts.get(name.lower()) or hosts.get(name.lower().partition(".")[0]) or ()
 
     async def name_of_address(self, address: str) -> str | None:
         """The usual name of a host, whichever of its interfaces has this address."""
         name = await self._look_up(f"the lookup of {address}", partial(_host_name, address))
-        aliases = await self.names_of_host(name or address)
+        aliases = self.names_of_host(name or address)
         return aliases[0].partition(".")[0] if aliases else name and name.partition(".")[0]
 
     async def uids(self, names: list[str]) -> dict[str, int]:
@@ -55,19 +58,31 @@ class Directory:
         return await off_loop("the lookup of users", find, _LOOKUP_SECONDS)
 
     def _read_aliases(self) -> dict[str, tuple[str, ...]]:
-        with suppress(OSError):
-            return parse_host_aliases(self._aliases.read_text("utf-8-sig", "replace"))
-        return {}
+        """On the loop: it lies beside the store, on a local disk."""
+        try:
+            return _aliases_in(self._aliases, self._aliases.stat().st_mtime_ns)
+        except OSError:
+            return {}
 
-    async def _look_up(self, what: str, call: Callable[[], Result]) -> Result:
+    async def _look_up(
+        self, what: str, call: Callable[[], Result], *, keep_none: bool = True
+    ) -> Result:
+        """All who ask the same share one thread, so a name that hangs takes no more than that."""
         now = time.monotonic()
-        expires, result = self._remembered.get(what, (0, None))
-        if expires < now or not result:
-            result = await off_loop(what, call, _LOOKUP_SECONDS)
+        expires, lookup = self._remembered.get(what, (0, None))
+        unknown = lookup and lookup.done() and not lookup.exception() and lookup.result() is None
+        if lookup is None or expires < now or (unknown and not keep_none):
             if len(self._remembered) > _MOST_REMEMBERED:
                 self._remembered.clear()
-            self._remembered[what] = now + _MEMORY_SECONDS, result
-        return result  # type: ignore[no-any-return]
+            lookup = asyncio.create_task(off_loop(what, call, _LOOKUP_SECONDS))
+            self._remembered[what] = now + _MEMORY_SECONDS, lookup
+        result: Result = await asyncio.shield(lookup)
+        return result
+
+
+@lru_cache(maxsize=1)
+def _aliases_in(path: Path, _version: int) -> dict[str, tuple[str, ...]]:
+    return parse_host_aliases(path.read_text("utf-8-sig", "replace"))
 
 
 def _account(user: int | str) -> Account | None:

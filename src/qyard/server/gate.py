@@ -6,7 +6,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING
@@ -35,6 +35,8 @@ from qyard.wire.requests import Done, Hello, Refusal
 if TYPE_CHECKING:
     from qyard.server.authority import Authority
 
+_NAMINGS_AT_ONCE = 4
+"""Lookups of strangers' addresses, which must not take the threads that users need."""
 _REQUESTS = reduce(or_, LEAST_ROLE)
 
 
@@ -73,12 +75,15 @@ class Gate:
 
     @contextmanager
     def _admitted(self, connection: Connection) -> Iterator[None]:
-        with self._counted(None, bounds.CONNECTIONS):
-            self._open[connection] = ""
-            try:
-                yield
-            finally:
-                del self._open[connection]
+        self._open[connection] = ""
+        try:
+            yield
+        finally:
+            del self._open[connection]
+
+    def _user_slot(self) -> AbstractContextManager[None]:
+        """Agents need none, so users cannot keep one from coming back."""
+        return self._counted("users", bounds.CONNECTIONS)
 
     def _drop_revoked(self, changes: Changes, _: Effects) -> None:
         for connection, host in self._open.items() if changes.site else ():
@@ -90,7 +95,11 @@ class Gate:
         if not self._config and uid != os.getuid():
             logging.warning("refused a connection from uid %d", uid)
             raise QyardError(f"this is the personal cluster of {self._own_name}", Cause.DENIED)
-        with self._admitted(connection), self._counted(uid, bounds.CONNECTIONS_PER_USER):
+        with (
+            self._admitted(connection),
+            self._counted(uid, bounds.CONNECTIONS_PER_USER),
+            self._user_slot() if uid else nullcontext(),
+        ):
             may_join = uid == 0 or not self._config
             first = await connection.receive(_REQUESTS | Join if may_join else _REQUESTS)
             if isinstance(first, Join):
@@ -115,7 +124,7 @@ class Gate:
                 await self._serve_remote(authority, connection, address)
         except QyardError as error:
             name = None
-            with suppress(QyardError):
+            with suppress(QyardError), self._counted("naming", _NAMINGS_AT_ONCE):
                 name = await self._directory.name_of_address(address)
             logging.warning("refused %s, resolved to %s: %s", address, name or "no name", error)
             raise
@@ -138,7 +147,7 @@ class Gate:
             await connection.receive(Hello)
             caller = await self._caller(await authority.identify(connection, opening, nonce), host)
             connection.unpacker.limit = bounds.FRAME_BYTES
-            with self._counted(caller.owner.uid, bounds.CONNECTIONS_PER_USER):
+            with self._counted(caller.owner.uid, bounds.CONNECTIONS_PER_USER), self._user_slot():
                 await self._serve_user(connection, caller, Hello())
             return
         connection.unpacker.limit = bounds.FRAME_BYTES
@@ -166,7 +175,7 @@ class Gate:
         return Caller(
             Owner("", account.name, uid, identity.gid, tuple(account.groups)),
             host,
-            frozenset(await self._directory.names_of_host(host)),
+            frozenset(self._directory.names_of_host(host)),
             frozenset(account.groups.values()),
         )
 

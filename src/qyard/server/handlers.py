@@ -112,6 +112,8 @@ class Handlers:
                 raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
             if problem := self.core.store.problem():
                 raise QyardError(problem, Cause.STORE)
+            ranges = sum(len(each.array) for each in request.submissions)
+            check_range("the number of array ranges in a request", ranges, 0, bounds.ARRAY_RANGES)
             examined = [_examine(cluster, caller, each) for each in request.submissions]
             jobs = intake.retry_keys[key] = [
                 admission.accept(
