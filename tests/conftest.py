@@ -6,7 +6,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "peers", "sites")
 
-from harness import Cluster  # noqa: E402
+from harness import Cluster, require_root  # noqa: E402
+from sites import Site  # noqa: E402
 
 
 @pytest.fixture
@@ -30,3 +31,18 @@ def unstarted(scratch):
 def cluster(unstarted):
     """Two CPUs, 4G of memory, and two seconds between TERM and KILL."""
     return unstarted.up()
+
+
+@pytest.fixture
+def site(scratch):
+    """Not yet created."""
+    require_root()
+    made = Site(scratch)
+    yield made
+    made.tear_down()
+
+
+@pytest.fixture
+def shared(site):
+    """Root on a site of one machine."""
+    return site.create("--single", "--cpus", "2").head

@@ -58,7 +58,8 @@ def test_on_a_terminal_run_says_why_it_waits_and_ctrl_c_cancels_it(cluster, gate
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_a_job_does_not_outlast_the_command_that_waits_for_it(cluster, number):
+def test_without_a_grace_period_a_job_does_not_outlast_its_command(cluster, number):
+    cluster.client.configure("ijs_reconnect_timeout", "0")
     with cluster.popen("qyard", "run", "--", "sh", "-c", "echo $$; exec sleep 600") as run:
         pid = int(run.stdout.readline())
         run.send_signal(number)

@@ -75,7 +75,7 @@ def test_a_job_streams_between_hosts_as_its_owner(site, request, security, auth)
 
     assert hashlib.sha1(os.fsencode(echoed)).digest() == hashlib.sha1(data).digest()
     assert (failed.returncode, failed.stderr) == (3, f"{BOB}\n")
-    jobs = login.json("jobs", "--all")
+    jobs = login.json("jobs", "--all", "--user", "all")
     assert [(job["user"], job["node"]) for job in jobs] == [(ALICE, "worker"), (BOB, "worker")]
     assert [node["name"] for node in login.json("node")] == ["worker"]
     assert "FAULT" not in login.ok("qyard", "doctor")

@@ -34,6 +34,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     ijs_escape_char: str = "~"
     port_range: tuple[Indices, ...] = ()
     stream_address: str = ""
+    keep_active: str = "false"
     accounting_log: bool = True
     managers: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
@@ -156,6 +157,11 @@ KEYS = {
     ),
     "stream_address": Key(
         _address, "the address at which nodes reach a host's commands", per_host=True
+    ),
+    "keep_active": Key(
+        lambda text: "error" if text.lower() == "error" else str(parse_flag(text)).lower(),
+        "whether a shepherd's trace outlasts its job: true, false or error",
+        per_host=True,
     ),
     "accounting_log": Key(parse_flag, "whether to keep a daily accounting log in PBS's format"),
     "managers": Key(parse_names, "users who may change anything"),

@@ -36,6 +36,7 @@ from qyard.node.meter import Meter
 from qyard.node.part import Part, session_terms
 from qyard.node.processes import clock
 from qyard.node.runner_handle import RunnerHandle
+from qyard.node.trace import Trace
 from qyard.wire.shepherd import (
     Abandoned,
     Attached,
@@ -97,6 +98,7 @@ class Attempt:
         self._freezer = Freezer(self._containment)
         self._warned = False
         self._hook = PendingHook()
+        self._trace = Trace(keeper.home, task, settings.keep_active)
         self._fault = ""
         self._lease_ends = math.inf
         self._has_orphans = False
@@ -146,6 +148,9 @@ class Attempt:
         home = self._keeper.home
         if payload.ticket:
             part.terms = session_terms(part.spec, payload, self._settings)
+            self._trace.note(
+                "session:", (part.terms, {"terminal": payload.terminal, "x11": payload.x11})
+            )
         run = Run(
             self.task,
             part.spec,
@@ -180,6 +185,10 @@ class Attempt:
 
     def obey(self, order: Order) -> None:
         main = self._main
+        # Never the order itself, which may hold a ticket or an environment.
+        self._trace.note(
+            "order:", order.attachment.mode if isinstance(order, Connect) else type(order).__name__
+        )
         match order:
             case _ if self._hook:
                 self._deferred.append(order)
@@ -262,6 +271,7 @@ class Attempt:
             self._hear(part, message)
 
     def _hear(self, part: Part, message: FromRunner) -> None:
+        self._trace.note("runner:", message)
         match message:
             case Started(pids=pids):
                 part.pids = pids
@@ -320,6 +330,7 @@ class Attempt:
         part.kill_at = clock() + grace
         part.give_up_at = part.kill_at + UNKILLABLE_SECONDS
         pids = self._pids(part)
+        self._trace.note("ending, with signal", number)
         processes.send_signal(pids, number)
         if not part.step:
             self._freezer.thaw()
@@ -425,6 +436,7 @@ class Attempt:
 
     def _close(self, fault: str) -> None:
         self.done, self._fault = True, fault
+        self._trace.close(self._main.outcome)
         self._report()
 
     def _report(self) -> None:
