@@ -46,3 +46,11 @@ def site(scratch):
 def shared(site):
     """Root on a site of one machine."""
     return site.create("--single", "--cpus", "2").head
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The workflow tools' checks give up after a fixed time, so `bin/test` runs them apart."""
+    for item in items:
+        if any(mark.args == ("clients",) for mark in item.iter_markers("xdist_group")):
+            item.add_marker("alone")

@@ -147,7 +147,8 @@ def test_one_of_racing_commands_wins_and_the_owner_can_watch_or_take_over(cluste
 
 
 def test_run_goes_on_unwatched_and_loses_no_output(cluster):
-    script = "echo $$; until [ -e go ]; do sleep 0.01; done; seq 1000000; touch written; until [ -e stop ]; do sleep 0.01; done"
+    until = "until [ -e {} ]; do sleep 0.01; done".format
+    script = f"echo $$; {until('go')}; seq 1000000; touch written; {until('stop')}"
     numbers = "".join(f"{number}\n" for number in range(1, 1000001))
 
     def abandon():

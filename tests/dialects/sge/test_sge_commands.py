@@ -2,11 +2,9 @@
 
 from xml.etree import ElementTree
 
-import pytest
-
 import qyard
-from harness import eventually, require_root
-from sites import ALICE, BOB, Site
+from harness import eventually
+from sites import ALICE, BOB
 
 GIB = 1 << 30
 
@@ -177,14 +175,6 @@ def test_native_commands_read_the_directives(cluster):
     job = cluster.submit("job.sh")
     cluster.ended(job)
     assert cluster.read(f"mine.o{job}") == "mine 2\n"
-
-
-@pytest.fixture
-def site(scratch):
-    require_root()
-    site = Site(scratch)
-    yield site
-    site.tear_down()
 
 
 def test_users_of_a_site_with_two_hosts(site):
