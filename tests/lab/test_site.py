@@ -43,9 +43,8 @@ def test_jobs_of_two_users_run_on_different_workers(qyard_lab, auth, security):
     written = {user: lab.login.output("cat", "out", user=user).split() for user in jobs}
     assert [words[0] for words in written.values()] == ["alice", "bob"]
     assert {words[1] for words in written.values()} == {"worker-0", "worker-1"}
-    assert {job["id"]: job["user"] for job in ask(lab, "jobs", "--all")} == {
-        job: user for user, job in jobs.items()
-    }
+    listed = ask(lab, "jobs", "--all", "--user", "all")
+    assert {job["user"]: job["id"] for job in listed} == jobs
 
     script = "cat; hostname >&2; exit 5"
     done = lab.login.run("qyard", "run", "--", "sh", "-c", script, user="bob", input="typed\n")

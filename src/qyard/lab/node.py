@@ -62,6 +62,7 @@ class Node:
         found = {}
         if self.runs_qyard and self.spec.role == "controller":
             found["server"] = f"{SITE_HOME}/sched_logs/server.log"
+            found["relay"] = f"{SITE_HOME}/relay.log"
         elif self.runs_qyard:
             found["agent"] = f"{SITE_HOME}/agent.log"
         if self.spec.managed and self._record.spec.auth == "munge":
