@@ -135,14 +135,22 @@ def test_configurations_for_the_cluster_and_for_one_host(cluster, sge):
     editor = "sed -i 's/^qmaster_params.*/qmaster_params ijs_reconnect_timeout=60/'"
     done = sge.run("qconf", "-mconf", env={"EDITOR": editor})
     assert done.returncode == 0 and "warning" not in done.stderr
-    sge.write(host, "execd_params kill_grace=7,KEEP_ACTIVE=true\nrsh_command /usr/bin/ssh\n")
-    assert sge.run("qconf", "-Aconf", host).stderr.count("has no effect") == 2
+    sge.write(
+        host,
+        "execd_params kill_grace=7,KEEP_ACTIVE=true,ENABLE_BINDING=1\nrsh_command /usr/bin/ssh\n",
+    )
+    assert sge.run("qconf", "-Aconf", host).stderr.count("has no effect") == 1
     status = cluster.client.status()
     assert (status.settings.ijs_reconnect_timeout, status.settings.kill_grace) == (60, 2)
     assert status.nodes[0].settings.kill_grace == 7
     assert sge.ok("qconf", "-sconf", host).split() == [
         f"#{host}:",
-        *("execd_params", "kill_grace=7,KEEP_ACTIVE=true", "rsh_command", "/usr/bin/ssh"),
+        *(
+            "execd_params",
+            "kill_grace=7,KEEP_ACTIVE=true,ENABLE_BINDING=1",
+            "rsh_command",
+            "/usr/bin/ssh",
+        ),
     ]
     sge.write(host, "prolog root@/bin/true\n")
     sge.ok("qconf", "-Mconf", host)

@@ -11,5 +11,9 @@ COMMANDS: dict[str, str] = {
     "qacct": "qacct",
     "qhost": "qhost",
     "qconf": "qconf",
+    "qrsh": "qrsh",
+    "qlogin": "qrsh",
+    "qsh": "qsh",
+    "qrsh_starter": "starter",
 }
 """The module of this package that has each command's `main`."""

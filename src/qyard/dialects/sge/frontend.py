@@ -13,6 +13,8 @@ VERSION = "SGE 8.1.9"
 
 HELP = Option("-help --help", "", "print this help")
 
+_INTERACTIVE = ("qrsh", "qlogin", "qsh")
+
 
 class Rejection(QyardError):
     """The message is ours. `original` is what Grid Engine says, and `status` how it exits.
@@ -65,10 +67,13 @@ def run(
             return 0
         return body(options, context)
     except Rejection as rejection:
-        context.warn(rejection.original)
+        original = rejection.original
+        if context.command in _INTERACTIVE:  # They share qsub's reading of options.
+            original = original.replace("qsub: ", f"{context.command}: ", 1)
+        context.warn(original)
         if rejection.explain or context.stderr.isatty():
             context.warn(f"{context.command}: {rejection}")
-        return rejection.status
+        return 1 if context.command in _INTERACTIVE else rejection.status
     except OptionError as error:
         context.warn(f"{context.command}: {error}")
         return 2 if context.command == "qsub" else 1

@@ -1,30 +1,47 @@
 """Configurations and execution hosts, as qconf sees them."""
 
+import re
 from types import MappingProxyType
 
+from qyard.dialects.sge import transport
 from qyard.dialects.sge.attributes import NONE, Kind, Values
 from qyard.dialects.sge.frontend import Rejection, items
 from qyard.dialects.sge.instances import host_resources
 from qyard.dialects.sge.resources import COMPLEXES, join
-from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, Site
+from qyard.dialects.sge.site import CONFIGURATION_LABEL, ENVIRONMENT_RESOURCE, Site
 from qyard.model.errors import QyardError
-from qyard.model.settings import KEYS, check_key
+from qyard.model.settings import check_key
 from qyard.model.text import printable
 from qyard.model.units import parse_integer
 
 GLOBAL = "global"
 
-_LABEL = "label.sge.conf."
+_LABEL = f"label.{CONFIGURATION_LABEL}"
 _DEFINED = "label.sge.conf"
 """Marks a host that has a configuration, which may be empty."""
 _PARAMETERS = {
-    "qmaster_params": ("ijs_reconnect_timeout",),
-    "execd_params": ("kill_grace", "tmpdir", "containment"),
+    "qmaster_params": (
+        "ijs_reconnect_timeout",
+        "ijs_keepalive_interval",
+        "ijs_keepalive_count",
+        "ijs_escape_char",
+    ),
+    "execd_params": ("kill_grace", "tmpdir", "containment", "KEEP_ACTIVE"),
 }
 """The settings of qyard that appear in each list."""
-_SETTINGS = tuple(name for names in _PARAMETERS.values() for name in names)
+_PORTS = "port_range"
+"""Is taken as a parameter too, and always shown as an attribute."""
+_SETTINGS = (_PORTS, *(name.lower() for names in _PARAMETERS.values() for name in names))
 _PROGRAMS = ("prolog", "epilog")
+_PLAIN = (*_PROGRAMS, _PORTS)
 """Both attributes and settings."""
+
+
+def parameters(text: str) -> list[str]:
+    """The entries of a list such as `qmaster_params`, two of whose values may hold a comma."""
+    text = re.sub(rf"(?i)\b{_PORTS} ", f"{_PORTS}=", text)
+    entry = rf"(?i)ijs_escape_char=,(?![^,\s])|{_PORTS}=[^,\s]*(?:, ?[0-9][^,\s]*)*|[^,\s]+"
+    return [each.replace(" ", "") for each in re.findall(entry, text) if each.upper() != NONE]
 
 
 def _host(site: Site, name: str) -> str:
@@ -37,7 +54,7 @@ def _host(site: Site, name: str) -> str:
 
 class Configurations(Kind):
     noun, width = "configuration", 28
-    effective = (*_PROGRAMS, *_PARAMETERS)
+    effective = (*_PLAIN, *_PARAMETERS, *transport.KEYS)
     defaults = MappingProxyType(
         {
             **dict.fromkeys(("execd_spool_dir", "mailer", "xterm", "load_sensor"), "none"),
@@ -57,11 +74,7 @@ class Configurations(Kind):
             "reporting_params": "accounting=true",
             "finished_jobs": "100",
             **dict.fromkeys(("gid_range", "port_range"), "none"),
-            **{
-                f"{client}_{end}": "builtin"
-                for client in ("qlogin", "rlogin", "rsh")
-                for end in ("command", "daemon")
-            },
+            **dict.fromkeys(transport.KEYS, transport.BUILTIN),
             **dict.fromkeys(("max_aj_instances", "max_aj_tasks", "max_u_jobs", "max_jobs"), "0"),
             **dict.fromkeys(("auto_user_oticket", "auto_user_fshare"), "0"),
             "auto_user_default_project": "none",
@@ -73,7 +86,12 @@ class Configurations(Kind):
     )
 
     def canonical(self, name: str) -> str:
-        return _host(self.site, name)
+        return name if name in self._hosts() else _host(self.site, name)
+
+    def _hosts(self) -> set[str]:
+        """Those that only submit have a configuration too."""
+        status = self.site.status
+        return {status.host, *status.members, *(node.name for node in status.nodes)}
 
     def template(self, name: str) -> Values:
         return {}
@@ -90,7 +108,7 @@ class Configurations(Kind):
         }
 
     def names(self) -> list[str]:
-        return sorted(node.name for node in self.site.status.nodes if self._assigned(node.name))
+        return sorted(filter(self._assigned, self._hosts()))
 
     def read(self, name: str) -> Values | None:
         assigned = self._assigned(name)
@@ -99,9 +117,11 @@ class Configurations(Kind):
         values = {}
         for key, default in self.defaults.items():
             parts = [
-                f"{each}={assigned[each]}" for each in _PARAMETERS.get(key, ()) if each in assigned
+                f"{each}={assigned[each.lower()]}"
+                for each in _PARAMETERS.get(key, ())
+                if each.lower() in assigned
             ]
-            parts += filter(None, [assigned.get(key if key in _PROGRAMS else _LABEL + key)])
+            parts += filter(None, [assigned.get(key if key in _PLAIN else _LABEL + key)])
             if parts or name == GLOBAL:
                 values[key] = ",".join(parts) or default
         return values
@@ -114,8 +134,19 @@ class Configurations(Kind):
                 wanted |= self._parameters(key, value, (before or {}).get(key, ""))
             elif key in _PROGRAMS:
                 wanted |= self._program(key, value, (before or {}).get(key, ""))
+            elif key == _PORTS:
+                if name != GLOBAL or value.upper() != NONE:
+                    wanted.setdefault(key, value.replace(" ", ""))
             elif name != GLOBAL or value != self.defaults[key]:
+                if key in transport.KEYS:
+                    transport.program(key, value)
                 wanted[_LABEL + key] = value
+        for key in wanted.keys() & _SETTINGS:  # Before anything is changed.
+            setting = check_key(key, "" if name == GLOBAL else name)
+            try:
+                setting.parse(wanted[key])
+            except QyardError as error:
+                raise QyardError(f"{key}: {error}") from None
         self._assign(name, wanted)
 
     def _program(self, key: str, text: str, before: str) -> dict[str, str]:
@@ -130,14 +161,13 @@ class Configurations(Kind):
 
     def _parameters(self, key: str, text: str, before: str) -> dict[str, str]:
         settings, others = {}, []
-        for entry in items(text) if text.upper() != NONE else ():
+        for entry in parameters(text):
             name, _, value = entry.partition("=")
             if name.lower() in _SETTINGS:
-                KEYS[name.lower()].parse(value)
                 settings[name.lower()] = value
             else:
                 others.append(entry)
-        new = (entry for entry in others if entry not in items(before))
+        new = (entry for entry in others if entry not in parameters(before))
         self.warnings += (f"{key}: {entry} is kept, but has no effect" for entry in new)
         return settings | ({_LABEL + key: ",".join(others)} if others else {})
 

@@ -58,4 +58,5 @@ AT_SUBMISSION = (
     Option("-w", "e|w|n|v|p", "v and p only test the job; what can never run is always refused"),
     Option("-verify", "", "describe the job and do not submit it"),
     Option("-pty", "n", "only n: a batch job has no terminal"),
+    refused("-X", "", "X11 is not forwarded for a batch job; use qrsh -X"),
 )

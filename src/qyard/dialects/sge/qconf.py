@@ -13,7 +13,7 @@ from qyard.dialects.options import Given, Option, Options, refused
 from qyard.dialects.sge import attributes
 from qyard.dialects.sge.attributes import NONE, Kind, Values
 from qyard.dialects.sge.frontend import Rejection, caller, grammar, items, no_operands, run
-from qyard.dialects.sge.host_objects import GLOBAL, Configurations, ExecutionHosts
+from qyard.dialects.sge.host_objects import GLOBAL, Configurations, ExecutionHosts, parameters
 from qyard.dialects.sge.queue_objects import Environments, Queues
 from qyard.dialects.sge.resources import COMPLEXES
 from qyard.dialects.sge.site import ALL_HOSTS, ENVIRONMENT_RESOURCE, Site
@@ -30,7 +30,12 @@ def _said(text: str) -> Rejection:
 
 # Objects
 
-_OBJECTS: dict[str, type[Kind]] = {"queue": Queues, "pe": Environments, "exechost": ExecutionHosts}
+_OBJECTS: dict[str, type[Kind]] = {
+    "queue": Queues,
+    "pe": Environments,
+    "exechost": ExecutionHosts,
+    "conf": Configurations,
+}
 _UNKNOWN = {
     Queues: 'No cluster queue or queue instance matches the phrase "{}"',
     Environments: "{} is not a parallel environment",
@@ -116,13 +121,15 @@ def _attribute(given: Given, site: Site, context: Context) -> None:
     for word in items(names):
         kind, host = _OBJECTS[of](site), word.partition("@")[2]
         name = kind.canonical(word)
-        before = _existing(kind, name)
+        before = (kind.read(name) or {}) if of == "conf" else _existing(kind, name)
         entry = printable(f"[{host}={value}]" if host else value)
         if host and key != "slots":
             raise QyardError("only slots can differ between a queue's hosts")
         verb = given.spelling[1]
         listlike = host or key.endswith(("list", "lists", "_values", "_thresholds"))
-        if listlike and (verb != "r" or host):
+        if key.endswith("_params") and verb != "r":
+            entry = _merged_parameters(verb, before.get(key, NONE), entry)
+        elif listlike and (verb != "r" or host):
             entry = _merged(verb, before.get(key, NONE), entry)
         elif verb == "d":
             raise QyardError(f"{quoted(key)} is not a list: set it with -mattr")
@@ -137,6 +144,17 @@ def _merged(verb: str, old: str, new: str) -> str:
         else:
             entries[entry.partition("=")[0]] = entry
     return ("," if "=" in old + new else " ").join(entries.values()) or NONE
+
+
+def _merged_parameters(verb: str, old: str, new: str) -> str:
+    before, given = (
+        {entry.partition("=")[0].lower(): entry for entry in parameters(text)}
+        for text in (old, new)
+    )
+    if verb == "d" and (absent := given.keys() - before.keys()):
+        raise QyardError(f"{quoted(min(absent))} is not in that list")
+    kept = (entry for name, entry in (before | given).items() if verb != "d" or name not in given)
+    return ",".join(kept) or NONE
 
 
 # Lists of users and hosts
@@ -257,7 +275,7 @@ def _actions() -> Iterator[tuple[Option, Handler]]:
     yield Option("-Me", "FILE", "set the counted resources from a file"), partial(_save, hosts)
     yield Option("-de", "HOST,...", "forget a host that is down"), partial(_remove, hosts)
     for verb in ("add to", "modify", "replace", "delete from"):
-        purpose = f"{verb} an attribute of a queue, pe or exechost"
+        purpose = f"{verb} an attribute of a queue, pe, exechost or conf"
         yield Option(f"-{verb[0]}attr", "OBJECT KEY VALUE NAME,...", purpose), _attribute
     for letter, roster in _ROSTERS.items():
         for verb, value in (("show", ""), ("add to", "NAME,..."), ("delete from", "NAME,...")):

@@ -24,7 +24,7 @@ from qyard.model.units import format_signal
 GRAMMAR = submission.GRAMMAR
 FIELDS = {"Resources": COMPLEXES, "Parallel environments that need no set-up": USUAL_ENVIRONMENTS}
 
-_MISFITS = (
+MISFITS = (
     Cause.TOO_MANY_CPUS,
     Cause.TOO_MUCH_MEMORY,
     Cause.TOO_MUCH_TIME,
@@ -42,7 +42,7 @@ def _qsub(given: Options, context: Context) -> int:
     defaults, given = submission.defaults(context), submission.with_files(given, context)
     script, words = None, given.operands
     if not is_yes(submission.gather(defaults, None, given, context), "-b"):
-        script, words = _script(words[0] if words else None, context), words[1:]
+        script, words = script_at(words[0] if words else None, context), words[1:]
     elif not words:
         raise Rejection("give a command after -b y", "qsub: command required for a binary job", 2)
     options = submission.gather(defaults, script, given, context)
@@ -63,9 +63,9 @@ def _qsub(given: Options, context: Context) -> int:
             return 0
         number = context.client.submit(job)
     except QyardError as error:
-        raise _refusal(error, job) from None
+        raise refusal(error, job) from None
     terse = "-terse" in options
-    with nullcontext() if sync == "n" else _cancelling(number, context):
+    with nullcontext() if sync == "n" else cancelling(number, context):
         context.print(_receipt(number, job, options))
         context.stdout.flush()
         context.advise(job.spec.warnings)
@@ -81,7 +81,7 @@ def _choice(options: Options, name: str, allowed: Sequence[str]) -> str:
     return given.value[0].lower() if given else "n"
 
 
-def _script(path: str | None, context: Context) -> Script:
+def script_at(path: str | None, context: Context) -> Script:
     try:
         return read_script(path, context)
     except QyardError as error:
@@ -95,10 +95,10 @@ def _script(path: str | None, context: Context) -> Script:
         raise Rejection("to run a command and not a script, use -b y", original, status) from None
 
 
-def _refusal(error: QyardError, job: Submission) -> QyardError:
+def refusal(error: QyardError, job: Submission) -> QyardError:
     if error.cause is Cause.UNKNOWN_QUEUE:
         return Rejection(str(error), unknown_queue(job.spec.queue), explain=True)
-    if error.cause in _MISFITS:
+    if error.cause in MISFITS:
         return Rejection(str(error), unable("error: no suitable queues"), explain=True)
     reason = f"denied: {error}" if error.cause is Cause.DENIED else str(error)
     return Rejection("the job was not submitted", unable(reason))
@@ -127,7 +127,7 @@ def _starts_now(number: int, terse: bool, context: Context) -> bool:
 
 
 @contextmanager
-def _cancelling(number: int, context: Context) -> Iterator[None]:
+def cancelling(number: int, context: Context) -> Iterator[None]:
     """Ctrl+C or TERM deletes the job that is waited for."""
     import signal
 

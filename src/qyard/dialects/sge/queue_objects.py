@@ -1,6 +1,8 @@
 """Queues and parallel environments, as qconf sees them."""
 
+import grp
 import os
+import pwd
 import re
 from types import MappingProxyType
 from typing import Any
@@ -27,9 +29,25 @@ _QUEUE_LABEL = "sge."
 _LIMITS = ("rt", "cpu", "fsize", "data", "stack", "core", "rss", "vmem")
 
 
+def _access(text: str) -> dict[str, Any]:
+    """Users and `@groups`. The name of an access list must not pass for a user's."""
+    names = [name for name in items(text) if name.upper() != NONE]
+    for name in names:
+        try:
+            _ = grp.getgrnam(name[1:]) if name.startswith("@") else pwd.getpwnam(name)
+        except KeyError:
+            raise QyardError(
+                f"{quoted(name)} is no user or @group, and there are no named access lists"
+            ) from None
+    return {
+        "users": tuple(name for name in names if not name.startswith("@")),
+        "groups": tuple(name[1:] for name in names if name.startswith("@")),
+    }
+
+
 class Queues(Kind):
     noun, name_key, width = "cluster queue", "qname", 21
-    effective = ("hostlist", "seq_no", "slots", "initial_state", "h_rt", "h_vmem")
+    effective = ("hostlist", "seq_no", "slots", "user_lists", "initial_state", "h_rt", "h_vmem")
     defaults = MappingProxyType(
         {
             "hostlist": ALL_HOSTS,
@@ -88,6 +106,7 @@ class Queues(Kind):
         values |= {key: os.fsdecode(value) for key, value in kept.items() if value}
         return values | {
             "hostlist": " ".join(queue.nodes) or ALL_HOSTS,
+            "user_lists": " ".join((*queue.users, *(f"@{name}" for name in queue.groups))) or NONE,
             "seq_no": str(-queue.priority),
             "slots": self._shown_slots(queue, os.fsdecode(kept["slots"] or b"")),
             "h_rt": format_time(queue.max_time) if queue.max_time else INFINITY,
@@ -132,7 +151,7 @@ class Queues(Kind):
         self.check(values | {"pe_list": NONE}, before or {})
         values = (before or self.template(name)) | values
         changed = {key for key in self.defaults if not before or values[key] != before[key]}
-        kept = changed - {"hostlist", "seq_no", "h_rt", "h_vmem", "pe_list"}
+        kept = changed - {"hostlist", "seq_no", "h_rt", "h_vmem", "pe_list", "user_lists"}
         changes: dict[str, Any] = {"labels": {_QUEUE_LABEL + k: values[k].encode() for k in kept}}
         for key in self.effective:
             try:
@@ -164,6 +183,8 @@ class Queues(Kind):
             return {"started": value != "disabled"} if new else {}
         if key == "hostlist":
             return {"nodes": self._nodes(value)}
+        if key == "user_lists":
+            return _access(value)
         if key == "seq_no":
             return {"priority": -parse_integer(value, -bounds.PRIORITY, bounds.PRIORITY)}
         return (

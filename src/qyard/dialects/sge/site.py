@@ -31,6 +31,8 @@ USUAL_ENVIRONMENTS = (
     "threaded",
     "threads",
 )
+CONFIGURATION_LABEL = "sge.conf."
+"""Before a key of a configuration, the `label` setting that holds its value."""
 ENVIRONMENT_LABEL = "sge.pe."
 """Before a parallel environment's name, the `label` setting that holds its definition."""
 ENVIRONMENT_RESOURCE = "pe."
