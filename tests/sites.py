@@ -96,14 +96,13 @@ class Site:
 
     def tear_down(self):
         try:
-            for pid, name in processes_naming(self.base).items():
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGCONT)
-                    if name == "qyard-shepherd":
-                        os.kill(pid, signal.SIGTERM)  # It ends its job, as at a shutdown.
             for host in reversed(self.hosts):
                 host.client.close()
                 host.run("qyard", "down")
+            for pid, name in processes_naming(self.base).items():
+                with suppress(ProcessLookupError):
+                    if name == "qyard-shepherd":
+                        os.kill(pid, signal.SIGTERM)  # It ends its job, as at a shutdown.
             eventually(lambda: not processes_naming(self.base), "the site's processes to end")
             for log in self.base.glob("*/state/**/*.log"):
                 assert "Traceback" not in (text := log.read_text(errors="replace")), text

@@ -43,7 +43,9 @@ def submit(argv: Sequence[str], context: Context) -> int:
     options, job = describe(parser, argv, context, attached=False)
     number = context.client.submit(job)
     context.print(f'{{"id": "{number}"}}' if options.json else str(number))
-    context.advise(job.spec.warnings)
+    # The server may add to them, and only a terminal is told.
+    changed = job.spec.priority > 0 and context.stderr.isatty()
+    context.advise((context.client.job(number)[0] if changed else job).spec.warnings)
     return 0
 
 

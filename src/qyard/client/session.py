@@ -161,7 +161,6 @@ class Session:
         step = self.step.number if self.step else None
         request = Attachment(self._listen(), mode, step, self._driver, received)
         assert self._listener
-        self._listener.accept(0)  # Be at the relay before the node is.
         self._client.attach(self.ref, request)
         deadline = clock() + _ARRIVAL_SECONDS
         while not (arrival := self._listener.accept(_FIRST_LOOK_SECONDS)):

@@ -17,6 +17,8 @@ from qyard.local.splice import splice
 from qyard.model import bounds
 
 _GREETING_BYTES = 33
+_LOOK_SECONDS = 0.05
+_LOOKS = 100
 
 _Ends = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -46,7 +48,12 @@ class Relay:
         digest = greeting[1:]
         if greeting[0]:
             await self._await_runner(digest, reader, writer)
-        elif (command := self._commands.pop(digest, None)) and not command.done():
+            return
+        for _ in range(_LOOKS):  # The command comes only after it has waited for a direct call.
+            if digest in self._commands:
+                break
+            await asyncio.sleep(_LOOK_SECONDS)
+        if (command := self._commands.pop(digest, None)) and not command.done():
             command.set_result((reader, writer))
         else:
             writer.close()

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from qyard.local.site import SiteConfig
 
 _MOST_UNPROVED = 32
+_RELAY_DELAY_SECONDS = 0.2
+_RELAY_RETRY_SECONDS = 5
 
 
 class Arrival(NamedTuple):
@@ -32,6 +34,8 @@ class Listener:
         self._socket, self.ticket = socket, ticket
         self._unproved: list[Conduit] = []
         self._relayed: Conduit | None = None
+        # Most runners connect before this, and their commands never trouble the relay.
+        self._relay_due = time.monotonic() + _RELAY_DELAY_SECONDS
 
     @classmethod
     def local(cls, home: Home) -> "Listener":
@@ -80,9 +84,11 @@ class Listener:
                 return None
 
     def _wait_at_relay(self) -> None:
-        if self.ticket.relay and (self._relayed is None or self._relayed.broken):
+        absent = self._relayed is None or self._relayed.broken
+        if self.ticket.relay and absent and time.monotonic() >= self._relay_due:
             from qyard.stream import network
 
+            self._relay_due = time.monotonic() + _RELAY_RETRY_SECONDS
             with suppress(OSError):
                 self._relayed = self._consider(network.to_relay(self.ticket, is_command=True))
 
