@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import eventually, require_program
+from sites import ALICE, BOB, free_ports
 from terminals import Terminal
 
 
@@ -234,3 +235,41 @@ def test_ssh_and_sshd_carry_a_session(sge, cluster):
     with sge.popen("qrsh", "echo $JOB_ID; exec sleep 600") as client:
         sge.ok("qdel", int(client.stdout.readline()))
         assert client.wait() != 0
+
+
+def test_on_a_site_each_submit_host_keeps_to_the_nodes_of_its_transport(site):
+    head = site.create().head
+    hosts = {name: site.join(name) for name in ("plain", "wrapped")}
+    hosts["desk"] = site.join("desk", "--login")
+    for name in ("plain", "wrapped"):
+        site.await_node(name, "up")
+
+    def user(name, host):
+        shell = hosts[host].user(name)
+        shell.environment["PATH"] = f"{hosts[host].home}/bin/sge:/usr/bin:/bin"
+        return shell
+
+    port = free_ports(1)
+    reader = head.write("reader", '#!/bin/bash\necho "$1 $2"; exec cat <"/dev/tcp/$1/$2"\n')
+    reader.chmod(0o755)
+    admin = head.dialect("sge")
+    configure(admin, "qlogin_command", reader, "desk")
+    configure(admin, "qlogin_daemon", "/bin/sh -c 'echo $HOSTNAME; id -un'", "wrapped")
+    configure(admin, "port_range", port, "wrapped")
+    configure(admin, "rsh_daemon", "none", "plain")
+    configure(admin, "qmaster_params", "ijs_reconnect_timeout=600")
+    head.client.configure("stream_address", "127.0.0.1")
+    assert admin.ok("qconf", "-sconfl").split() == ["desk", "plain", "wrapped"]
+
+    alice = user(ALICE, "desk")
+    assert alice.ok("qlogin").split() == ["127.0.0.1", str(port), "wrapped", ALICE]
+    assert "(plain)" in alice.fails("qlogin", "-l", "hostname=plain")
+    assert "local to this host" in alice.fails("qsh", "-display", ":0")
+
+    with alice.popen("qrsh", "-S", "/bin/sh", "echo $HOSTNAME; head -n 1", stdin=-1) as client:
+        assert client.stdout.readline() == b"wrapped\n"
+        client.terminate()
+        client.wait()
+    eventually(lambda: head.task(2).detached)
+    assert user(BOB, "plain").fails("qrsh", "-reconnect", 2)
+    assert user(ALICE, "plain").ok("qrsh", "-reconnect", 2, input="back\n").endswith("back\n")

@@ -58,7 +58,8 @@ def _qsh(has_arguments: bool, given: Options, context: Context) -> int:
 
 def _near(display: str, spec: JobSpec, site: Site) -> JobSpec:
     """On another host, a display such as `:0` would be somebody else's."""
-    if display.rpartition(":")[0] not in ("", "unix", "localhost", "127.0.0.1"):
+    local = display.rpartition(":")[0] in ("", "unix", "localhost", "127.0.0.1")
+    if not (local and site.client.home.is_site):
         return spec
     host = transport.own_host(site)
     if host not in (spec.nodes or [node.name for node in site.status.nodes]):
