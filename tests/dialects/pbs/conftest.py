@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from harness import Shell, eventually, require_root
-from sites import Site
+from harness import Shell, eventually
 
 # It says when it runs, and ends when told or once the test is over.
 _LINGER = (
@@ -72,14 +71,3 @@ def pbs(cluster):
 @pytest.fixture
 def torque(cluster):
     return Pbs(cluster, "torque")
-
-
-@pytest.fixture
-def shared(scratch):
-    """Root on a site of one machine."""
-    require_root()
-    site = Site(scratch)
-    try:
-        yield site.create("--single", "--cpus", "2").head
-    finally:
-        site.tear_down()

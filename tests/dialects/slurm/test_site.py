@@ -1,17 +1,7 @@
 """Several users and several nodes."""
 
-import pytest
-
-from harness import eventually, require_root
-from sites import ALICE, BOB, Site
-
-
-@pytest.fixture
-def site(scratch):
-    require_root()
-    site = Site(scratch)
-    yield site
-    site.tear_down()
+from harness import eventually
+from sites import ALICE, BOB
 
 
 def with_slurm(host, name):

@@ -35,7 +35,6 @@ def test_the_worst_task_gives_the_exit_status(slurm):
     killed = slurm.run("srun", "sh", "-c", "kill -9 $$")
     assert (killed.returncode, killed.stderr[-15:]) == (137, "task 0: Killed\n")
     assert slurm.fails("srun", "-K", "-n2", "sh", "-c", "[ $SLURM_PROCID = 0 ] || sleep 600; false")
-    assert "jobs have no terminal" in slurm.fails("srun", "--pty", "bash")
     assert "PMI" in slurm.fails("srun", "--mpi=pmix", "true")
     assert slurm.ok("sacct", "-nPb", "-j1") == "1|FAILED|2:0\n1.0|FAILED|2:0\n"
 

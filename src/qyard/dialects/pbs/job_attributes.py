@@ -229,6 +229,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "exec_vnode": lambda e, d: fields.exec_vnode(e.task) if e.has_run else None,
     "Execution_Time": lambda e, d: float(e.task.spec.start_after) or None,
     "Hold_Types": lambda e, d: hold_types(e.task) if e.state == "H" else "n",
+    "interactive": lambda e, d: "True" if e.task.spec.attached else None,
     "Join_Path": lambda e, d: join_of(e.task.spec),
     "Keep_Files": lambda e, d: "n" if d.torque else "oed",
     "Mail_Points": lambda e, d: _mail_points(e.task.spec),

@@ -31,20 +31,21 @@ def exported(options: Options, context: Context, warnings: list[str]) -> dict[st
     return variables
 
 
-def environment(everything: bool, workdir: str, context: Context) -> dict[str, str]:
-    """`everything` is `-V`."""
+def environment(options: Options, workdir: str, context: Context) -> dict[str, str]:
     own, basics = context.environment, login_environment(context)
     variables = basics.copy()
-    if everything:
+    if "-V" in options:
         variables |= without_job_variables(own)
     origin = basics | dict(own)
     variables |= {f"PBS_O_{name}": origin[name] for name in _REMEMBERED if name in origin}
+    if "-I" in options:
+        variables["PBS_ENVIRONMENT"] = "PBS_INTERACTIVE"
+    else:
+        variables |= {"PBS_ENVIRONMENT": "PBS_BATCH", "ENVIRONMENT": "BATCH"}
     return variables | {
         "PBS_O_WORKDIR": workdir,
         "PBS_O_SYSTEM": os.uname().sysname,
         "PBS_O_HOST": host_name(),
-        "PBS_ENVIRONMENT": "PBS_BATCH",
-        "ENVIRONMENT": "BATCH",
         "PBS_JOBDIR": login(context).home,
         "PBS_NODENUM": "0",
         "PBS_TASKNUM": "1",

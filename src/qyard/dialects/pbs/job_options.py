@@ -43,7 +43,7 @@ _REFUSED_ATTRIBUTES = {
     "stagein": _NO_STAGING,
     "stageout": _NO_STAGING,
     "sandbox": "a job starts in the home directory; it has a private $TMPDIR",
-    "interactive": "jobs have no terminal",
+    "interactive": "use -I",
     "x": "there are no reservations or other extensions of Moab",
 }
 

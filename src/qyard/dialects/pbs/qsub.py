@@ -1,14 +1,14 @@
 """`qsub`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from qyard.command.context import Context
-from qyard.command.scripts import read_script
+from qyard.command.scripts import Script, read_script
 from qyard.dialects.options import Options
-from qyard.dialects.pbs import depend, frame, resources, submission
+from qyard.dialects.pbs import depend, frame, job_options, resources, submission
 from qyard.dialects.pbs.ids import Server
 from qyard.formats.accounting_fields import exit_status
 from qyard.model.errors import Cause, QyardError
@@ -36,23 +36,61 @@ def _submit(command: Sequence[str], options: Options, context: Context) -> int:
             f"{quoted(options.operands[-1])} is one word too many; a script's arguments go in -F"
         )
     script = None
-    if not command:
+    if not command and _names_script(options, context):
         script = read_script(options.operands[0] if options.operands else None, context)
         options = submission.with_directives(script, options, context)
+    if "-I" in options:
+        return _interact(script, command, options, context)
     job, attributes = submission.describe(options, script, command, (), context)
+    number, name = _enqueue(job, attributes, context.client.submit, options, context)
+    return _await(job, number, name, context) if attributes.block else 0
+
+
+def _names_script(options: Options, context: Context) -> bool:
+    """Torque's -x takes a command line as well, and -I reads nothing from stdin."""
+    if not options.operands:
+        return not options.last("-I", "-x", "-X")
+    if "-x" not in options:
+        return True
+    try:
+        with open(context.path(options.operands[0]), "rb") as file:
+            return file.read(1) == b"#"
+    except OSError:
+        return False
+
+
+def _interact(
+    script: Script | None, command: Sequence[str], options: Options, context: Context
+) -> int:
+    from qyard.dialects.pbs import interactive
+
+    job, attributes = interactive.describe(options, script, command, context)
+    return interactive.run(
+        lambda submit: _enqueue(job, attributes, submit, options, context)[1], options, context
+    )
+
+
+def _enqueue(
+    job: Submission,
+    attributes: job_options.Attributes,
+    submit: Callable[[Submission], int],
+    options: Options,
+    context: Context,
+) -> tuple[int, str]:
+    """The job's number and its id."""
     server = _server(context)
     if not server.answers_to(other := options.text("-q").partition("@")[2]):
         warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
         job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
     depend.check(server, context.client, attributes.depend)
-    number = context.client.submit(job)
+    number = submit(job)
     name = f"{number}{'[]' if job.array else ''}.{server.name}"
-    if "-z" not in options:
+    if not options.last("-z", "-I"):
         context.print(name)
     lowered = job.spec.priority > 0 and context.stderr.isatty()  # Then the server may warn too.
     context.advise((context.client.job(number)[0].spec if lowered else job.spec).warnings)
     depend.tell_followers(context.client, attributes.depend, number)
-    return _await(job, number, name, context) if attributes.block else 0
+    return number, name
 
 
 def _server(context: Context) -> Server:

@@ -12,7 +12,7 @@ from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects.directives import Syntax, read_directives, split_words
 from qyard.dialects.environment import login, with_commands
-from qyard.dialects.options import Grammar, Option, Options, ignored, refused
+from qyard.dialects.options import Grammar, Option, Options, Problem, ignored, refused
 from qyard.dialects.pbs import job_environment, job_options, labels, outputs
 from qyard.dialects.pbs.frame import COMMON
 from qyard.local.home import host_name
@@ -20,8 +20,6 @@ from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, parse_array
 from qyard.model.spec import Hold, JobSpec, Payload, Submission
 from qyard.model.task import State
-
-_NO_TERMINAL = "jobs have no terminal; 'qyard run' passes on a command's input and output"
 
 GRAMMAR = Grammar(
     "qsub [OPTION...] [SCRIPT | - | -- COMMAND...]",
@@ -32,18 +30,18 @@ GRAMMAR = Grammar(
         Option("-h", "", "hold it until qrls"),
         Option("-v", "NAME[=VALUE],...", "pass on these variables"),
         Option("-V", "", "pass on the whole environment"),
-        Option("-S", "SHELL", "runs a script that has no #! line"),
+        Option("-S", "SHELL", "runs a script that has no #! line; the shell of -I"),
         Option("-F", "ARGUMENTS", "the script's arguments"),
         Option("-d", "DIRECTORY", "start there, not in the home directory; also the default of -w"),
         Option("-w", "DIRECTORY", "PBS_O_WORKDIR, where the default output files go"),
         Option("-C", "PREFIX", "what marks a directive, in place of #PBS or $PBS_DPREFIX"),
         Option("-z", "", "do not print the id"),
+        Option("-I", "", "a login shell, or the command after --, at this terminal"),
+        Option("-x", "", "with -I, run the operand: a script, or a command line for the shell"),
+        Option("-X", "", "with -I, forward X11 to this display"),
         *COMMON,
         ignored("-f", "", "qsub never goes into the background"),
         ignored("-b", "SECONDS", "qsub starts a cluster that is not running"),
-        refused("-I", "", _NO_TERMINAL),
-        refused("-X", "", _NO_TERMINAL),
-        refused("-x", "", _NO_TERMINAL),
         refused("-L", "REQUEST", "write the request with -l"),
         refused("-D", "DIRECTORY", "a job cannot change its root directory"),
         refused("-T", "SCRIPT", "there are no prologues; put its commands into the script"),
@@ -60,6 +58,8 @@ def from_script(
     script: Script, arguments: Sequence[str], array: tuple[Indices, ...], context: Context
 ) -> Submission:
     options = with_directives(script, Options(GRAMMAR), context)
+    if given := options.last("-I"):
+        raise given.error("only qsub starts an interactive job", Problem.REFUSED)
     job, attributes = describe(options, script, arguments, array, context)
     if attributes.depend.before:
         raise QyardError("depend=before changes other jobs, which only qsub does")
@@ -88,6 +88,8 @@ def describe(
     context: Context,
 ) -> tuple[Submission, job_options.Attributes]:
     """Without a script, `arguments` are a command."""
+    if (given := options.last("-X", "-x")) and "-I" not in options:
+        raise given.error("it is only for an interactive job; add -I", Problem.REFUSED)
     attributes = job_options.Attributes(options, context)
     warnings = options.warnings + attributes.warnings
     given = options.last("-J")
@@ -109,8 +111,8 @@ def describe(
         warnings.append("the home directory does not exist, so the job starts in the current one")
         start = workdir
     named = job_environment.exported(options, context, warnings)
-    variables = job_environment.environment("-V" in options, os.fsdecode(workdir), context)
-    shell = _shell(options.text("-S"))
+    variables = job_environment.environment(options, os.fsdecode(workdir), context)
+    shell = chosen_shell(options)
     if shell:
         variables["SHELL"] = shell
 
@@ -149,9 +151,9 @@ def describe(
     return Submission(spec, payload, array, holds), attributes
 
 
-def _shell(given: str) -> str:
-    """Of `path[@host],...`, the one for any host."""
-    return min(given.split(","), key=lambda entry: "@" in entry).partition("@")[0]
+def chosen_shell(options: Options) -> str:
+    """Of `-S path[@host],...`, the one for any host."""
+    return min(options.text("-S").split(","), key=lambda entry: "@" in entry).partition("@")[0]
 
 
 def _shell_applies(shell: str, script: Script) -> bool:

@@ -9,16 +9,30 @@ from qyard.dialects.slurm import queueing
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.job_options import value_of
 from qyard.dialects.slurm.rejections import Rejection
+from qyard.model.errors import QyardError
 from qyard.model.spec import Submission
 from qyard.model.task import Outcome, Task
+from qyard.model.text import quoted
 from qyard.model.units import parse_integer
 
 IMMEDIATE = Option("-I --immediate", "[SECONDS]", "give up unless it starts at once, or this soon")
+X11 = Option("--x11", "[all|first|last]", "forward X11 from the tasks to the display of srun")
 
 
 def inform(options: Options, context: Context, message: str) -> None:
     if "--quiet" not in options:
         context.warn(f"{context.command}: {message}")
+
+
+def wants_x11(options: Options) -> bool:
+    return value_of(options, "--x11", _x11_nodes, False)
+
+
+def _x11_nodes(text: str) -> bool:
+    """On one node, every choice is the same."""
+    if not set(text.lower().split(",")) <= {"", "all", "batch", "first", "last"}:
+        raise QyardError(f"{quoted(text)} is none of all, first and last")
+    return True
 
 
 def deadline(options: Options) -> float:

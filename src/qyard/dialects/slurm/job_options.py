@@ -110,7 +110,6 @@ JOB_OPTIONS = (
     refused("--container", "PATH", "start the container in the job's command"),
     refused("--uid --gid", "ID", "a job runs as the user who submits it"),
     refused("--reboot", "", "nodes are never rebooted for a job"),
-    refused("--x11", "[WHICH]", "X11 is not forwarded"),
 )
 
 FILE_OPTIONS = (

@@ -9,6 +9,8 @@ import subprocess
 import threading
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from qyard.client.jobs import command_summary, packed
 from qyard.client.session import Session
 from qyard.command.attached import cancelling, plain_sink
@@ -16,8 +18,8 @@ from qyard.command.context import Context
 from qyard.dialects.environment import DEFAULT_PATH, login, with_commands
 from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
-from qyard.dialects.slurm import job_options, request, variables
-from qyard.dialects.slurm.allocation import IMMEDIATE, allocate, inform
+from qyard.dialects.slurm import job_options, labels, request, variables
+from qyard.dialects.slurm.allocation import IMMEDIATE, X11, allocate, inform, wants_x11
 from qyard.dialects.slurm.frontend import command
 from qyard.model import templates
 from qyard.model.spec import Payload, Submission
@@ -29,6 +31,7 @@ GRAMMAR = Grammar(
     "salloc [OPTION...] [COMMAND [ARGUMENT...]]",
     (
         IMMEDIATE,
+        X11,
         Option("-K --kill-command", "[SIGNAL]", "signal the command if the job ends before it"),
         *job_options.JOB_OPTIONS,
         ignored("--bell --no-bell", "", "the bell is never rung"),
@@ -49,6 +52,8 @@ def _salloc(given: Options, context: Context) -> int:
     )
     summary = command_summary(list(map(os.fsencode, argv)))
     spec = request.describe(options, context, "salloc", name=b"interactive", command=summary)
+    if wants_x11(options):
+        spec = replace(spec, labels=spec.labels | {labels.X11: b"1"})
     payload = Payload(
         argv=_PLACEHOLDER,
         environment=packed({"PATH": DEFAULT_PATH}),

@@ -14,11 +14,12 @@ from qyard.client.jobs import command_summary, default_name, packed
 from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling, plain_sink
 from qyard.command.context import Context
+from qyard.command.terminal import forward_x11, with_terminal
 from qyard.dialects.environment import with_commands
 from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
-from qyard.dialects.slurm import job_options, labels, queueing, request, task_output, variables
-from qyard.dialects.slurm.allocation import IMMEDIATE, allocate, deadline, inform
+from qyard.dialects.slurm import job_options, labels, pty, queueing, request, task_output, variables
+from qyard.dialects.slurm.allocation import IMMEDIATE, X11, allocate, deadline, inform, wants_x11
 from qyard.dialects.slurm.frontend import Failure, command
 from qyard.dialects.slurm.job_options import from_environment, value_of
 from qyard.dialects.slurm.rejections import WORDS
@@ -29,6 +30,7 @@ from qyard.model.spec import JobSpec, Payload, Submission
 from qyard.model.task import LIVE, Outcome, State, Task
 from qyard.model.text import printable
 from qyard.model.units import parse_flag
+from qyard.wire.stream import Exit
 
 GRAMMAR = Grammar(
     "srun [OPTION...] COMMAND [ARGUMENT...]",
@@ -40,6 +42,8 @@ GRAMMAR = Grammar(
         Option("--overlap", "", "the step shares CPUs with the job's other steps"),
         Option("--exact", "", "the step takes only the CPUs that it asks for, as always"),
         Option("--mpi", "none", "only none: there is no PMI"),
+        Option("--pty", "", "give the first task a terminal; the others get /dev/null"),
+        X11,
         IMMEDIATE,
         *job_options.FILE_OPTIONS,
         *job_options.JOB_OPTIONS,
@@ -48,7 +52,6 @@ GRAMMAR = Grammar(
         ignored("-X --disable-status", "", "one Ctrl+C always ends the tasks"),
         ignored("--quit-on-interrupt", "", "one Ctrl+C always ends the tasks"),
         ignored("-r --relative", "N", "a job runs on one node"),
-        refused("--pty", "", "jobs have no terminal"),
         refused("--multi-prog", "", "choose the program by $SLURM_PROCID in a script"),
         refused("--prolog --epilog --task-prolog --task-epilog", "FILE", "run it in a script"),
         refused("--bcast", "[PATH]", "files are not copied to nodes"),
@@ -84,15 +87,24 @@ def _srun(given: Options, context: Context) -> int:
     job = given.text("--jobid") or environment.get("SLURM_JOB_ID")
     defaults = _VARIABLES if job else _VARIABLES | _JOB_VARIABLES
     options = from_environment(GRAMMAR, defaults, environment).then(given)
+    if "--pty" in options:
+        pty.check(options)
     if "--test-only" in options:
         return queueing.test_only(_own_job(options, context), options, context)
     with Session(context.client) as session, cancelling(session) as signals:
         if job:
             task, spec = _start_step(session, job, options, context)
         else:
+            if wants_x11(options):
+                forward_x11(session, context)
             task = allocate(session, _own_job(options, context), options, context)
             spec = task.spec
-        status = _relay(session, task, spec, options, context)
+        _forward_signals(session, task, context)
+        if "--pty" in options:
+            ended = pty.converse(session, task, signals, context)
+        else:
+            ended = _relay(session, spec, options, context)
+        status = _report(ended, task, spec, options, context) if isinstance(ended, Exit) else ended
     return 128 + signals[0] if signals else status
 
 
@@ -141,7 +153,10 @@ def _own_job(options: Options, context: Context) -> Submission:
         spec = replace(spec, warning_signal=replace(warning, target="all"))
     payload = _payload(spec, options, without_job_variables(context.environment), context)
     added = variables.of_request(spec, options, context) | payload.variables
-    return Submission(spec, replace(payload, variables=added), holds=request.holds(options))
+    job = Submission(spec, replace(payload, variables=added), holds=request.holds(options))
+    if "--pty" in options:
+        job = with_terminal(replace(job, spec=replace(spec, when_detached="freeze")), context)
+    return job
 
 
 def _host(job: str, context: Context) -> Task:
@@ -176,10 +191,14 @@ def _start_step(
             message = "step creation temporarily disabled, retrying (Requested nodes are busy)"
             inform(options, context, f"Job {host.number} {message}")
 
-    payload = _payload(spec, options, context.environment, context)
+    step = Submission(spec, _payload(spec, options, context.environment, context))
+    if "--pty" in options:
+        step = with_terminal(step, context)
+    if wants_x11(options) or labels.X11 in host.spec.labels:
+        forward_x11(session, context)
     try:
         session.start_step(
-            host.ref, spec, payload, shares_cpus="--overlap" in options, on_delay=on_delay
+            host.ref, step.spec, step.payload, shares_cpus="--overlap" in options, on_delay=on_delay
         )
     except QyardError as error:
         words = WORDS | {
@@ -242,14 +261,17 @@ def _forward_signals(session: Session, task: Task, context: Context) -> None:
         signal.signal(signal.SIGTERM, on_term)
 
 
-def _relay(session: Session, task: Task, spec: JobSpec, options: Options, context: Context) -> int:
-    _forward_signals(session, task, context)
+def _relay(session: Session, spec: JobSpec, options: Options, context: Context) -> Exit:
     sink = plain_sink(context)
     lines = task_output.Lines(sink, spec.ranks, labelled="--label" in options)
     by_line = "--label" in options or (spec.ranks > 1 and "--unbuffered" not in options)
     stdin = None if spec.stdin else context.stdin.fileno()
     ended = session.relay(stdin, lines.write if by_line else sink)
     lines.flush()
+    return ended
+
+
+def _report(ended: Exit, task: Task, spec: JobSpec, options: Options, context: Context) -> int:
     outcome, statuses = ended.outcome, ended.ranks
     status = exit_status(outcome)
     if outcome.state is State.LAUNCH_FAILED:

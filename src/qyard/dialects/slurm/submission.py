@@ -29,6 +29,7 @@ GRAMMAR = Grammar(
         Option("--ignore-pbs", "", "do not read #PBS lines, as always"),
         *job_options.FILE_OPTIONS,
         *job_options.JOB_OPTIONS,
+        refused("--x11", "[WHICH]", "a batch job has no display; use srun --x11"),
         refused("--export-file", "FILE", "set the variables with --export"),
     ),
     permute=False,
