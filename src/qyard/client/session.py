@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from msgspec.structs import replace
 
 from qyard.client.api import PATIENCE_SECONDS, Client, JobId, to_ref
+from qyard.local.polling import clock
 from qyard.model.actions import Cancel, SendSignal
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
@@ -18,7 +19,6 @@ from qyard.model.settings import Settings, resolve
 from qyard.model.spec import Attachment, AttachMode, JobSpec, Payload, Submission, Ticket
 from qyard.model.task import Outcome, State, Step, Task
 from qyard.stream.command_end import Break, CommandEnd, Sink
-from qyard.stream.conduit import clock
 from qyard.stream.listener import Arrival, Listener
 from qyard.wire.stream import STDERR, Exit
 

@@ -12,13 +12,13 @@ from qyard.local import sockets
 from qyard.local.background import off_loop
 from qyard.local.home import Home
 from qyard.local.hook import run_hook
+from qyard.local.polling import clock
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
 from qyard.model.reports import Report
 from qyard.model.settings import Settings
 from qyard.node import cgroups, machine
 from qyard.node.flock import Flock
-from qyard.node.processes import clock
 from qyard.wire.agent import (
     Configure,
     Farewell,

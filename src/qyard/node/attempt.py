@@ -13,6 +13,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from qyard.local.polling import clock
 from qyard.model.reports import (
     Acknowledge,
     Connect,
@@ -27,14 +28,11 @@ from qyard.model.reports import (
 from qyard.model.settings import Settings
 from qyard.model.spec import Payload, SignalTarget
 from qyard.model.task import Outcome, Owner, State, Step, Task, Usage
-from qyard.model.units import format_duration, format_size
-from qyard.node import processes
+from qyard.node import limits, processes
 from qyard.node.containment import Containment
 from qyard.node.freezer import DETACHED, PAUSED, SUSPENDED, Freezer
 from qyard.node.hooks import PendingHook
-from qyard.node.meter import Meter
 from qyard.node.part import Part, session_terms
-from qyard.node.processes import clock
 from qyard.node.runner_handle import RunnerHandle
 from qyard.node.trace import Trace
 from qyard.wire.shepherd import (
@@ -55,7 +53,6 @@ _LEFTOVER_SECONDS = 2
 _REKILL_SECONDS = 0.05
 _FINISH_SECONDS = 600
 _REPORT_SECONDS = 30
-_DATA_HEADROOM = 4 << 30
 
 
 class Keeper(Protocol):
@@ -93,10 +90,9 @@ class Attempt:
         self._main = Part(keeper.main_runner(task.owner), task.spec, notices, None)
         self._parts = [self._main]
         self._steps: dict[int, Step] = {}
-        self._meter = Meter(self._main.began)
+        self._meter = limits.Meter(self._main.began)
         self._report_at = self._main.began
         self._freezer = Freezer(self._containment)
-        self._warned = False
         self._hook = PendingHook()
         self._trace = Trace(keeper.home, task, settings.keep_active)
         self._fault = ""
@@ -141,27 +137,13 @@ class Attempt:
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
             self._ended(part, Ended(outcome, Usage(), unstarted=True))
             return
-        memory = 0 if self._containment.limits_memory else self.task.spec.memory
-        # Sampling can be outrun by one huge allocation; far below that, address space is not use.
-        data_limit = memory and 2 * memory + _DATA_HEADROOM
         self._containment.admit(part.runner.pid)
-        home = self._keeper.home
+        home, data_limit = self._keeper.home, limits.data_limit(self.task.spec, self._containment)
         if payload.ticket:
             part.terms = session_terms(part.spec, payload, self._settings)
-            self._trace.note(
-                "session:", (part.terms, {"terminal": payload.terminal, "x11": payload.x11})
-            )
-        run = Run(
-            self.task,
-            part.spec,
-            payload,
-            step,
-            script_path,
-            self.tmpdir,
-            home,
-            data_limit,
-            part.terms,
-        )
+            self._trace.note("terms, terminal, X11:", (part.terms, payload.terminal, payload.x11))
+        paths = script_path, self.tmpdir, home
+        run = Run(self.task, part.spec, payload, step, *paths, data_limit, part.terms)
         part.runner.assign(self.task.owner)
         part.runner.send(run)
 
@@ -203,7 +185,7 @@ class Attempt:
             case _ if not (main.pids or main.ended):
                 self._deferred.append(order)
             case Steer(task=task):
-                self._warned = self._warned and task.spec.time_limit == main.spec.time_limit
+                main.warned = main.warned and task.spec.time_limit == main.spec.time_limit
                 self.task, main.spec = task, task.spec
                 self._freeze(SUSPENDED, task.state is State.SUSPENDED)
             case Signal(signal=number, target=target, step=step):
@@ -380,15 +362,12 @@ class Attempt:
             self._terminate(main, min(_LEFTOVER_SECONDS, self._settings.kill_grace))
             return
         if main.verdict is None and self._containment.ran_out_of_memory():
-            main.verdict = State.OUT_OF_MEMORY, self._memory_detail()
+            main.verdict = limits.out_of_memory(self.task.spec)
         self._finish(main)
 
     def _anything_left(self) -> bool:
         processes.reap()
         return bool(self._containment.pids())
-
-    def _memory_detail(self) -> str:
-        return f"ran out of memory: its limit is {format_size(self.task.spec.memory)}"
 
     def _finish(self, part: Part) -> None:
         assert part.ended
@@ -488,38 +467,23 @@ class Attempt:
         return min(due, self._hook.due)
 
     def _enforce_times(self, part: Part, now: float) -> float:
-        limit, warning = part.spec.time_limit, part.spec.warning_signal
-        deadline = part.began + limit if limit and SUSPENDED not in self._freezer else math.inf
-        warn_at = math.inf
-        if warning and part.pids and not (part.step or self._warned):
-            warn_at = deadline - warning.seconds_before
-            if now >= warn_at:
-                self._warned, warn_at = True, math.inf
-                self._signal(warning.signal, warning.target)
+        suspended = SUSPENDED in self._freezer
+        if now >= limits.warning_due(part, suspended=suspended) and part.spec.warning_signal:
+            part.warned = True
+            self._signal(part.spec.warning_signal.signal, part.spec.warning_signal.target)
+        deadline, verdict = limits.next_deadline(part, suspended=suspended)
         if now >= deadline:
-            detail = f"was stopped at its time limit of {format_duration(limit)}"
-            self._stop(part, State.TIMEOUT, detail)
-        elif now >= part.abandon_at:
-            self._stop(
-                part, State.CANCELLED, "was cancelled: the command that waited for it is gone"
-            )
-        return math.inf if part.decided else min(deadline, warn_at, part.abandon_at)
+            self._stop(part, *verdict)
+            return math.inf
+        return min(deadline, limits.warning_due(part, suspended=suspended))
 
     def _measure(self, now: float) -> None:
-        spec, containment = self.task.spec, self._containment
-        sampled_limit = 0 if containment.limits_memory else spec.memory
-        longest = 0.25 if sampled_limit else 1 if spec.memory or spec.cpu_time_limit else 5
-        self._meter.sample(containment.pids(), now, longest)
-        if containment.limits_memory:
+        verdict = self._meter.look(self.task.spec, self._containment, now)
+        if self._containment.limits_memory:
             # Out of the way of the kernel's choice of a victim.
-            containment.evict(part.runner.pid for part in self._parts if part.pids)
-        if containment.ran_out_of_memory() or 0 < sampled_limit < self._meter.sampled_peak:
-            self._stop(self._main, State.OUT_OF_MEMORY, self._memory_detail())
-        elif 0 < spec.cpu_time_limit < self._meter.usage.cpu_seconds:
-            detail = (
-                f"was stopped at its limit of {format_duration(spec.cpu_time_limit)} of CPU time"
-            )
-            self._stop(self._main, State.TIMEOUT, detail)
+            self._containment.evict(part.runner.pid for part in self._parts if part.pids)
+        if verdict:
+            self._stop(self._main, *verdict)
         elif now >= self._report_at and self._main.pids:
             self._report_at = now + min(now - self._main.began + 1, _REPORT_SECONDS)
             self._report()

@@ -1,7 +1,7 @@
 """The reasons for which an attempt is frozen. It runs when there is none."""
 
+from qyard.local.polling import clock
 from qyard.node.containment import Containment
-from qyard.node.processes import clock
 
 SUSPENDED, DETACHED, PAUSED = "suspended", "detached", "paused"
 

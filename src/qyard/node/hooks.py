@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from qyard.local.hook import Hook, HookError
+from qyard.local.polling import clock
 from qyard.model.task import Outcome, Task
-from qyard.node.processes import clock
 
 
 class PendingHook:

@@ -6,14 +6,17 @@ import time
 
 from msgspec.structs import replace
 
+from qyard.local.polling import clock
 from qyard.model import templates
 from qyard.model.settings import Settings
 from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import Outcome, State, Step, Task
-from qyard.node.processes import clock
 from qyard.node.runner_handle import RunnerHandle
 from qyard.wire.shepherd import Ended, Finish
 from qyard.wire.stream import Terms
+
+Verdict = tuple[State, str]
+"""Why the shepherd ends a part."""
 
 _BREAK_SECONDS = 60
 _UNREMARKABLE = (State.COMPLETED, State.FAILED)
@@ -39,8 +42,8 @@ class Part:
         """Moved forward by the length of each suspension."""
         self.pids: list[int] = []
         """Of its ranks, once they have started."""
-        self.verdict: tuple[State, str] | None = None
-        """Why the shepherd ended it."""
+        self.verdict: Verdict | None = None
+        self.warned = False
         self.decided = False
         """It is on its way out, so no later reason counts."""
         self.kill_at = math.inf

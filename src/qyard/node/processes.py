@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,11 +12,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
 _prctl = ctypes.CDLL(None).prctl
-
-
-def clock() -> float:
-    """Seconds that no setting of the date can move, and that go on while the machine sleeps."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def set_name(name: bytes) -> None:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from qyard.local import identity
-from qyard.local.polling import READ, wait_ready
+from qyard.local.polling import READ, clock, wait_ready
 from qyard.model.errors import QyardError
 from qyard.model.reports import Connect, Message
 from qyard.model.task import Outcome, Owner, State, Usage
@@ -139,7 +139,7 @@ class Runner:
         stream, link = self._stream, self._link
         watched = {self._signals: READ, link.fileno(): READ}
         if stream:
-            ready = wait_ready(watched | stream.interests(), stream.due - processes.clock())
+            ready = wait_ready(watched | stream.interests(), stream.due - clock())
             stream.service(ready)
         else:
             ready = wait_ready(watched)

@@ -9,10 +9,10 @@ import signal
 from contextlib import suppress
 
 from qyard.local import sockets
+from qyard.local.polling import clock
 from qyard.model.errors import QyardError
 from qyard.model.task import Owner
 from qyard.node.containment import Containment
-from qyard.node.processes import clock
 from qyard.node.runner import Runner
 from qyard.wire.link import Link
 from qyard.wire.shepherd import FromRunner, ToRunner

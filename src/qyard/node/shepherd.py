@@ -15,14 +15,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from qyard.local import sockets
-from qyard.local.polling import READ, wait_ready
+from qyard.local.polling import READ, clock, wait_ready
 from qyard.model.errors import QyardError
 from qyard.model.reports import Acknowledge, Report
 from qyard.model.task import Outcome, Owner, State
 from qyard.node import cgroups, processes
 from qyard.node.attempt import UNKILLABLE_SECONDS, Attempt
 from qyard.node.containment import Containment
-from qyard.node.processes import clock
 from qyard.node.program import MARKER
 from qyard.node.record import Record, RecordFile, unstarted_report
 from qyard.node.runner import signal_pipe

@@ -8,6 +8,7 @@ from qyard.wire.stream import X11, Data, Numbered
 
 _SCROLLBACK_BYTES = 128 * 1024
 _SCROLLBACK_MESSAGES = 8192
+_SPILL_BYTES = 1 << 30
 _READ_BYTES = 1 << 18
 
 
@@ -42,7 +43,7 @@ class Spill:
 
     @property
     def has_room(self) -> bool:
-        return not self._unwritten
+        return not self._unwritten and self._written < _SPILL_BYTES
 
     def push(self, message: Numbered) -> None:
         self._length += 1

@@ -10,8 +10,8 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING
 
-from qyard.local.polling import READ, wait_ready
-from qyard.stream.conduit import CHUNK, Conduit, clock
+from qyard.local.polling import READ, clock, wait_ready
+from qyard.stream.conduit import CHUNK, Conduit
 from qyard.stream.ledger import Ledger
 from qyard.stream.listener import Arrival
 from qyard.wire import stream as wire

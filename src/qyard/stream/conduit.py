@@ -1,20 +1,14 @@
 """One connection of a stream: messages over a socket that never blocks."""
 
 import _socket
-import time
 
-from qyard.local.polling import READ, WRITE
+from qyard.local.polling import READ, WRITE, clock
 from qyard.model.errors import QyardError
 from qyard.wire.framing import Unpacker, pack
 from qyard.wire.stream import StreamMessage
 
 CHUNK = 1 << 18
 _READS_PER_TURN = 64
-
-
-def clock() -> float:
-    """Goes on while a laptop sleeps, so that it finds its connections stale when it wakes."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Conduit:

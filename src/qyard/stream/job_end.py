@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from qyard.local import sockets
+from qyard.local.polling import clock
 from qyard.model.spec import Attachment, Payload, Ticket
 from qyard.model.task import Task
 from qyard.stream.backlog import Scrollback, Spill
-from qyard.stream.conduit import Conduit, clock
+from qyard.stream.conduit import Conduit
 from qyard.stream.ledger import Ledger
 from qyard.stream.stdio import Stdio
 from qyard.wire import stream as wire

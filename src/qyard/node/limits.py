@@ -1,0 +1,94 @@
+"""Measuring what a running attempt uses, and finding when it has passed a limit."""
+
+import math
+
+from qyard.model.spec import JobSpec
+from qyard.model.task import State, Usage
+from qyard.model.units import format_duration, format_size
+from qyard.node import processes
+from qyard.node.containment import Containment
+from qyard.node.part import Part, Verdict
+
+_FIRST_SECONDS = 0.1
+_DATA_HEADROOM = 4 << 30
+
+
+def out_of_memory(spec: JobSpec) -> Verdict:
+    return State.OUT_OF_MEMORY, f"ran out of memory: its limit is {format_size(spec.memory)}"
+
+
+def data_limit(spec: JobSpec, containment: Containment) -> int:
+    """Sampling can be outrun by one huge allocation; far below that, address space is not use."""
+    sampled = spec.memory and not containment.limits_memory
+    return 2 * spec.memory + _DATA_HEADROOM if sampled else 0
+
+
+def next_deadline(part: Part, *, suspended: bool) -> tuple[float, Verdict]:
+    """When a part must be stopped, and as what."""
+    limit = part.spec.time_limit
+    deadline = part.began + limit if limit and not suspended else math.inf
+    if deadline < part.abandon_at:
+        detail = f"was stopped at its time limit of {format_duration(limit)}"
+        return deadline, (State.TIMEOUT, detail)
+    detail = "was cancelled: the command that waited for it is gone"
+    return part.abandon_at, (State.CANCELLED, detail)
+
+
+def warning_due(part: Part, *, suspended: bool) -> float:
+    limit, warning = part.spec.time_limit, part.spec.warning_signal
+    if not (limit and warning and part.pids) or part.step or part.warned or suspended:
+        return math.inf
+    return part.began + limit - warning.seconds_before
+
+
+class Meter:
+    """Samples often at first and then more rarely, so that short and long jobs both cost little."""
+
+    def __init__(self, now: float) -> None:
+        self.due = now + _FIRST_SECONDS
+        self._interval = _FIRST_SECONDS
+        self._sampled = Usage()
+        self._reaped = Usage()
+
+    @property
+    def usage(self) -> Usage:
+        sampled, reaped = self._sampled, self._reaped
+        timed = sampled if sampled.cpu_seconds > reaped.cpu_seconds else reaped
+        peak = max(sampled.peak_memory, reaped.peak_memory)
+        return Usage(timed.user_seconds, timed.system_seconds, peak)
+
+    @property
+    def sampled_peak(self) -> int:
+        return self._sampled.peak_memory
+
+    def look(self, spec: JobSpec, containment: Containment, now: float) -> Verdict | None:
+        """Take a sample, and say why the attempt must be stopped, if it must."""
+        sampled_limit = 0 if containment.limits_memory else spec.memory
+        longest = 0.25 if sampled_limit else 1 if spec.memory or spec.cpu_time_limit else 5
+        self._sample(containment.pids(), now, longest)
+        if containment.ran_out_of_memory() or 0 < sampled_limit < self.sampled_peak:
+            return out_of_memory(spec)
+        if 0 < spec.cpu_time_limit < self.usage.cpu_seconds:
+            limit = format_duration(spec.cpu_time_limit)
+            return State.TIMEOUT, f"was stopped at its limit of {limit} of CPU time"
+        return None
+
+    def _sample(self, pids: set[int], now: float, longest_interval: float) -> None:
+        seen = processes.sample(pids, self.sampled_peak)
+        running = Usage(
+            seen.user_seconds + self._reaped.user_seconds,
+            seen.system_seconds + self._reaped.system_seconds,
+        )
+        timed = running if running.cpu_seconds > self._sampled.cpu_seconds else self._sampled
+        peak = max(seen.peak_memory, self.sampled_peak)
+        self._sampled = Usage(timed.user_seconds, timed.system_seconds, peak)
+        self._interval = min(self._interval * 1.5, longest_interval)
+        self.due = now + self._interval
+
+    def add(self, ended: Usage) -> None:
+        """The kernel's exact figures for a program that has ended."""
+        self._reaped = Usage(
+            self._reaped.user_seconds + ended.user_seconds,
+            self._reaped.system_seconds + ended.system_seconds,
+            max(self._reaped.peak_memory, ended.peak_memory),
+        )
