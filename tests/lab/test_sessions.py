@@ -25,6 +25,7 @@ USUAL = {"ijs_reconnect_timeout": "5m", "ijs_keepalive_interval": "1", "ijs_keep
 RESET = "reject with tcp reset"
 HOST = Shell("/", {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
 MIB = 1 << 20
+SGE = "/var/lib/qyard/bin/sge"
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +190,7 @@ def test_the_same_display_works_again_through_a_new_command(lab):
 
 def test_a_gigabyte_arrives_whole_through_ten_cuts_in_flat_memory(lab):
     block, sent, arrived = random.Random(0).randbytes(MIB), hashlib.sha1(), hashlib.sha1()
-    command = as_alice(lab.login, "qyard", "run", "--", "cat")
+    command = as_alice(lab.login, f"{SGE}/qrsh", "cat")
 
     def feed(pipe):
         with pipe:
@@ -199,7 +200,7 @@ def test_a_gigabyte_arrives_whole_through_ten_cuts_in_flat_memory(lab):
                 pipe.write(chunk)
 
     def peaks():
-        statuses = "grep -lE '^qyard(-runner)?$' /proc/[0-9]*/comm | sed s/comm/status/"
+        statuses = "grep -lE '^(qrsh|qyard-runner)$' /proc/[0-9]*/comm | sed s/comm/status/"
         names = f"{statuses} | xargs grep -h VmHWM"
         lines = (
             line
@@ -221,3 +222,40 @@ def test_a_gigabyte_arrives_whole_through_ten_cuts_in_flat_memory(lab):
         feeder.join()
         assert (process.stdout.read(), process.wait()) == (b"", 0)
     assert arrived.digest() == sent.digest()
+
+
+def test_a_full_screen_program_is_drawn_again_for_a_new_terminal(lab):
+    require_program("less")
+    lab.login.output("sh", "-c", "seq 100 | sed s/^/row/ >/home/alice/page", user="alice")
+    with Terminal(HOST, *as_alice(lab.login, f"{SGE}/qrsh", "-pty", "y", "less", "page")) as first:
+        first.see("row23")
+        with cut(lab):
+            job = await_detached(lab)
+            first.hang_up()
+            first.process.wait()
+
+    back = as_alice(lab.login, f"{SGE}/qrsh", "-reconnect", job)
+    with Terminal(HOST, *back, rows=40) as second:
+        second.see("row39")
+        second.type("q")
+        assert second.process.wait() == 0
+
+
+def test_ssh_and_a_real_sshd_can_be_the_transport_of_a_login(lab):
+    prepare = (
+        "cd /home/alice; ssh-keygen -q -t ed25519 -N '' -f .ssh/job_key; "
+        "printf 'HostKey /home/alice/.ssh/job_key\\nUsePAM no\\n' >.ssh/job_sshd_config"
+    )
+    lab.login.output("sh", "-c", prepare, user="alice")
+    pair = {
+        "rlogin_command": "/usr/bin/ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",
+        "rlogin_daemon": "/usr/sbin/sshd -i -f .ssh/job_sshd_config",
+    }
+    for key, value in pair.items():
+        lab.controller.output(f"{SGE}/qconf", "-mattr", "conf", key, value, "global")
+
+    with Terminal(HOST, *as_alice(lab.login, f"{SGE}/qrsh")) as terminal:
+        terminal.await_raw()
+        terminal.type("echo $(hostname) ${SSH_TTY%/*} $(stty size); exit\r")
+        terminal.see("worker-0 /dev/pts 24 100")
+        assert terminal.process.wait() == 0

@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -13,7 +12,7 @@ from qyard.cli.submit import USAGE, describe
 from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling
 from qyard.command.context import Context
-from qyard.command.terminal import forward_x11, interact, parting_words, with_terminal
+from qyard.command.terminal import forward_x11, interact, part, with_terminal
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import parse_ref
@@ -23,8 +22,6 @@ from qyard.model.text import printable
 from qyard.model.units import format_duration
 from qyard.stream.command_end import Break
 from qyard.wire.stream import Exit
-
-LOST = 255
 
 
 def _add_x11(parser: Parser) -> None:
@@ -99,11 +96,9 @@ def _start(job: Submission, context: Context, *, x11: bool, term_cancels: bool) 
 
 
 def _status(session: Session, result: Exit | Break, context: Context) -> int:
-    if not isinstance(result, Break):
-        return exit_status(result.outcome)
-    with suppress(OSError):  # The terminal may be what went away.
-        context.warn(f"qyard: {parting_words(session, result)}")
-    return 0 if result is Break.LEFT else LOST
+    return (
+        exit_status(result.outcome) if isinstance(result, Exit) else part(session, result, context)
+    )
 
 
 def attach(argv: Sequence[str], context: Context) -> int:

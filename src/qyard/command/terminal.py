@@ -21,6 +21,7 @@ from qyard.stream.command_end import Break
 from qyard.stream.escapes import CTRL_Z, Escape, Escapes
 from qyard.wire.stream import Asleep, Awake, Data, Exit, Resize
 
+_LOST = 255
 _FALLBACK_SIZE = (60, 80)
 _HELP = (
     "{0}.   disconnect",
@@ -94,15 +95,21 @@ def interact(
         return _Console(session, context, suspends, suspend_remote).run(with_input, redraw)
 
 
-def parting_words(session: Session, why: Break) -> str:
-    """What became of the job after `interact` returned without its end."""
-    grace = session.end.opening.terms.grace
+def part(session: Session, why: Break, context: Context, way_back: str = "qyard attach") -> int:
+    """Say what became of the job after `interact` returned without its end. Returns a status."""
+    grace, job = session.end.opening.terms.grace, session.ref
     cause = "disconnected" if why is Break.LEFT else why.value
     if why is Break.REPLACED or session.watching:
-        return f"job {session.ref}: {cause}"
-    if not grace:
-        return f"{cause}; job {session.ref} is ended"
-    return f"{cause}; within {format_duration(grace)}, return with: qyard attach {session.ref}"
+        words = f"job {job}: {cause}"
+    elif session.step:
+        words = f"{cause}; the step is ended, and job {job} goes on"
+    elif grace:
+        words = f"{cause}; within {format_duration(grace)}, return with: {way_back} {job}"
+    else:
+        words = f"{cause}; job {job} is ended"
+    with suppress(OSError):  # The terminal may be what went away.
+        context.warn(f"{context.command}: {words}")
+    return 0 if why is Break.LEFT else _LOST
 
 
 class _Console:

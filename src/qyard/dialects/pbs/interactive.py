@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -10,7 +9,7 @@ from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling
 from qyard.command.context import Context
 from qyard.command.scripts import Script
-from qyard.command.terminal import forward_x11, interact, parting_words, with_terminal
+from qyard.command.terminal import forward_x11, interact, part, with_terminal
 from qyard.dialects.environment import login
 from qyard.dialects.options import Options, Problem
 from qyard.dialects.pbs import submission
@@ -19,7 +18,6 @@ from qyard.model.spec import Submission
 from qyard.model.task import Outcome
 from qyard.stream.command_end import Break
 
-_LOST = 255
 _ENDING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
@@ -83,8 +81,6 @@ def _attend(session: Session, name: str, signals: list[int], context: Context) -
     say(f"qsub: job {name} ready", "")
     result = interact(session, context, ending=_ENDING, received=signals)
     if isinstance(result, Break):
-        with suppress(OSError):  # The terminal may be what went away.
-            context.warn(f"qsub: {parting_words(session, result)}")
-        return 0 if result is Break.LEFT else _LOST
+        return part(session, result, context)
     say("", f"qsub: job {name} completed")
     return exit_status(result.outcome)

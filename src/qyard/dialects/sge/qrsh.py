@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling
 from qyard.command.context import Context
-from qyard.command.terminal import forward_x11, interact, parting_words, with_terminal
+from qyard.command.terminal import forward_x11, interact, part, with_terminal
 from qyard.dialects.environment import login
 from qyard.dialects.options import Option, Options, refused
 from qyard.dialects.sge import interactive, qsub, submission, transport, variables
@@ -160,9 +160,8 @@ def _interact(session: Session, options: Options, signals: list[int], context: C
     )
     if isinstance(result, Exit):
         return exit_status(result.outcome)
-    words = parting_words(session, result).replace("qyard attach", f"{context.command} -reconnect")
-    with suppress(OSError):  # The terminal may be what went away.
-        if result is Break.SILENT:
+    if result is Break.SILENT:
+        with suppress(OSError):
             context.warn("[session timed out: no keepalive response from remote host]")
-        context.warn(f"{context.command}: {words}")
+    part(session, result, context, f"{context.command} -reconnect")
     return int(result is not Break.LEFT)

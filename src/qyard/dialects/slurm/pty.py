@@ -5,16 +5,12 @@ from contextlib import suppress
 
 from qyard.client.session import Session
 from qyard.command.context import Context
-from qyard.command.terminal import interact, parting_words
+from qyard.command.terminal import interact, part
 from qyard.dialects.options import Options
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.job_options import long_name
 from qyard.model.errors import QyardError
-from qyard.model.task import Task
-from qyard.stream.command_end import Break
 from qyard.wire.stream import Exit
-
-_LOST = 255
 
 
 def check(options: Options) -> None:
@@ -24,7 +20,7 @@ def check(options: Options) -> None:
         options.warnings.append(label.warning("ignored with --pty"))
 
 
-def converse(session: Session, task: Task, signals: list[int], context: Context) -> Exit | int:
+def converse(session: Session, signals: list[int], context: Context) -> Exit | int:
     """How the tasks ended, or the status for an srun that left them."""
     ending = (signal.SIGINT, signal.SIGQUIT, *([] if session.step else [signal.SIGTERM]))
     result = interact(session, context, ending=ending, received=signals)
@@ -34,10 +30,4 @@ def converse(session: Session, task: Task, signals: list[int], context: Context)
         # Nothing returns to a step, so it need not wait out a break in the network.
         with suppress(QyardError):
             session.signal(signal.SIGHUP)
-        cause = "disconnected" if result is Break.LEFT else result.value
-        words = f"{cause}; the step is ended, and job {task.number} goes on"
-    else:
-        words = parting_words(session, result)
-    with suppress(OSError):  # The terminal may be what went away.
-        context.warn(f"srun: {words}")
-    return 0 if result is Break.LEFT else _LOST
+    return part(session, result, context)

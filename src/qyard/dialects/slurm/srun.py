@@ -101,7 +101,7 @@ def _srun(given: Options, context: Context) -> int:
             spec = task.spec
         _forward_signals(session, task, context)
         if "--pty" in options:
-            ended = pty.converse(session, task, signals, context)
+            ended = pty.converse(session, signals, context)
         else:
             ended = _relay(session, spec, options, context)
         status = _report(ended, task, spec, options, context) if isinstance(ended, Exit) else ended
