@@ -83,7 +83,7 @@ def test_nobody_reads_another_users_script_or_environment(shared):
     assert f"belongs to {ALICE}" in bob.fails("qyard", "show", job, "--env")
     assert "Permission denied" in bob.fails("cat", spooled)
     assert bob.run("grep", "-rs", "hunter2", shared.home).stdout == ""
-    assert ALICE in bob.ok("qyard", "jobs", "--json")
+    assert ALICE in bob.ok("qyard", "jobs", "--json", "--user", "all")
 
 
 def test_a_queue_admits_only_its_users_and_groups(shared):

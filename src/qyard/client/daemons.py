@@ -234,6 +234,8 @@ def _await_nodes(home: Home) -> Status:
                 if wanted <= {node.name for node in status.nodes if node.agent_pid is not None}:
                     return status
                 problem = f"the agent has not joined; see {printable(home.log('agent'))}"
+                if status.problem:
+                    problem, deadline = status.problem, min(deadline, began + _SERVER_SECONDS)
             except QyardError as error:
                 if error.cause is not Cause.UNREACHABLE or not home.is_site:
                     raise

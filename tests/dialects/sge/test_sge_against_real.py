@@ -19,8 +19,8 @@ VARYING = {
     r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d|\d{4}-\d\d-\d\dT[\d:]{8}": "TIME",
     r"\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}": "TIME",
     r"all\.q@[\w.-]+ *": "all.q@HOST ",
+    r"(?<=0/\d/\d {10})[\d.]+ +|(?<=<load_avg>)[\d.]+": "LOAD",
     r"(?<=[ >])[01]\.\d{5}(?=[ <])": "PRIORITY",
-    r"(?<=0/\d/\d {10})[\d.]+ +|(?<=<load_avg>)\w[\d.]*": "LOAD",
 }
 FILES = {
     ".sge_request": "-cwd\n",
