@@ -248,7 +248,7 @@ def test_ssh_and_a_real_sshd_can_be_the_transport_of_a_login(lab):
     )
     lab.login.output("sh", "-c", prepare, user="alice")
     pair = {
-        "rlogin_command": "/usr/bin/ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",
+        "rlogin_command": "/usr/bin/ssh -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null",
         "rlogin_daemon": "/usr/sbin/sshd -i -f .ssh/job_sshd_config",
     }
     for key, value in pair.items():

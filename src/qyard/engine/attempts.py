@@ -5,7 +5,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from qyard.engine import lifecycle
+from qyard.engine import lanes, lifecycle
 from qyard.engine.admission import memory_ceiling
 from qyard.engine.cluster import Cluster
 from qyard.model import bounds
@@ -27,7 +27,7 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
         cluster.site_changed()
     records_kept = before is not None and before.machine.incarnation == machine.incarnation
     host = cluster.hosts[name]
-    host.connected = True
+    host.connected, host.adopted = True, set(host.tasks)
     cluster.update_accepting(name)
 
     # After the store was replaced, no new job may be mistaken for one that the node still has.
@@ -45,8 +45,8 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
     for task in unreported:
         if not records_kept:
             give_up(cluster, task, f"was interrupted by a restart of node {name}")
-        elif task.stop:
-            conclude(cluster, task, Outcome(State.CANCELLED, cluster.now))
+        elif task.stop or task.lane:
+            _take_back(cluster, task, "was sent ahead and never began")
         else:
             # A node records an attempt before it starts it, so this one never began.
             _end_steps_unknown_to_node(cluster, task, Report(task.attempt_id))
@@ -85,19 +85,34 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
         note = f"job {task.id}: {report.fault or 'its processes cannot be killed'}"
         cluster.site.nodes[node] = replace(cluster.site.nodes[node], drained=True, note=note)
         cluster.site_changed()
-    if report.interrupted:
+    if task.array:
+        (cluster.brief_jobs.add if report.brief else cluster.brief_jobs.discard)(task.job)
+    if report.handed_back:
+        _take_back(cluster, task, report.outcome.detail)
+    elif report.interrupted:
         give_up(cluster, task, report.outcome.detail)
     elif report.unstarted and not task.stop:
         _rest(cluster, node, report.outcome.detail)
-        lifecycle.requeue(cluster, task, report.outcome.detail, report.outcome, ran=False)
+        _take_back(cluster, task, report.outcome.detail)
     else:
         conclude(cluster, task, report.outcome)
+
+
+def _take_back(cluster: Cluster, task: Task, why: str) -> None:
+    """An attempt that is known never to have begun."""
+    outcome = Outcome(State.CANCELLED, cluster.now)
+    if task.stop:
+        conclude(cluster, task, outcome)
+    else:
+        lanes.pass_on(cluster, task, cluster.now)
+        lifecycle.requeue(cluster, task, why, outcome, ran=False)
 
 
 def give_up(cluster: Cluster, task: Task, detail: str) -> None:
     """The attempt is gone through no fault of its own."""
     outcome = Outcome(State.LOST, cluster.now, detail=detail)
     if task.spec.rerunnable and not task.stop:
+        lanes.pass_on(cluster, task, cluster.now)
         lifecycle.requeue(cluster, task, detail, outcome)
     else:
         conclude(cluster, task, outcome)
@@ -105,6 +120,7 @@ def give_up(cluster: Cluster, task: Task, detail: str) -> None:
 
 def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     """End a task whose attempt is over, or queue it again if it is to have another."""
+    lanes.pass_on(cluster, task, outcome.at)
     spec, stop = task.spec, task.stop
     status = outcome.exit_code if outcome.state is State.FAILED else None
     if stop and stop.requeue:

@@ -55,6 +55,8 @@ class Host(Struct):
     """Why it rests until `rests_until`."""
     rests_until: float = 0
     tasks: dict[int, Task] = {}
+    adopted: set[int] = set()
+    """The keys of the tasks that it had before its agent last connected."""
 
 
 class Cluster:
@@ -71,6 +73,8 @@ class Cluster:
         """The live rows of each job, by index."""
         self.hosts: dict[str, Host] = {}
         self.capacities: dict[str, Capacity] = {}
+        self.brief_jobs: set[int] = set()
+        """The arrays whose latest task to end was brief."""
         self.resting: set[str] = set()
         self.backlog = Backlog(self.site.queues, self.capacities)
         self.timers: SortedList[tuple[float, int, Task]] = SortedList()
@@ -169,6 +173,11 @@ class Cluster:
                 self.revived.add(task.job)
             self._attach(task)
 
+    def hand_over(self, task: Task, heir: Task) -> None:
+        """Both are on one node and ask for the same, so nothing that is counted changes."""
+        task.behind, heir.behind = True, False
+        self.save(heir)
+
     def _leave(self, task: Task, name: bytes) -> None:
         rows = self.jobs[task.job]
         del rows[bisect_left(rows, task.indices.last, key=_LAST_INDEX)]
@@ -176,6 +185,7 @@ class Cluster:
         self.unmet.pop(task.key, None)
         if not rows:
             del self.jobs[task.job]
+            self.brief_jobs.discard(task.job)
             self.effects.finished.append(task)
 
     def _name(self, task: Task) -> None:
@@ -213,8 +223,9 @@ class Cluster:
     def _occupy(self, task: Task, sign: int) -> None:
         for share in task.allocation:
             host = self.hosts[share.node]
-            host.capacity.used_cpus += sign * share.cpus
-            host.capacity.used_memory += sign * share.memory
+            if not task.behind:
+                host.capacity.used_cpus += sign * share.cpus
+                host.capacity.used_memory += sign * share.memory
             if task.spec.exclusive:
                 host.capacity.exclusive = sign > 0
             if sign > 0:

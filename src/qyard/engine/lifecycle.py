@@ -9,18 +9,18 @@ from qyard.model.task import Outcome, Share, State, Step, Task, Usage
 from qyard.model.text import counted
 
 
-def start(cluster: Cluster, row: Task, share: Share) -> None:
+def start(cluster: Cluster, row: Task, share: Share, lane: int = 0) -> None:
     """Start the first task of a pending row."""
     task = cluster.split(row, 1, line_up=False)
     with cluster.changing(task):
         task.state = State.RUNNING
         task.attempt += 1
-        task.allocation = (share,)
+        task.allocation, task.lane, task.behind = (share,), lane, bool(lane)
         task.started = cluster.now
         task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
         task.awaits_dependencies = False
     cluster.unmet.pop(task.key, None)
-    cluster.note(task, Happening.STARTED, f"on {share.node} with {counted(share.cpus, 'CPU')}")
+    cluster.note(task, Happening.STARTED, f"on {share.node} with {counted(task.cpus, 'CPU')}")
     cluster.effects.launches.append(task)
     cluster.moved.append(task)
 

@@ -1,6 +1,6 @@
 """Moving the cluster on after anything has happened."""
 
-from qyard.engine import dependencies, lifecycle
+from qyard.engine import dependencies, lanes, lifecycle
 from qyard.engine.cluster import Cluster
 
 PASS_BUDGET = 2000
@@ -20,6 +20,7 @@ def advance(cluster: Cluster) -> None:
         dependencies.settle(cluster)
         for task, share in cluster.backlog.placements(PASS_BUDGET):
             lifecycle.start(cluster, task, share)
+        lanes.fill(cluster)
         if not any(task.job in cluster.watchers for task in cluster.moved):
             cluster.moved.clear()
             return

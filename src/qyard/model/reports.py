@@ -21,6 +21,10 @@ class Report(Struct, frozen=True, omit_defaults=True, tag=True):
     """Nothing ran, because the node lacks something that may come back, such as disk space."""
     stuck: bool = False
     """Some of its processes could not be killed."""
+    brief: bool = False
+    """It took hardly longer than a message to the server and back."""
+    handed_back: bool = False
+    """It was sent ahead, and never began."""
     detached: bool = False
     fault: str = ""
     """Why the node should start no more jobs, such as a prolog that failed."""

@@ -153,6 +153,10 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     restarts: int = 0
     retries_used: int = 0
     allocation: tuple[Share, ...] = ()
+    lane: int = 0
+    """If it was sent ahead, the key of the first task of its lane (see `engine.lanes`)."""
+    behind: bool = False
+    """Its allocation is still that of an earlier task of its lane, and is not counted twice."""
     lease: int = 0
     """Its queue's, as it was when the attempt began."""
     started: float | None = None

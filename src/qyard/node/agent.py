@@ -19,6 +19,7 @@ from qyard.model.reports import Report
 from qyard.model.settings import Settings
 from qyard.node import cgroups, machine
 from qyard.node.flock import Flock
+from qyard.node.lanes import Lanes
 from qyard.wire.agent import (
     Configure,
     Farewell,
@@ -36,6 +37,7 @@ _FIRST_RETRY_SECONDS = 0.01
 _LONGEST_RETRY_SECONDS = 0.5
 _LONGEST_NETWORK_RETRY_SECONDS = 2
 _CONNECT_SECONDS = 1
+_BATCH_SECONDS = 0.006
 
 
 class _Uplink(asyncio.Protocol):
@@ -60,9 +62,9 @@ class _Uplink(asyncio.Protocol):
         else:
             self._on_messages(messages)
 
-    def send(self, message: object) -> None:
+    def send(self, *messages: object) -> None:
         if not self.transport.is_closing():
-            self.transport.write(pack(message))
+            self.transport.write(b"".join(map(pack, messages)))
 
 
 class Agent:
@@ -74,6 +76,8 @@ class Agent:
         self._remote = config if config and not config.head else None
         self._machine = machine.detect(config.host_name if config else label, spool, layout)
         self._flock = Flock(home, spool, layout, self._pass_on)
+        self._lanes = Lanes(self._report)
+        self._unsent: list[Report] = []
         self._uplink: _Uplink | None = None
         self._chores: list[asyncio.Task[None]] = []
         self._contact = 0.0
@@ -126,13 +130,26 @@ class Agent:
             await uplink.lost.wait()
         finally:
             self._uplink = None
+            self._lanes.forget_held()
             uplink.transport.abort()
             self._set_chores([])
         logging.warning("lost the server; running jobs carry on")
 
     def _pass_on(self, report: Report) -> None:
+        following = self._lanes.next_after(report) if report.outcome else None
+        if following is None:
+            self._report(report)
+            return
+        # Its CPU has work, so the report can wait for others and share their commit.
+        if not self._unsent:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._report)
+        self._unsent.append(report)
+        self._flock.follow(report, following)
+
+    def _report(self, *reports: Report) -> None:
+        unsent, self._unsent = self._unsent, []
         if self._uplink:
-            self._uplink.send(report)
+            self._uplink.send(*unsent, *reports)
 
     def _hear(self, messages: list[ToAgent]) -> None:
         orders: list[ForShepherd] = []
@@ -144,7 +161,8 @@ class Agent:
                 continue
             if isinstance(message, Launch):
                 message.contact = self._contact
-            orders.append(message)
+            if self._lanes.admits(message):
+                orders.append(message)
         self._flock.deliver(orders)
 
     def _heed(self, message: Configure | Pong | Farewell) -> None:

@@ -50,6 +50,7 @@ from qyard.wire.shepherd import (
 UNKILLABLE_SECONDS = 60
 _LEFTOVER_SECONDS = 2
 """The grace for processes that the job itself left behind."""
+_BRIEF_SECONDS = 0.03
 _REKILL_SECONDS = 0.05
 _FINISH_SECONDS = 600
 _REPORT_SECONDS = 30
@@ -431,6 +432,7 @@ class Attempt:
                 interrupted=self.interrupted,
                 unstarted=bool(ended and ended.unstarted),
                 stuck=self.stuck,
+                brief=self.done and clock() - main.began < _BRIEF_SECONDS,
                 detached=main.abandon_at < math.inf and not self.done,
                 fault=self._fault,
             )

@@ -41,6 +41,8 @@ class _Place:
         """This agent started the shepherd that it is connected to."""
         self.may_have_lease = True
         self.report: Report | None = None
+        self.earlier: dict[AttemptId, Report] = {}
+        """The ends of the tasks before it in its lane, until they are acknowledged."""
         self.launch: Launch | None = None
         """Until the shepherd shows that it has the attempt on record."""
 
@@ -74,7 +76,8 @@ class Flock:
         await self._all_heard.wait()
 
     def reports(self) -> list[Report]:
-        return [place.report for place in self._busy.values() if place.report]
+        found = (place.earlier.get(attempt, place.report) for attempt, place in self._busy.items())
+        return list(filter(None, found))
 
     async def disband(self) -> None:
         """See off all but the shepherds whose jobs still run."""
@@ -96,6 +99,12 @@ class Flock:
         addressed: dict[Peer, None] = {}
         for order in orders:
             place = self._busy.get(order.attempt)
+            if place and order.attempt in place.earlier:
+                if isinstance(order, Acknowledge) and not order.steps:
+                    del place.earlier[order.attempt], self._busy[order.attempt]
+                    if place.peer:
+                        place.peer.queue(order)  # It goes with whatever is sent next.
+                continue
             if isinstance(order, Launch):
                 place = None if place else self._assign(order)
             if place and place.peer:
@@ -105,6 +114,14 @@ class Flock:
                 self._set_free(place)
         for peer in addressed:
             peer.flush()
+
+    def follow(self, ended: Report, launch: Launch) -> None:
+        """Give the shepherd of an attempt that has just ended the next task of its lane."""
+        place = self._busy.get(ended.attempt)
+        if place and place.peer and place.hatched and place not in self._leaving:
+            place.earlier[ended.attempt] = ended
+            self._idle.append(place)
+        self.deliver([launch])
 
     def _assign(self, launch: Launch) -> _Place | None:
         try:
@@ -186,6 +203,9 @@ class Flock:
             if isinstance(message, Report):
                 self._note(place, message)
             else:
+                for report in message.earlier:
+                    place.earlier[report.attempt], self._busy[report.attempt] = report, place
+                    self._on_report(report)
                 self._greet(place, message.report)
 
     def _greet(self, place: _Place, report: Report | None) -> None:

@@ -22,6 +22,8 @@ _ROOM = 16384
 class Record(Struct, omit_defaults=True):
     cgroups: list[str] = []
     report: Report | None = None
+    earlier: list[Report] = []
+    """The ends of the attempts before it that the server has not acknowledged."""
     task: Task | None = None
     tmpdir: bytes = b""
     settings: Settings = Settings()

@@ -111,7 +111,7 @@ class Shepherd:
         connection = sockets.accept(self._listener)
         sockets.limit_sends(connection, SEND_SECONDS)
         self._agent, self._needed = Link(connection, ToShepherd), True
-        self._tell_agent(Greeting(self._record.report))
+        self._tell_agent(Greeting(self._record.report, self._record.earlier))
 
     def _on_orders(self) -> None:
         assert self._agent
@@ -126,7 +126,9 @@ class Shepherd:
                 if report is None or order.attempt != report.attempt:
                     self._launch(order)
             elif report is None or order.attempt != report.attempt:
-                continue
+                if isinstance(order, Acknowledge) and not order.steps:
+                    earlier = self._record.earlier
+                    earlier[:] = (each for each in earlier if each.attempt != order.attempt)
             elif not report.outcome and self._attempt:
                 if isinstance(order, Contact):
                     self._attempt.renew_lease(order.at)
@@ -140,7 +142,10 @@ class Shepherd:
         task, settings = launch.task, launch.settings
         name = b"qyard-%d-%s" % (task.job, os.urandom(8).hex().encode())
         tmpdir = os.path.join(os.fsencode(settings.tmpdir), name)
-        self._record = Record(self._record.cgroups, Report(launch.attempt), task, tmpdir, settings)
+        last = self._record
+        earlier = [*last.earlier, last.report] if last.report else last.earlier
+        self._record = Record(last.cgroups, Report(launch.attempt), earlier, task, tmpdir, settings)
+        self._sync_at = math.inf
         try:
             self._attempt = Attempt(self, task, settings, tmpdir, launch.payload.notices)
             self._attempt.renew_lease(launch.contact)

@@ -93,6 +93,10 @@ class Backlog:
         for task in stranded.values():
             self.add(task)
 
+    def first(self) -> Task | None:
+        """The next to start when there is room, as far as the last pass has found."""
+        return self._waking[0][1].entries[0][3] if self._waking else None
+
     def placements(self, budget: int) -> Iterator[tuple[Task, Share]]:
         """Propose starts. The caller makes each, and charges it, before it asks for the next."""
         self.unfinished = False

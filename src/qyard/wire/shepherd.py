@@ -31,6 +31,7 @@ class Greeting(Struct, tag=True):
     """A shepherd's first message to each agent that connects. Later ones are `Report`s."""
 
     report: Report | None
+    earlier: list[Report] = []
 
 
 class Run(Struct, tag=True):
