@@ -26,7 +26,11 @@ await() {
     done
 }
 state() { await "$2" "squeue -h -t all -o %T -j $1 | sort -u"; }
-recorded() { await "$2" "sacct -nPX -o State,User -j $1 | cut -d'|' -f1 | xargs"; }
+recorded() {
+    await "$2" "sacct -nPX -o State,User -j $1 | cut -d'|' -f1 | xargs"
+    # Slurm's database may hear of a job's end first, and then has a stand-in for its name.
+    await "" "sacct -nPX -o JobName -j $1 | grep -x allocation"
+}
 while IFS= read -r -u 3 line; do
     echo "\$ $line"
     eval "$line" >.out 2>.err
