@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from qyard.client.channel import Channel
 from qyard.local import locks, site
 from qyard.local.claim import claim
-from qyard.local.home import SITE_HOME, Home, agent_name, host_name
+from qyard.local.home import SITE_HOME, SYSTEM_PATH, Home, agent_name, host_name
 from qyard.local.polling import READ, wait_ready
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
@@ -18,7 +18,6 @@ from qyard.wire.requests import Done, GetStatus, RemoveNode, Status
 
 UNIT_DIRECTORY = "/etc/systemd/system"
 
-_SITE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _START_SECONDS = 120
 _STOP_SECONDS = 30
 _JOIN_SECONDS = 20
@@ -186,7 +185,7 @@ def _spawn(home: Home, name: str, words: list[str]) -> int:
     """Returns the pipe on which the daemon says whether it is ready."""
     environment = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
     if home.is_site:
-        environment = {"PATH": _SITE_PATH, "LANG": "C.UTF-8"}
+        environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
     elif search_path := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = ":".join(map(os.path.abspath, search_path.split(":")))
     log = os.open(home.log(name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 
 SITE_HOME = "/var/lib/qyard"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def host_name() -> str:

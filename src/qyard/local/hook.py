@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from qyard.local.home import SYSTEM_PATH
 from qyard.local.polling import READ, wait_ready
 from qyard.model.text import printable
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHOWN_BYTES = 300
 
 
@@ -32,7 +32,7 @@ class Hook:
                 stdout=self._output,
                 stderr=self._output,
                 cwd="/",
-                env={"PATH": _PATH, **variables},
+                env={"PATH": SYSTEM_PATH, **variables},
                 start_new_session=True,
             )
         except OSError as error:
