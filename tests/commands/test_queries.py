@@ -53,7 +53,13 @@ def test_jobs_lists_the_live_ones_and_finished_ones_stay_queryable(cluster, gate
     assert f"no job {array}_99" in cluster.fails("qyard", "jobs", f"{array}_1", f"{array}_99")
     assert cluster.json("why", array)["reason"] == "resources"
     assert cluster.ok("qyard", "why", failed) == f"Job {failed} failed with exit status 3.\n"
-    assert cluster.json("status")["tasks"] == {"pending": 50, "running": 1, "suspended": 0}
+    assert cluster.json("status")["tasks"] == {
+        "pending": 50,
+        "starting": 0,
+        "running": 1,
+        "suspended": 0,
+        "finishing": 0,
+    }
 
 
 def test_on_a_site_jobs_lists_your_own_unless_you_ask_for_others(scratch):

@@ -7,7 +7,7 @@ from qyard.cli.parser import Parser, Verb, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model.errors import QyardError
-from qyard.model.settings import KEYS, Assignment, Settings, check_key
+from qyard.model.settings import KEYS, Assignment, Settings, check_key, usual_key
 from qyard.model.text import printable
 from qyard.model.units import format_moment
 
@@ -27,7 +27,9 @@ def _rows(assignments: Sequence[Assignment]) -> Iterator[_Row]:
             yield _Row(f"{name}.NAME", "", "", "default", known.meaning)
         elif not known.family and all(each.host for each in own):
             default = getattr(Settings(), name)
-            text = ",".join(default) if isinstance(default, tuple) else str(default)
+            text = known.unset or (
+                ",".join(default) if isinstance(default, tuple) else str(default)
+            )
             yield _Row(name, text, "", "default", known.meaning)
         for each in sorted(own, key=lambda each: (each.key, each.host)):
             source = f"{each.by}, {format_moment(each.at)}"
@@ -58,6 +60,7 @@ def _get(argv: Sequence[str], context: Context) -> int:
     parser = _parser("get", context, "Print the value of a setting.", "kill_grace")
     parser.add_json()
     options = parser.parse(argv)
+    options.key = usual_key(options.key)
     check_key(options.key, options.host)
     rows = _rows(context.client.status().assignments)
     matches = [row for row in rows if row.key == options.key and row.host in ("", options.host)]

@@ -9,12 +9,12 @@ from typing import Any
 
 from qyard.command.columns import table
 from qyard.command.context import Context
-from qyard.model.task import LIVE, State, Task
+from qyard.model.task import LIVE, ON_NODE, State, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_size
 
-_PROMINENCE = {State.RUNNING: 0, State.SUSPENDED: 1, State.PENDING: 2, State.COMPLETED: 4}
+_PROMINENCE = dict.fromkeys(ON_NODE, 1) | {State.RUNNING: 0, State.PENDING: 2, State.COMPLETED: 4}
 _LONGEST_NAME = 32
 
 

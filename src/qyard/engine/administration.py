@@ -10,7 +10,8 @@ from qyard.engine.edits import edited
 from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
-from qyard.model.settings import Assignment, check_key, parse_names
+from qyard.model.setting_values import parse_names
+from qyard.model.settings import Assignment, check_key, usual_key
 from qyard.model.site import Node, Queue
 from qyard.model.task import Owner
 from qyard.model.text import check_identifier, counted, printable, quoted, suggestion
@@ -109,6 +110,7 @@ def assign(
     cluster: Cluster, by: Owner, key: str, value: str | None, host: str, own_host: str = ""
 ) -> None:
     """Set a setting, or with no value return it to what it would be otherwise."""
+    key = usual_key(key)
     known = check_key(key, host)
     kept = [each for each in cluster.site.assignments if (each.key, each.host) != (key, host)]
     if value is not None:

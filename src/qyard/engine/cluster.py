@@ -64,6 +64,7 @@ class Cluster:
         self.now = now
         self.archive = archive
         self.site = snapshot.site
+        self.accounts = snapshot.accounts
         self.next_job = snapshot.next_job
         self.settings = Settings()
         self.changes = Changes()
@@ -108,6 +109,9 @@ class Cluster:
     def site_changed(self) -> None:
         self.changes.site = self.site
         self._derive_site()
+
+    def accounts_changed(self) -> None:
+        self.changes.accounts = self.accounts
 
     def _derive_site(self) -> None:
         self.settings = resolve(self.site.assignments)

@@ -9,7 +9,8 @@ from qyard.formats.hostlist import expand
 from qyard.formats.sind_yaml import Value
 from qyard.formats.slurm_time import time_limit
 from qyard.model.errors import QyardError
-from qyard.model.settings import check_key, parse_names
+from qyard.model.setting_values import parse_names
+from qyard.model.settings import check_key
 from qyard.model.text import check_identifier, printable, quoted, suggestion
 from qyard.model.units import format_duration, parse_flag, parse_integer
 

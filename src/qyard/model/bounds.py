@@ -25,6 +25,10 @@ JOB_ID = 2**53
 
 CPUS = 1_000_000
 RANKS = 4096
+"""On one node."""
+CHUNKS = 1000
+"""Different kinds, in one job."""
+GPUS_PER_NODE = 256
 RETRIES = 1000
 PRIORITY = 2**31 - 1
 COUNT = 2**53

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from qyard.model.accounts import Accounts, Consumption
 from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
-from qyard.model.site import Member, Node, Queue
+from qyard.model.site import Member, Node, Queue, Reservation
 from qyard.model.task import Step, Task
 
 
@@ -43,6 +44,7 @@ class Site(Struct):
     nodes: dict[str, Node] = {}
     assignments: list[Assignment] = []
     members: dict[str, Member] = {}
+    reservations: dict[str, Reservation] = {}
 
 
 class Snapshot(Struct):
@@ -52,6 +54,9 @@ class Snapshot(Struct):
     next_job: int
     tasks: list[Task]
     """The live ones, by key."""
+    accounts: Accounts = field(default_factory=Accounts.initial)
+    consumption: dict[str, Consumption] = {}
+    """By the key of each user's association, and for a QOS by its name after a colon."""
 
 
 class Changes(Struct):
@@ -63,6 +68,12 @@ class Changes(Struct):
     events: list[tuple[Event, Task]] = []
     site: Site | None = None
     next_job: int | None = None
+    accounts: Accounts | None = None
+    consumption: dict[str, Consumption] = {}
+
+    @property
+    def any(self) -> bool:
+        return bool(self.tasks or self.site or self.next_job or self.accounts or self.consumption)
 
 
 class Archive(Protocol):

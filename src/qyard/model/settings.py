@@ -1,16 +1,14 @@
 """The settings of a cluster: one typed model, with overrides for single hosts."""
 
-import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
-from qyard.model import bounds
+from qyard.model import setting_values as values
 from qyard.model.errors import QyardError
-from qyard.model.indices import Indices, parse_indices
+from qyard.model.indices import Indices
 from qyard.model.text import check_identifier, quoted, suggestion
 from qyard.model.units import parse_duration, parse_flag, parse_integer, parse_size
 
@@ -47,6 +45,32 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     script_timeout: int = 60
     node_timeout: int = 60
     fence_command: str = ""
+    features: tuple[str, ...] = ()
+    gpus: tuple[str, ...] | None = None
+    gpus_per_user: int = 0
+    pin_cpus: bool = True
+    time_shared: bool = False
+    accounting_storage_enforce: tuple[str, ...] = ("limits",)
+    placement: str = "pack"
+    backfill: str = "shortest"
+    backfill_depth: int = 1000
+    predict_run_times: bool = True
+    size_weight: int = 86400
+    fair_share_weight: int = 86400
+    half_life: int = 7 * 86400
+    sort: tuple[str, ...] = ()
+    nonprime_sort: tuple[str, ...] | None = None
+    max_starve: int = 86400
+    time_zone: str = ""
+    prime_hours: tuple[values.PrimeHours, ...] | None = None
+    holidays: tuple[str, ...] = ()
+    dedicated_time: tuple[tuple[str, str], ...] = ()
+    prime_policy: bool = False
+    prime_queue: str = "prime"
+    cplant_grace: int | None = None
+    server_dyn_res: dict[str, str] = {}
+    server_dyn_res_alarm: int = 30
+    server_dyn_res_interval: int = 30
     label: dict[str, str] = {}
 
 
@@ -66,82 +90,33 @@ class Key(Struct, frozen=True):
     per_host: bool = False
     family: bool = False
     """Is written `key.NAME`, once for each name."""
-
-
-def _name(text: str) -> str:
-    check_identifier("queue or cluster", text)
-    return text
-
-
-def _absolute_path(text: str) -> str:
-    if not text.startswith("/") or "\0" in text or len(text) > bounds.PATH_BYTES:
-        raise QyardError(f"{quoted(text)} is not an absolute path")
-    return text
-
-
-def _containment(text: str) -> str:
-    if text.lower() not in ("auto", "subreaper"):
-        raise QyardError(f"{quoted(text)} is neither auto nor subreaper")
-    return text.lower()
-
-
-def parse_names(text: str) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(text.replace(",", " ").split()))
-    for name in names:
-        if not re.fullmatch(r"\w[\w.@$-]{0,252}", name):
-            raise QyardError(f"{quoted(name)} is not the name of a user, group or host")
-    return names
-
-
-def _period(text: str) -> int:
-    if not (seconds := parse_duration(text)):
-        raise QyardError("this time must be at least one second")
-    return seconds
-
-
-def _escape_character(text: str) -> str:
-    if text.lower() != "none" and not re.fullmatch(r"[!-~]", text):
-        raise QyardError(f"{quoted(text)} is neither one visible character nor none")
-    return text if len(text) == 1 else ""
-
-
-def _ports(text: str) -> tuple[Indices, ...]:
-    if text.lower() == "none":
-        return ()
-    with suppress(QyardError):
-        ranges = parse_indices(text)
-        if ranges[0].first > 0 and ranges[-1].last < 65536:
-            return ranges
-    raise QyardError(f"{quoted(text)} is not a list of ports such as 50100-50200:2,51000")
-
-
-def _address(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9:][A-Za-z0-9.:-]{0,252}", text):
-        raise QyardError(f"{quoted(text)} is not the name or address of a host")
-    return text
-
-
-def _cpus(text: str) -> int:
-    return parse_integer(text, 1, bounds.CPUS)
+    unset: str = ""
+    """What holds by default, where no value says it."""
 
 
 KEYS = {
-    "cluster_name": Key(_name, "the name by which the cluster is known"),
-    "default_queue": Key(_name, "the queue for jobs that name none"),
+    "cluster_name": Key(values.name, "the name by which the cluster is known"),
+    "default_queue": Key(values.name, "the queue for jobs that name none"),
     "queue_alias": Key(
-        _name, "the queue for jobs that ask for NAME; * stands for any unknown name", family=True
+        values.name,
+        "the queue for jobs that ask for NAME; * stands for any unknown name",
+        family=True,
     ),
     "resource": Key(parse_integer, "how many of the counted resource NAME there are", family=True),
-    "sendmail": Key(_absolute_path, "the program that delivers mail about jobs"),
-    "cpus": Key(_cpus, "the CPUs that a node offers, in place of those detected", per_host=True),
+    "sendmail": Key(values.absolute_path, "the program that delivers mail about jobs"),
+    "cpus": Key(
+        values.cpus, "the CPUs that a node offers, in place of those detected", per_host=True
+    ),
     "memory": Key(
         parse_size, "the memory that a node offers, in place of that detected", per_host=True
     ),
     "containment": Key(
-        _containment, "auto uses cgroups where allowed; subreaper never does", per_host=True
+        partial(values.one_of, ("auto", "subreaper")),
+        "auto uses cgroups where allowed; subreaper never does",
+        per_host=True,
     ),
     "kill_grace": Key(parse_duration, "the time between TERM and KILL", per_host=True),
-    "tmpdir": Key(_absolute_path, "where each job's private TMPDIR is made", per_host=True),
+    "tmpdir": Key(values.absolute_path, "where each job's private TMPDIR is made", per_host=True),
     "ijs_reconnect_timeout": Key(
         parse_duration, "how long a session waits for its user to come back", per_host=True
     ),
@@ -151,38 +126,116 @@ KEYS = {
     "ijs_keepalive_count": Key(
         partial(parse_integer, least=1, most=1000), "the unanswered probes that end a connection"
     ),
-    "ijs_escape_char": Key(_escape_character, "what begins an escape in a session, or none"),
+    "ijs_escape_char": Key(values.escape_character, "what begins an escape in a session, or none"),
     "port_range": Key(
-        _ports, "where commands listen for their jobs, such as 50100-50200:2,51000", per_host=True
+        values.ports,
+        "where commands listen for their jobs, such as 50100-50200:2,51000",
+        per_host=True,
     ),
     "stream_address": Key(
-        _address, "the address at which nodes reach a host's commands", per_host=True
+        values.address, "the address at which nodes reach a host's commands", per_host=True
     ),
     "keep_active": Key(
-        lambda text: "error" if text.lower() == "error" else str(parse_flag(text)).lower(),
+        values.keep_active,
         "whether a shepherd's trace outlasts its job: true, false or error",
         per_host=True,
     ),
     "accounting_log": Key(parse_flag, "whether to keep a daily accounting log in PBS's format"),
-    "managers": Key(parse_names, "users who may change anything"),
-    "operators": Key(parse_names, "users who may control any job, and start, stop and drain"),
-    "submit_hosts": Key(parse_names, "the hosts from which jobs are taken; empty for all"),
+    "managers": Key(values.parse_names, "users who may change anything"),
+    "operators": Key(
+        values.parse_names, "users who may control any job, and start, stop and drain"
+    ),
+    "submit_hosts": Key(values.parse_names, "the hosts from which jobs are taken; empty for all"),
     "admin_hosts": Key(
-        parse_names, "the hosts from which the cluster may be changed; empty for all"
+        values.parse_names, "the hosts from which the cluster may be changed; empty for all"
     ),
-    "prolog": Key(_absolute_path, "run by the node before each job", per_host=True),
-    "epilog": Key(_absolute_path, "run by the node after each job", per_host=True),
-    "health_check": Key(_absolute_path, "run by the node every health_interval", per_host=True),
-    "health_interval": Key(_period, "the time between health checks", per_host=True),
+    "prolog": Key(values.absolute_path, "run by the node before each job", per_host=True),
+    "epilog": Key(values.absolute_path, "run by the node after each job", per_host=True),
+    "health_check": Key(
+        values.absolute_path, "run by the node every health_interval", per_host=True
+    ),
+    "health_interval": Key(values.period, "the time between health checks", per_host=True),
     "script_timeout": Key(
-        _period, "how long a prolog, epilog, health check or fence_command may take", per_host=True
+        values.period,
+        "how long a prolog, epilog, health check or fence_command may take",
+        per_host=True,
     ),
-    "node_timeout": Key(_period, "the silence after which a node of a site is down"),
+    "node_timeout": Key(values.period, "the silence after which a node of a site is down"),
     "fence_command": Key(
-        _absolute_path, "run with the name of a node that is down; success gives up its jobs"
+        values.absolute_path, "run with the name of a node that is down; success gives up its jobs"
     ),
+    "features": Key(values.features, "what jobs can ask of a node by name", per_host=True),
+    "gpus": Key(
+        values.gpus,
+        "the GPUs that a node offers, such as 4, a100:2,t4 or none",
+        per_host=True,
+        unset="detected",
+    ),
+    "gpus_per_user": Key(parse_integer, "the most GPUs that one user holds at once; 0 for any"),
+    "pin_cpus": Key(parse_flag, "whether jobs keep to the CPUs that they are given", per_host=True),
+    "time_shared": Key(parse_flag, "whether a node takes jobs beyond its CPUs", per_host=True),
+    "accounting_storage_enforce": Key(
+        values.enforced,
+        "any of associations, limits, safe and qos; or all, or none",
+        unset="limits hold, and no account is needed",
+    ),
+    "placement": Key(
+        partial(values.one_of, ("pack", "least_loaded", "submit_host")),
+        "which node a job gets: pack, least_loaded, or submit_host and else the least loaded",
+    ),
+    "backfill": Key(
+        partial(values.one_of, ("shortest", "in_order", "off")),
+        "which jobs first fill a gap: shortest, in_order, or off for none",
+    ),
+    "backfill_depth": Key(
+        partial(parse_integer, least=1), "how many waiting jobs are tried for a gap"
+    ),
+    "predict_run_times": Key(parse_flag, "whether plans go by each user's past run times"),
+    "size_weight": Key(parse_duration, "the head start of the smallest job over the largest"),
+    "fair_share_weight": Key(parse_duration, "the head start of a user who has used nothing"),
+    "half_life": Key(parse_duration, "the time in which usage decays to half; 0 for never"),
+    "sort": Key(
+        values.sort_keys,
+        f"an order in place of age and weights: {', '.join(values.SORT_KEYS)}; -KEY descends",
+    ),
+    "nonprime_sort": Key(values.sort_keys, "the order outside prime time", unset="as sort"),
+    "max_starve": Key(
+        parse_duration, "the wait after which a job goes ahead of the sort keys; 0 for never"
+    ),
+    "time_zone": Key(values.time_zone, "that of the next three settings", unset="the server's"),
+    "prime_hours": Key(
+        values.prime_hours, "such as mon-fri 06:00-17:30, sat 09:00-12:00", unset="always"
+    ),
+    "holidays": Key(values.dates, "days without prime time, such as 2030-12-25"),
+    "dedicated_time": Key(
+        values.periods, "times kept for dedicated queues: 2030-01-31T08:00/2030-01-31T17:00"
+    ),
+    "prime_policy": Key(
+        parse_flag, "whether prime time is for prime_queue alone, with a cap on node-hours"
+    ),
+    "prime_queue": Key(values.name, "the queue that prime_policy favours"),
+    "cplant_grace": Key(
+        values.signed_duration,
+        "a job is ended only this long past its limit, and if others wait; negative for never",
+        unset="jobs end at their limit",
+    ),
+    "server_dyn_res": Key(
+        values.absolute_path,
+        "a command that prints how many of the counted resource NAME are free",
+        family=True,
+    ),
+    "server_dyn_res_alarm": Key(values.period, "how long such a command may take"),
+    "server_dyn_res_interval": Key(values.period, "the time between its runs"),
     "label": Key(str, "text that is kept for a dialect or a tool", per_host=True, family=True),
 }
+
+
+_SPELLINGS = {name.replace("_", ""): name for name in KEYS}
+
+
+def usual_key(key: str) -> str:
+    """Other systems write `AccountingStorageEnforce` and `$cplant_grace`."""
+    return _SPELLINGS.get(key.lower().lstrip("$").replace("_", ""), key)
 
 
 def check_key(key: str, host: str) -> Key:
@@ -201,13 +254,13 @@ def check_key(key: str, host: str) -> Key:
 
 def resolve(assignments: Iterable[Assignment], host: str = "") -> Settings:
     """The values for a host: its own, over those of the cluster, over the defaults."""
-    values: dict[str, Any] = {}
+    found: dict[str, Any] = {}
     for assignment in sorted(assignments, key=lambda each: each.host):
         if assignment.host in ("", host):
             name, _, member = assignment.key.partition(".")
             value = KEYS[name].parse(assignment.value)
             if member:
-                values.setdefault(name, {})[member] = value
+                found.setdefault(name, {})[member] = value
             else:
-                values[name] = value
-    return Settings(**values)
+                found[name] = value
+    return Settings(**found)

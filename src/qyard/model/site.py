@@ -1,4 +1,6 @@
-"""Queues and nodes."""
+"""Queues, nodes and reservations."""
+
+from typing import Literal
 
 from msgspec import Struct
 
@@ -22,6 +24,16 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     max_memory: int = 0
     default_time: int = 0
     max_time: int = 0
+    max_nodes: int = 0
+    default_resources: dict[str, int] = {}
+    max_resources: dict[str, int] = {}
+    """Of counted resources, for one job."""
+    qos: str = ""
+    """One whose limits hold for all its jobs, ahead of their own."""
+    period: Literal["any", "prime", "nonprime", "dedicated"] = "any"
+    """When its jobs may start."""
+    preempt: Literal["never", "suspend", "requeue"] = "never"
+    """What becomes of its running jobs when one of a queue of higher priority needs their room."""
     nodes: tuple[str, ...] = ()
     """Empty for all."""
     users: tuple[str, ...] = ()
@@ -30,6 +42,33 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     lease: int = 0
     """Seconds without word from the server after which a rerunnable job is killed and requeued."""
     labels: dict[str, bytes] = {}
+
+
+class Reservation(Struct, frozen=True, omit_defaults=True):
+    """Whole nodes, kept for a time for the jobs that name it. For nobody, it is maintenance."""
+
+    name: str
+    start: float
+    end: float
+    nodes: tuple[str, ...] = ()
+    """Empty for all."""
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    note: str = ""
+
+
+class Gpu(Struct, frozen=True, omit_defaults=True):
+    type: str
+    """In lower case, its words joined by `_`, such as `nvidia_a100_80gb`."""
+    id: str
+    """What stands for it in CUDA_VISIBLE_DEVICES."""
+    memory: int = 0
+    minor: int | None = None
+    """Of its device file."""
+
+
+Topology = tuple[tuple[tuple[int, ...], ...], ...]
+"""The CPUs that jobs may use, by NUMA node and then by core."""
 
 
 class Machine(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +81,8 @@ class Machine(Struct, frozen=True, omit_defaults=True):
     """Changes when the node's records may have been lost: at a reboot, or with a new spool."""
     cgroups: str = ""
     """The kind that the agent may create, in words; empty for none."""
+    topology: Topology = ()
+    gpus: tuple[Gpu, ...] = ()
 
 
 class Node(Struct, frozen=True, omit_defaults=True):

@@ -49,6 +49,38 @@ class WarningSignal(Struct, frozen=True, array_like=True, gc=False):
     target: SignalTarget = "all"
 
 
+Features = tuple[tuple[str, ...], ...]
+"""A node must have one of each inner tuple."""
+
+
+class Chunk(Struct, frozen=True, omit_defaults=True, gc=False):
+    """So many equal pieces of an allocation, each of which lies on one node."""
+
+    count: int = 1
+    cpus: int = 1
+    memory: int = 0
+    gpus: int = 0
+    slots: int = 1
+    """The parallel processes that each is meant for, which host files list."""
+    features: Features = ()
+    node: str = ""
+    """The one node that may hold them."""
+
+
+class Layout(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A request that may span nodes. Unless told otherwise, chunks go on as few as they can."""
+
+    chunks: tuple[Chunk, ...]
+    least_nodes: int = 1
+    most_nodes: int = 0
+    most_per_node: int = 0
+    """Chunks."""
+    widely: bool = False
+    """Take as many nodes as have room, within `most_nodes`, and deal the chunks out in turn."""
+    required_nodes: tuple[str, ...] = ()
+    """Each of them gets a part; other nodes may too."""
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """The small part of a job or step, which listings show and `alter` changes.
 
@@ -72,8 +104,21 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """One met dependency is enough."""
     throttle: int = 0
 
+    account: str = ""
+    qos: str = ""
+    reservation: str = ""
+
+    layout: Layout | None = None
+    """Without one it runs on one node."""
     cpus: int = 0
+    """In all. With a layout, admission sets it to the sum over the chunks."""
     memory: int = 0
+    """On each of its nodes, beside what its chunks ask for."""
+    gpus: float = 0
+    """Likewise. Below 1 it is a fraction of one device, which other such jobs may share."""
+    gpu_type: str = ""
+    """Matches a device whose type has this word in it."""
+    features: Features = ()
     time_limit: int = 0
     cpu_time_limit: int = 0
     resources: dict[str, int] = {}
@@ -92,7 +137,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     shell: bytes = b""
     """Runs the script whatever its `#!` says, or the words of the command, joined."""
     ranks: int = 1
-    """Copies of the program to start."""
+    """Copies of the program to start, over all its nodes."""
     stop_on_failed_rank: bool = False
     umask: int = 0o022
     nice: int = 0
@@ -115,6 +160,25 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """Exit statuses that requeue it under an `error` hold."""
     mail_events: tuple[MailEvent, ...] = ()
     mail_to: tuple[str, ...] = ()
+
+    @property
+    def least_nodes(self) -> int:
+        if (layout := self.layout) is None:
+            return 1
+        pieces = sum(chunk.count for chunk in layout.chunks)
+        packed = -(-pieces // layout.most_per_node) if layout.most_per_node else 1
+        return max(layout.least_nodes, len(layout.required_nodes), packed)
+
+    @property
+    def total_memory(self) -> int:
+        """On the fewest nodes that it can run on."""
+        chunks = self.layout.chunks if self.layout else ()
+        return self.memory * self.least_nodes + sum(each.count * each.memory for each in chunks)
+
+    @property
+    def total_gpus(self) -> float:
+        chunks = self.layout.chunks if self.layout else ()
+        return self.gpus * self.least_nodes + sum(each.count * each.gpus for each in chunks)
 
 
 class Ticket(Struct, frozen=True, array_like=True):

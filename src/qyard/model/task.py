@@ -8,14 +8,20 @@ from msgspec import Struct
 from qyard.model.indices import Indices, Ref, format_task_id
 from qyard.model.spec import Hold, JobSpec
 
+WHOLE_GPU = 1000
+
 AttemptId = tuple[int, int]
 """`Task.key` and `Task.attempt`."""
 
 
 class State(StrEnum):
     PENDING = "pending"
+    STARTING = "starting"
+    """Of a job on several nodes, until all of them are ready."""
     RUNNING = "running"
     SUSPENDED = "suspended"
+    FINISHING = "finishing"
+    """Of a job on several nodes, from the end of one part to the end of the last."""
     COMPLETED = "completed"
     FAILED = "failed"
     SIGNALLED = "signalled"
@@ -26,7 +32,7 @@ class State(StrEnum):
     LOST = "lost"
 
 
-ON_NODE = frozenset({State.RUNNING, State.SUSPENDED})
+ON_NODE = frozenset({State.STARTING, State.RUNNING, State.SUSPENDED, State.FINISHING})
 LIVE = ON_NODE | {State.PENDING}
 UNSUCCESSFUL = frozenset(State) - LIVE - {State.COMPLETED}
 
@@ -54,6 +60,13 @@ class Share(Struct, frozen=True, array_like=True, gc=False):
     node: str
     cpus: int
     memory: int
+    slots: int = 1
+    cores: tuple[int, ...] = ()
+    """The kernel's numbers of the CPUs that it is pinned to; empty if it is not."""
+    gpus: tuple[int, ...] = ()
+    """Positions among the node's devices."""
+    gpu_part: int = WHOLE_GPU
+    """How much it has of each."""
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):
@@ -83,6 +96,12 @@ class Stop(Struct, frozen=True, array_like=True, gc=False):
 
     by: Owner
     requeue: bool = False
+    why: str = ""
+    """If it is the scheduler's wish; continues the words "job 12 ..."."""
+    state: State = State.CANCELLED
+
+
+SCHEDULER = Owner("", "the scheduler", -1, -1)
 
 
 class Step(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -110,6 +129,12 @@ class Obstacle(StrEnum):
     USER_RUN_LIMIT = "user_run_limit"
     THROTTLE = "throttle"
     COUNTED_RESOURCE = "counted_resource"
+    GPU_LIMIT = "gpu_limit"
+    NODE_HOURS = "node_hours"
+    ACCOUNT_LIMIT = "account_limit"
+    QOS_LIMIT = "qos_limit"
+    CALENDAR = "calendar"
+    RESERVATION = "reservation"
     NO_NODE = "no_node"
     RESOURCES = "resources"
     PRIORITY = "priority"
@@ -121,6 +146,8 @@ class Waiting(Struct, frozen=True, array_like=True, gc=False):
     obstacle: Obstacle
     detail: str
     """Continues the words "job 12 ..."."""
+    limit: str = ""
+    """For a limit of an account or a QOS, its name in `model.limits`."""
 
 
 class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -136,6 +163,9 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     payload: bytes
     """The digest under which the store keeps it."""
     submitted: float
+    submit_host: str = ""
+    eligible: float = 0
+    """When a hold or a dependency last let it go, if one did. Its age counts from then."""
     array: ArrayShape | None = None
     indices: Indices = Indices(0, 0)
     position: int = 0
@@ -159,6 +189,10 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     """Its allocation is still that of an earlier task of its lane, and is not counted twice."""
     lease: int = 0
     """Its queue's, as it was when the attempt began."""
+    lenient: bool = False
+    """The server, and not the node, decides when it has run too long."""
+    lent: bool = False
+    """The scheduler suspended it, and other jobs may have its CPUs meanwhile."""
     started: float | None = None
     suspended_at: float | None = None
     suspended_seconds: float = 0
@@ -215,6 +249,26 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     def cpus(self) -> int:
         """Those it was given, or before the start those it asks for."""
         return sum(share.cpus for share in self.allocation) or self.spec.cpus
+
+    @property
+    def memory(self) -> int:
+        """Likewise, over all its nodes."""
+        if self.allocation:
+            return sum(share.memory for share in self.allocation)
+        return self.spec.total_memory
+
+    @property
+    def gpus(self) -> float:
+        if self.allocation:
+            return sum(len(share.gpus) * share.gpu_part for share in self.allocation) / WHOLE_GPU
+        return self.spec.total_gpus
+
+    @property
+    def node_count(self) -> int:
+        return len(self.allocation) or self.spec.least_nodes
+
+    def share_on(self, node: str) -> Share:
+        return next(share for share in self.allocation if share.node == node)
 
     def elapsed(self, now: float) -> float:
         """Seconds of the latest attempt, without the time that it was suspended."""

@@ -89,7 +89,7 @@ class Core:
             progress.advance(cluster)
             changes, effects = cluster.take()
             intake, self.intake = self.intake, Intake()
-            if changes.tasks or changes.site or changes.next_job:
+            if changes.any:
                 self.store.commit(changes, intake, cluster.now)
         except StoreError as error:
             logging.error("%s", error)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from qyard.model.accounts import Accounts
 from qyard.model.changes import Site
 from qyard.model.errors import Cause, QyardError
 from qyard.model.settings import Assignment, Settings
@@ -21,6 +22,8 @@ _APPLICATION_ID = int.from_bytes(b"qyrd")
 # `data` is a model record in MessagePack. The other columns repeat parts of it for queries.
 _TABLES = """
 CREATE TABLE site (next_job INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE accounts (data BLOB NOT NULL);
+CREATE TABLE consumption (key TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE tasks (
     key INTEGER PRIMARY KEY,
     job INTEGER NOT NULL,
@@ -127,6 +130,8 @@ def _create(path: str, presets: list[Assignment]) -> None:
             f"PRAGMA user_version = {FORMAT_VERSION}; {_TABLES}"
         )
         connection.execute("INSERT INTO site VALUES (1, ?)", (site,))
+        accounts = msgspec.msgpack.encode(Accounts.initial())
+        connection.execute("INSERT INTO accounts VALUES (?)", (accounts,))
         connection.execute("COMMIT")
     os.rename(draft, path)
     directory = os.open(os.path.dirname(path), os.O_RDONLY)

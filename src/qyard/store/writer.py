@@ -8,6 +8,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
+from qyard.model.accounts import Accounts, Consumption
 from qyard.model.changes import Changes, Site, Snapshot
 from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
@@ -80,13 +81,26 @@ class Store:
 
     def load(self) -> Snapshot:
         with translating_errors(self.path):
-            found = self._db.execute("SELECT next_job, data FROM site").fetchone()
+            found = self._db.execute(
+                "SELECT next_job, site.data, accounts.data FROM site, accounts"
+            ).fetchone()
             if found is None:
                 raise damaged(self.path, "its queues and settings are missing")
-            next_job, site = found
+            next_job, site, accounts = found
             rows = self._db.execute("SELECT data FROM tasks WHERE ended IS NULL ORDER BY key")
             tasks = [_decode_task(data) for (data,) in rows]
-            return Snapshot(msgspec.msgpack.decode(site, type=Site), next_job, tasks)
+            decode = msgspec.msgpack.decode
+            consumption = {
+                key: decode(data, type=Consumption)
+                for key, data in self._db.execute("SELECT key, data FROM consumption")
+            }
+            return Snapshot(
+                decode(site, type=Site),
+                next_job,
+                tasks,
+                decode(accounts, type=Accounts),
+                consumption,
+            )
 
     def commit(self, changes: Changes, intake: Intake, now: float) -> None:
         """Returns once all of it is on the disk; after a `StoreError`, none of it counts."""
@@ -112,6 +126,10 @@ class Store:
                 db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?)", values)
             if changes.site:
                 db.execute("UPDATE site SET data = ?", (_encode(changes.site),))
+            if changes.accounts:
+                db.execute("UPDATE accounts SET data = ?", (_encode(changes.accounts),))
+            for key, used in changes.consumption.items():
+                db.execute("INSERT OR REPLACE INTO consumption VALUES (?, ?)", (key, _encode(used)))
             if changes.next_job:
                 db.execute("UPDATE site SET next_job = ?", (changes.next_job,))
             if intake.retry_keys:

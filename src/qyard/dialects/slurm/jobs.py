@@ -47,6 +47,8 @@ STATE_CODES = {
     "STOPPED": "ST",
 }
 STATE_NAMES = {state: state.name for state in State} | {
+    State.STARTING: "CONFIGURING",
+    State.FINISHING: "COMPLETING",
     State.SIGNALLED: "FAILED",
     State.LAUNCH_FAILED: "FAILED",
     State.LOST: "NODE_FAIL",
