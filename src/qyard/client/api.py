@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from qyard.client.channel import REPLY_SECONDS, Channel
 from qyard.local.home import Home
@@ -17,6 +17,9 @@ from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import ON_NODE, Step, Task
 from qyard.wire import requests as rq
+
+if TYPE_CHECKING:
+    from qyard.client.accounts import AccountsClient
 
 JobId = int | str | Ref
 
@@ -182,6 +185,12 @@ class Client:
         return self._channel.call(rq.GetStatus(), rq.Status)
 
     # Administering
+
+    @property
+    def accounts(self) -> "AccountsClient":
+        from qyard.client.accounts import AccountsClient
+
+        return AccountsClient(self._channel)
 
     def create_queue(self, name: str, changes: Mapping[str, Any]) -> None:
         """`changes` has values for fields of `Queue`."""

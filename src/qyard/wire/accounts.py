@@ -1,0 +1,69 @@
+"""Requests about accounts and usage. They are apart so that a submission need not import them."""
+
+from msgspec import Struct
+
+from qyard.model.account_edits import Amendment, Charge, Edit
+from qyard.model.accounts import Accounts, Standing
+from qyard.model.site import Queue
+from qyard.wire.requests import Assign
+
+
+class _Message(Struct, tag=True):
+    pass
+
+
+class GetAccounts(_Message):
+    pass
+
+
+class AccountsReply(_Message):
+    accounts: Accounts
+
+
+class EditAccounts(_Message):
+    """All are made or none is, and only the result must be consistent."""
+
+    edits: list[Edit]
+    dry_run: bool = False
+
+
+class Reconfigure(_Message):
+    """Likewise, with queues and settings."""
+
+    edits: list[Edit] = []
+    queues: list[Queue] = []
+    removed_queues: list[str] = []
+    assignments: list[Assign] = []
+    dry_run: bool = False
+
+
+class Amended(_Message):
+    amendments: list[Amendment]
+    cancelled: list[int]
+    """The jobs that lost their association."""
+
+
+class ListAmendments(_Message):
+    since: float = 0
+
+
+class AmendmentPage(_Message):
+    amendments: list[Amendment]
+    more: bool
+
+
+class GetStandings(_Message):
+    pass
+
+
+class Standings(_Message):
+    standings: list[Standing]
+
+
+class GetCharges(_Message):
+    start: float
+    end: float
+
+
+class Charges(_Message):
+    charges: list[Charge]
