@@ -50,6 +50,7 @@ COMMANDS = {
         "env": ("env", "use the commands of Slurm, PBS or Grid Engine"),
         "config": ("config", "list and change settings"),
         "lab": ("lab", "disposable clusters of several nodes, on this machine"),
+        "simulate": ("simulate", "replay a workload to see what a policy would do"),
     },
 }
 

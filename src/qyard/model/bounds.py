@@ -43,3 +43,8 @@ UNPROVED_CONNECTIONS = 200
 """From one address."""
 UNPROVED_FRAME_BYTES = 16 * 1024
 STALL_SECONDS = 10
+
+LOG_LINES = 5_000_000
+LOG_BYTES = 1024 * MIB
+"""Of a workload log, once it is decompressed."""
+POLICY_FILE_BYTES = 4 * MIB

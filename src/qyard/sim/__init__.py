@@ -1,0 +1,1 @@
+"""Replays a workload through the engine on a virtual clock."""
