@@ -83,6 +83,8 @@ class Machine(Struct, frozen=True, omit_defaults=True):
     """The kind that the agent may create, in words; empty for none."""
     topology: Topology = ()
     gpus: tuple[Gpu, ...] = ()
+    denies_devices: bool = False
+    """Its cgroups can keep a job from the GPUs of others."""
 
 
 class Node(Struct, frozen=True, omit_defaults=True):

@@ -15,6 +15,7 @@ from qyard.local.hook import run_hook
 from qyard.local.polling import clock
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
+from qyard.model.gpus import offered_gpus
 from qyard.model.reports import Report
 from qyard.model.settings import Settings
 from qyard.node import cgroups, machine
@@ -161,6 +162,7 @@ class Agent:
                 continue
             if isinstance(message, Launch):
                 message.contact = self._contact
+                message.gpus = offered_gpus(self._machine.gpus, message.settings)
             if self._lanes.admits(message):
                 orders.append(message)
         self._flock.deliver(orders)

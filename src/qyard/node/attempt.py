@@ -26,6 +26,7 @@ from qyard.model.reports import (
     Steer,
 )
 from qyard.model.settings import Settings
+from qyard.model.site import Gpu
 from qyard.model.spec import Payload, SignalTarget
 from qyard.model.task import Outcome, Owner, State, Step, Task, Usage
 from qyard.node import limits, processes
@@ -61,6 +62,7 @@ class Keeper(Protocol):
 
     containment: Containment
     home: bytes
+    gpus: tuple[Gpu, ...]
 
     def report(self, report: Report) -> None: ...
 
@@ -144,7 +146,9 @@ class Attempt:
             part.terms = session_terms(part.spec, payload, self._settings)
             self._trace.note("terms, terminal, X11:", (part.terms, payload.terminal, payload.x11))
         paths = script_path, self.tmpdir, home
-        run = Run(self.task, part.spec, payload, step, *paths, data_limit, part.terms)
+        run = Run(
+            self.task, part.spec, payload, step, *paths, data_limit, part.terms, self._keeper.gpus
+        )
         part.runner.assign(self.task.owner)
         part.runner.send(run)
 

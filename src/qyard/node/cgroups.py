@@ -1,9 +1,10 @@
-"""Control groups: v2, and v2 beside a v1 memory controller. Always beneath the agent's own."""
+"""Control groups: v2, and v2 beside v1 memory and devices. Always beneath the agent's own."""
 
 import os
 from contextlib import suppress
 
 from qyard.local.delegation import DAEMON_GROUP, own_cgroups
+from qyard.node import devices
 from qyard.node.processes import read
 from qyard.wire.shepherd import CgroupLayout
 
@@ -18,8 +19,13 @@ def detect() -> CgroupLayout:
         with suppress(OSError):
             _write(unified, "cgroup.subtree_control", "+memory")
     has_memory = b"memory" in read(f"{unified}/cgroup.subtree_control").split()
-    memory_v1 = own.get("memory", "")
-    return CgroupLayout(unified, home, has_memory, memory_v1 if _may_make_groups(memory_v1) else "")
+    memory_v1, devices_v1 = (
+        own[name] if _may_make_groups(own.get(name, "")) else "" for name in ("memory", "devices")
+    )
+    if not devices.may_deny():
+        return CgroupLayout(unified, home, has_memory, memory_v1)
+    filters = not devices_v1 and devices.can_filter()
+    return CgroupLayout(unified, home, has_memory, memory_v1, devices_v1, filters)
 
 
 def describe(layout: CgroupLayout) -> str:
@@ -59,13 +65,14 @@ def remove(group: str) -> None:
 
 def directories(layout: CgroupLayout, name: str) -> list[str]:
     """All that a `Cgroup` of this name may make."""
-    return [f"{parent}/{name}" for parent in (layout.unified, layout.memory_v1) if parent]
+    parents = layout.unified, layout.memory_v1, layout.devices_v1
+    return [f"{parent}/{name}" for parent in parents if parent]
 
 
 class Cgroup:
     """The groups of one shepherd. Raises `OSError` if they cannot be made."""
 
-    def __init__(self, layout: CgroupLayout, name: str, memory: int) -> None:
+    def __init__(self, layout: CgroupLayout, name: str, memory: int, gpus: devices.Minors) -> None:
         self._unified = f"{layout.unified}/{name}"
         self._homes = {self._unified: layout.unified_home}
         self._events = ""
@@ -81,6 +88,14 @@ class Cgroup:
                 swap = "memory.memsw.limit_in_bytes"
                 self._limit(group, "memory.limit_in_bytes", memory, swap, memory)
                 self._events = f"{group}/memory.oom_control"
+            if gpus is not None and layout.devices_v1:
+                group = f"{layout.devices_v1}/{name}"
+                self._homes[group] = layout.devices_v1
+                os.mkdir(group)
+                for rule in devices.denial_rules(gpus):
+                    _write(group, "devices.deny", rule)
+            elif gpus is not None and layout.filters_devices:
+                devices.attach_filter(self._unified, gpus)
         except OSError:
             self.remove()
             raise

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from qyard.node import processes
 from qyard.node.cgroups import Cgroup
+from qyard.node.devices import Minors
 from qyard.wire.shepherd import CgroupLayout
 
 
@@ -20,6 +21,7 @@ class Containment:
         self._layout = layout
         self._name = name
         self._cgroup: Cgroup | None = None
+        self._gpus: Minors = None
         self._inside: set[int] = set()
         self.runners: set[int] = set()
         """Ours, and so never part of the job."""
@@ -28,14 +30,15 @@ class Containment:
     def limits_memory(self) -> bool:
         return self._cgroup is not None and self._cgroup.limits_memory
 
-    def prepare(self, memory: int, *, use_cgroups: bool) -> None:
+    def prepare(self, memory: int, gpus: Minors, *, use_cgroups: bool) -> None:
         """A limit gets a new group, which is not charged for what earlier jobs left in memory."""
         use_cgroups = use_cgroups and bool(self._layout.unified)
-        if memory or self.limits_memory or not use_cgroups:
+        if memory or self.limits_memory or gpus != self._gpus or not use_cgroups:
             self.dismantle()
+        self._gpus = gpus
         if use_cgroups and not self._cgroup:
             try:
-                self._cgroup = Cgroup(self._layout, self._name, memory)
+                self._cgroup = Cgroup(self._layout, self._name, memory, gpus)
             except OSError as error:
                 logging.warning("no cgroup for this job, so it is sampled: %s", error)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qyard.local.delegation import own_cgroups
 from qyard.local.home import host_name
-from qyard.model.site import Machine
+from qyard.model.site import Machine, Topology
 from qyard.node import cgroups
 from qyard.node.processes import read
 from qyard.wire.shepherd import CgroupLayout
@@ -26,7 +26,26 @@ def detect(name: str, spool: str, layout: CgroupLayout) -> Machine:
             ]
             if len(quota) == 2:
                 cpus = min(cpus, math.ceil(quota[0] / quota[1]))
-    return Machine(name or host_name(), cpus, memory, _incarnation(spool), cgroups.describe(layout))
+    return Machine(
+        name or host_name(),
+        cpus,
+        memory,
+        _incarnation(spool),
+        cgroups.describe(layout),
+        topology(os.sched_getaffinity(0)),
+        denies_devices=bool(layout.devices_v1 or layout.filters_devices),
+    )
+
+
+def topology(usable: set[int], cpu_directory: str = "/sys/devices/system/cpu") -> Topology:
+    """Where sysfs is silent, each CPU is a core and all are on one NUMA node."""
+    numa_nodes: dict[int, dict[bytes | int, list[int]]] = {}
+    for cpu in sorted(usable):
+        directory = Path(cpu_directory, f"cpu{cpu}")
+        numa_node = next((int(link.name[4:]) for link in directory.glob("node[0-9]*")), 0)
+        core = read(f"{directory}/topology/thread_siblings_list") or cpu
+        numa_nodes.setdefault(numa_node, {}).setdefault(core, []).append(cpu)
+    return tuple(tuple(map(tuple, cores.values())) for _, cores in sorted(numa_nodes.items()))
 
 
 def _numbers(group: str, name: str) -> list[int]:

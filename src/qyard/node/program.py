@@ -13,6 +13,7 @@ from qyard.model import templates
 from qyard.model.spec import Size, unpack_environment
 from qyard.model.templates import Facts, expand, expand_path
 from qyard.model.text import quoted
+from qyard.node.binding import show_gpus
 from qyard.stream.job_end import JobEnd
 from qyard.wire.shepherd import Run
 from qyard.wire.stream import STDERR, STDOUT
@@ -115,6 +116,8 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
         environment[b"QYARD_TASK_INDEX"] = b"%d" % task.indices.first
     else:
         environment.pop(b"QYARD_TASK_INDEX", None)
+    share = task.allocation[0]
+    show_gpus(environment, run.gpus, share.gpus, share.gpu_part)
     for name, template in run.payload.variables.items():
         environment[name] = expand(template, known)
         if template == b"{restarts_if_any}" and not task.restarts:

@@ -21,6 +21,7 @@ from qyard.model.task import Outcome, Owner, State, Usage
 from qyard.model.templates import output_paths, unseen_output_path
 from qyard.model.units import format_signal
 from qyard.node import processes, program
+from qyard.node.binding import Affinity
 from qyard.node.program import LaunchError
 from qyard.stream.job_end import JobEnd
 from qyard.wire.link import Link
@@ -50,6 +51,7 @@ class Runner:
         self._statuses: dict[int, int | None] = {}
         """By the pid of each rank: its exit status, or minus the signal that ended it."""
         self._usage = Usage()
+        self._affinity = Affinity()
         processes.set_name(b"qyard-runner")
         processes.adopt_orphans()
 
@@ -81,7 +83,10 @@ class Runner:
             program.prepare(run, known)
             prepared = True
             self._connect(run)
+            self._affinity.keep_to(run.task.allocation[0].cores)
             program.start(run, known, self._stream, pids)
+            if self._stream:
+                self._affinity.keep_to(())  # Carrying the job's bytes must not take its CPUs.
         except LaunchError as error:
             failure = error
         self._statuses = dict.fromkeys(pids)

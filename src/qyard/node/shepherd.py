@@ -18,8 +18,9 @@ from qyard.local import sockets
 from qyard.local.polling import READ, clock, wait_ready
 from qyard.model.errors import QyardError
 from qyard.model.reports import Acknowledge, Report
+from qyard.model.site import Gpu
 from qyard.model.task import Outcome, Owner, State
-from qyard.node import cgroups, processes
+from qyard.node import cgroups, devices, processes
 from qyard.node.attempt import UNKILLABLE_SECONDS, Attempt
 from qyard.node.containment import Containment
 from qyard.node.program import MARKER
@@ -40,6 +41,7 @@ class Shepherd:
         processes.set_name(b"qyard-shepherd")
         processes.adopt_orphans()
         self.home = home
+        self.gpus: tuple[Gpu, ...] = ()
         self._directory = hatch.directory
         self._listener = listener
         self._signals = signal_pipe(signal.SIGTERM)
@@ -70,7 +72,7 @@ class Shepherd:
             lost = Outcome(State.LOST, time.time(), detail=detail)
             self._attempt.write_off(known or lost, report.usage)
         elif not report:
-            self.containment.prepare(0, use_cgroups=True)
+            self.containment.prepare(0, None, use_cgroups=True)
             self.containment.admit(self.main_runner(None).pid)
 
     def serve(self) -> None:
@@ -139,7 +141,7 @@ class Shepherd:
                 self._record.report, self._sync_at = None, math.inf
 
     def _launch(self, launch: Launch) -> None:
-        task, settings = launch.task, launch.settings
+        task, settings, self.gpus = launch.task, launch.settings, launch.gpus
         name = b"qyard-%d-%s" % (task.job, os.urandom(8).hex().encode())
         tmpdir = os.path.join(os.fsencode(settings.tmpdir), name)
         last = self._record
@@ -154,7 +156,8 @@ class Shepherd:
             self._attempt = None
             self.report(unstarted_report(launch.attempt, error))
             return
-        self.containment.prepare(task.spec.memory, use_cgroups=settings.containment == "auto")
+        gpus = devices.allowed_minors(launch.gpus, task.allocation[0].gpus)
+        self.containment.prepare(task.spec.memory, gpus, use_cgroups=settings.containment == "auto")
         self._attempt.start(launch.payload)
 
     def main_runner(self, owner: Owner | None) -> RunnerHandle:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from qyard.model.reports import Order, Report
 from qyard.model.settings import Settings
-from qyard.model.site import Machine
+from qyard.model.site import Gpu, Machine
 from qyard.model.spec import Payload
 from qyard.model.task import AttemptId, Task
 
@@ -22,6 +22,8 @@ class Launch(Struct, tag=True):
     settings: Settings
     contact: float | None = None
     """As in `Contact`; filled in by the agent."""
+    gpus: tuple[Gpu, ...] = ()
+    """Those that the node offers; likewise."""
 
 
 class Configure(Struct, tag=True):
@@ -45,6 +47,12 @@ class Farewell(Struct, tag=True):
 
 class Health(Struct, tag=True):
     problem: str
+
+
+class BusyGpus(Struct, tag=True):
+    """The devices that processes outside any job are using, by position."""
+
+    positions: tuple[int, ...]
 
 
 class Contact(Struct, tag=True):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from qyard.model.reports import Connect, Message, Report
+from qyard.model.site import Gpu
 from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import Outcome, Owner, Task, Usage
 from qyard.wire.stream import Terms
@@ -16,6 +17,9 @@ class CgroupLayout(Struct, frozen=True):
     """The group that the daemons themselves are in."""
     unified_has_memory: bool = False
     memory_v1: str = ""
+    devices_v1: str = ""
+    filters_devices: bool = False
+    """Its v2 groups can be given a BPF program that denies devices."""
 
 
 class Hatch(Struct):
@@ -46,6 +50,8 @@ class Run(Struct, tag=True):
     home: bytes
     data_limit: int
     terms: Terms
+    gpus: tuple[Gpu, ...] = ()
+    """Those that the node offers."""
 
 
 class Finish(Struct, tag=True):
