@@ -203,6 +203,27 @@ class Attachment(Struct, frozen=True):
     driver: bytes = b""
     """To resume: the token of the first ticket with which this command got the stream."""
     received: int = 0
+    place: int = 0
+    """Which of the step's nodes."""
+
+
+class Spread(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How the ranks of a step lie over its job's nodes, and what joins them.
+
+    The step's `JobSpec` has the rest: `ranks`, `cpus` in all, `gpus` on each node (none: it sees
+    the job's), and the `nodes` and `excluded_nodes` that it may use.
+    """
+
+    least_nodes: int = 1
+    most_nodes: int = 0
+    most_per_node: int = 0
+    required_nodes: tuple[str, ...] = ()
+    order: Literal["block", "cyclic", "listed"] = "block"
+    """`listed`: `required_nodes` has the node of each rank in turn."""
+    pin: Literal["auto", "always", "never"] = "auto"
+    """`auto` leaves a rank that is alone on its node unpinned: it may be a launcher's daemon."""
+    stdin: Literal["all", "first"] = "all"
+    pmi: bool = False
 
 
 class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -217,13 +238,16 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Templates for variables to set on top of the environment. One that is just
     `{restarts_if_any}` is unset in the first run."""
     files: dict[str, bytes] = {}
-    """Templates for the contents of files to write, each to `{tmpdir}/.NAME`."""
+    """Templates for the contents of files to write on each node, to `{tmpdir}/.NAME`."""
     notices: dict[str, bytes] = {}
     """By final state, a template for the line on stderr, in place of qyard's own."""
     ticket: Ticket | None = None
     terminal: Size | None = None
     """The first rank gets a terminal of this size."""
     x11: bool = False
+    spread: Spread = Spread()
+    idle: bool = False
+    """No program runs: the allocation is kept for steps until its command lets it go."""
 
 
 class Submission(Struct, frozen=True, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -78,6 +79,14 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     def cpu_seconds(self) -> float:
         return self.user_seconds + self.system_seconds
 
+    def __add__(self, other: "Usage") -> "Usage":
+        """Of two nodes."""
+        return Usage(
+            self.user_seconds + other.user_seconds,
+            self.system_seconds + other.system_seconds,
+            self.peak_memory + other.peak_memory,
+        )
+
 
 class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     """How an attempt or a step ended."""
@@ -91,6 +100,12 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     """Continues the words "job 12 ..."; empty after a plain success."""
 
 
+def severity(outcome: Outcome) -> tuple[int, int]:
+    """Of the outcomes of a step's places, the greatest is the step's."""
+    by_itself = outcome.state in (State.COMPLETED, State.FAILED, State.SIGNALLED)
+    return 0 if by_itself else 1 if outcome.state is State.CANCELLED else 2, outcome.exit_code or 0
+
+
 class Stop(Struct, frozen=True, array_like=True, gc=False):
     """Someone's wish that a task end, kept until its node has done it."""
 
@@ -100,8 +115,47 @@ class Stop(Struct, frozen=True, array_like=True, gc=False):
     """If it is the scheduler's wish; continues the words "job 12 ..."."""
     state: State = State.CANCELLED
 
+    @property
+    def detail(self) -> str:
+        return self.why or f"was {'requeued' if self.requeue else 'cancelled'} by {self.by.name}"
+
 
 SCHEDULER = Owner("", "the scheduler", -1, -1)
+
+
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    """How far a job on several nodes has come on one of them."""
+
+    ready: bool = False
+    ended: bool = False
+    usage: Usage = Usage()
+
+
+class Ending(Struct, frozen=True, array_like=True, gc=False):
+    """What becomes of a job on several nodes once the last of its parts has ended."""
+
+    outcome: Outcome
+    fate: Literal["conclude", "take_back", "give_up", "abandon"] = "conclude"
+    """See the functions of these names in `engine.fates`."""
+
+
+class Place(Struct, frozen=True, array_like=True, gc=False):
+    """The part of a step that lies on one node."""
+
+    node: str
+    ranks: tuple[int, ...]
+    cpus: int
+    cores: tuple[int, ...] = ()
+    """Those of the job's that are set aside for it."""
+    gpus: tuple[int, ...] = ()
+    """Likewise; without any it sees all of the job's."""
+    pinned: bool = False
+    outcome: Outcome | None = None
+
+    def cores_of(self, local_rank: int) -> tuple[int, ...]:
+        """Empty if the rank may use all of the job's."""
+        each = len(self.cores) // len(self.ranks) if self.pinned else 0
+        return self.cores[local_rank * each : (local_rank + 1) * each]
 
 
 class Step(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -118,6 +172,8 @@ class Step(Struct, frozen=True, omit_defaults=True, gc=False):
     started: float
     outcome: Outcome | None = None
     usage: Usage = Usage()
+    places: tuple[Place, ...] = ()
+    """In the order of the allocation. Left out of a node's reports."""
 
 
 class Obstacle(StrEnum):
@@ -183,6 +239,10 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     restarts: int = 0
     retries_used: int = 0
     allocation: tuple[Share, ...] = ()
+    parts: tuple[Part, ...] = ()
+    """One for each share, while it is on several nodes."""
+    ending: Ending | None = None
+    """While it is `FINISHING`."""
     lane: int = 0
     """If it was sent ahead, the key of the first task of its lane (see `engine.lanes`)."""
     behind: bool = False
@@ -266,6 +326,14 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     @property
     def node_count(self) -> int:
         return len(self.allocation) or self.spec.least_nodes
+
+    @property
+    def held(self) -> tuple[Share, ...]:
+        """The shares that it has not given back."""
+        if not self.parts:
+            return self.allocation
+        pairs = zip(self.allocation, self.parts, strict=True)
+        return tuple(share for share, part in pairs if not part.ended)
 
     def share_on(self, node: str) -> Share:
         return next(share for share in self.allocation if share.node == node)

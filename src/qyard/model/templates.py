@@ -20,9 +20,9 @@ def literal(text: bytes) -> bytes:
     return text.replace(b"{", b"{{}")
 
 
-def facts(task: Task) -> dict[bytes, bytes | int]:
-    """What the row tells. The node adds `tmpdir`, `script`, `rank` and `step`, and for notices
-    `now` and `detail`. Before the start, `host` is missing and so stays as it is written.
+def facts(task: Task, part: int = 0) -> dict[bytes, bytes | int]:
+    """What the row tells. The node adds `tmpdir`, `script`, `step`, those of `node.facts`, and for
+    notices `now` and `detail`. Before the start, `host` is missing and stays as it is written.
     """
     spec = task.spec
     known: dict[bytes, bytes | int] = {
@@ -41,10 +41,21 @@ def facts(task: Task) -> dict[bytes, bytes | int]:
         b"restarted": int(task.restarts > 0),
     }
     if task.allocation:
-        known[b"host"] = task.node.encode()
-        lines = (f"{share.node}\n" * share.cpus for share in task.allocation)
-        known[b"host_per_cpu"] = "".join(lines).encode()
+        known[b"first_host"], known[b"nodes"] = task.node.encode(), len(task.allocation)
+        known[b"slots"] = sum(share.slots for share in task.allocation)
+        known |= node_facts(task, part)
     return known
+
+
+def node_facts(task: Task, part: int) -> dict[bytes, bytes | int]:
+    share = task.allocation[part]
+    return {
+        b"host": share.node.encode(),
+        b"node_index": part,
+        b"node_cpus": share.cpus,
+        b"node_slots": share.slots,
+        b"memory_mb": -(-share.memory // 2**20),
+    }
 
 
 def expand(template: bytes, known: Facts) -> bytes:

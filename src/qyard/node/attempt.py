@@ -28,7 +28,7 @@ from qyard.model.reports import (
 from qyard.model.settings import Settings
 from qyard.model.site import Gpu
 from qyard.model.spec import Payload, SignalTarget
-from qyard.model.task import Outcome, Owner, State, Step, Task, Usage
+from qyard.model.task import Outcome, Owner, Place, State, Step, Task, Usage
 from qyard.node import limits, processes
 from qyard.node.containment import Containment
 from qyard.node.freezer import DETACHED, PAUSED, SUSPENDED, Freezer
@@ -145,6 +145,7 @@ class Attempt:
         if payload.ticket:
             part.terms = session_terms(part.spec, payload, self._settings)
             self._trace.note("terms, terminal, X11:", (part.terms, payload.terminal, payload.x11))
+        places = (Place(self.task.node, tuple(range(part.spec.ranks)), self.task.cpus),)
         paths = script_path, self.tmpdir, home
         run = Run(
             self.task, part.spec, payload, step, *paths, data_limit, part.terms, self._keeper.gpus

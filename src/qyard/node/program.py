@@ -9,11 +9,11 @@ import termios
 from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, partial
 
-from qyard.model import templates
 from qyard.model.spec import Size, unpack_environment
 from qyard.model.templates import Facts, expand, expand_path
 from qyard.model.text import quoted
 from qyard.node.binding import show_gpus
+from qyard.node.facts import file_text
 from qyard.stream.job_end import JobEnd
 from qyard.wire.shepherd import Run
 from qyard.wire.stream import STDERR, STDOUT
@@ -35,13 +35,6 @@ class LaunchError(Exception):
         self.errno = error.errno
 
 
-def facts(run: Run) -> dict[bytes, bytes | int]:
-    known = templates.facts(run.task)
-    known[b"tmpdir"], known[b"script"] = run.tmpdir, run.script_path
-    known[b"step"], known[b"rank"] = run.step or 0, 0
-    return known
-
-
 def prepare(run: Run, known: Facts) -> None:
     """Make the private directory and the files in it."""
     try:
@@ -49,7 +42,7 @@ def prepare(run: Run, known: Facts) -> None:
             os.mkdir(run.tmpdir, 0o700)
         for name, template in run.payload.files.items():
             with open(b"%s/.%s" % (run.tmpdir, name.encode()), "wb") as file:
-                file.write(expand(template, known))
+                file.write(file_text(run, template, known))
     except OSError as error:
         raise LaunchError(f"cannot make its TMPDIR {quoted(run.tmpdir, 200)}", error) from None
 
@@ -69,8 +62,8 @@ def start(
         with ExitStack() as shared:
             outputs: dict[bytes, int] = {}
             display = stream.open_display() if stream else {}
-            for rank in range(spec.ranks):
-                known[b"rank"] = rank
+            for local_rank, rank in enumerate(run.place.ranks):
+                known[b"rank"], known[b"local_rank"] = rank, local_rank
                 with ExitStack() as own:
                     if stream and run.payload.terminal and rank == 0:
                         own.callback(os.close, slave := _terminal(stream, run.payload.terminal))

@@ -20,7 +20,7 @@ from qyard.model.reports import Connect, Message
 from qyard.model.task import Outcome, Owner, State, Usage
 from qyard.model.templates import output_paths, unseen_output_path
 from qyard.model.units import format_signal
-from qyard.node import processes, program
+from qyard.node import facts, processes, program
 from qyard.node.binding import Affinity
 from qyard.node.program import LaunchError
 from qyard.stream.job_end import JobEnd
@@ -79,7 +79,7 @@ class Runner:
         failure, prepared = None, False
         try:
             _act_as(run.task.owner)
-            known = program.facts(run)
+            known = facts.of_run(run)
             program.prepare(run, known)
             prepared = True
             self._connect(run)

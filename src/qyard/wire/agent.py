@@ -22,6 +22,8 @@ class Launch(Struct, tag=True):
     settings: Settings
     contact: float | None = None
     """As in `Contact`; filled in by the agent."""
+    part: int = 0
+    """Which share of the allocation is this node's."""
     gpus: tuple[Gpu, ...] = ()
     """Those that the node offers; likewise."""
 

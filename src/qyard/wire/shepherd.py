@@ -5,7 +5,7 @@ from msgspec import Struct
 from qyard.model.reports import Connect, Message, Report
 from qyard.model.site import Gpu
 from qyard.model.spec import JobSpec, Payload
-from qyard.model.task import Outcome, Owner, Task, Usage
+from qyard.model.task import Outcome, Owner, Place, Share, Task, Usage
 from qyard.wire.stream import Terms
 
 

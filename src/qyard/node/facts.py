@@ -1,0 +1,64 @@
+"""What templates may tell of the nodes of a job or step. Those that take work are made on demand.
+
+| Fact                                 | Example                                                 |
+|--------------------------------------|---------------------------------------------------------|
+| `hosts`, `step_hosts`                | `n[1-3]`                                                |
+| `host_names`                         | `n1,n2,n3`                                              |
+| `cpus_per_node`, `slots_per_node`    | `4(x2),1`                                               |
+| `ranks_per_node`                     | The same, of the step                                   |
+| `node_ranks`                         | `4,5`: the step's ranks on this node                    |
+| `step_nodes`, `step_node_index`      | How many nodes the step has, and which of them this is  |
+| `step_node_cpus`                     | The step's CPUs on this node                            |
+| `ranks`, `rank`, `local_rank`        | In the whole step, and on this node                     |
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby
+
+from qyard.formats import hostlist
+from qyard.model import templates
+from qyard.model.templates import Facts, expand
+from qyard.wire.shepherd import Run
+
+
+def _runs(counts: Iterable[int]) -> str:
+    runs = ((count, len(list(equal))) for count, equal in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
+_ON_DEMAND: dict[bytes, Callable[[Run], str]] = {
+    b"hosts": lambda run: hostlist.compress(share.node for share in run.task.allocation),
+    b"host_names": lambda run: ",".join(share.node for share in run.task.allocation),
+    b"host_per_cpu": lambda run: "".join(f"{s.node}\n" * s.cpus for s in run.task.allocation),
+    b"cpus_per_node": lambda run: _runs(share.cpus for share in run.task.allocation),
+    b"slots_per_node": lambda run: _runs(share.slots for share in run.task.allocation),
+    b"step_hosts": lambda run: hostlist.compress(place.node for place in run.places),
+    b"ranks_per_node": lambda run: _runs(len(place.ranks) for place in run.places),
+    b"node_ranks": lambda run: ",".join(map(str, run.place.ranks)),
+}
+
+
+def of_run(run: Run) -> dict[bytes, bytes | int]:
+    known = templates.facts(run.task, run.part)
+    known[b"tmpdir"], known[b"script"] = run.tmpdir, run.script_path
+    known[b"step"], known[b"ranks"] = run.step or 0, run.spec.ranks
+    known[b"rank"], known[b"local_rank"] = run.place.ranks[0], 0
+    known[b"step_nodes"], known[b"step_node_index"] = len(run.places), run.place_index
+    known[b"step_node_cpus"] = run.place.cpus
+    used = b"".join((*run.payload.variables.values(), *run.payload.files.values()))
+    for name, value in _ON_DEMAND.items() if used else ():
+        if name in used:
+            known[name] = value(run).encode()
+    return known
+
+
+def file_text(run: Run, template: bytes, known: Facts) -> bytes:
+    """After a leading `{each_node}`, `{each_slot}` or `{each_cpu}`, the rest is so repeated."""
+    opening, _, line = template.partition(b"}")
+    if opening not in (b"{each_node", b"{each_slot", b"{each_cpu"):
+        return expand(template, known)
+    return b"".join(
+        expand(line, {**known, **templates.node_facts(run.task, part)})
+        * {b"{each_slot": share.slots, b"{each_cpu": share.cpus}.get(opening, 1)
+        for part, share in enumerate(run.task.allocation)
+    )
