@@ -151,7 +151,7 @@ class Attempt:
             self.task, part.spec, payload, step, *paths, data_limit, part.terms, self._keeper.gpus
         )
         part.runner.assign(self.task.owner)
-        part.runner.send(run)
+        part.runner.send(replace(run, places=places))
 
     def _start_step(self, order: LaunchStep) -> None:
         step = self._steps[order.step.number] = order.step

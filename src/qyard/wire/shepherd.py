@@ -52,6 +52,19 @@ class Run(Struct, tag=True):
     terms: Terms
     gpus: tuple[Gpu, ...] = ()
     """Those that the node offers."""
+    part: int = 0
+    """Which share of the allocation is this node's."""
+    places: tuple[Place, ...] = ()
+    """The main program has one."""
+    place_index: int = 0
+
+    @property
+    def share(self) -> Share:
+        return self.task.allocation[self.part]
+
+    @property
+    def place(self) -> Place:
+        return self.places[self.place_index]
 
 
 class Finish(Struct, tag=True):
