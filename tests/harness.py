@@ -144,6 +144,7 @@ class Cluster(Shell):
     def up(self, cpus=2, memory="4G"):
         self.ok("qyard", "up", "--cpus", cpus, "--memory", memory)
         self.client.configure("kill_grace", "2")
+        self.client.configure("pin_cpus", "no")  # Tests that run at once would all take CPU 0.
         return self
 
     def dialect(self, name):

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import os
 import socket
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -28,7 +29,7 @@ from qyard.model.errors import QyardError
 from qyard.model.settings import KEYS
 from qyard.model.text import check_identifier, printable
 from qyard.model.units import format_moment, parse_duration, parse_integer
-from qyard.wire.site import Application
+from qyard.wire.site import DECLARABLE, Application
 
 _TOKEN_SECONDS = 3600
 _SERVICE_USER = "PBS_DAEMON_SERVICE_USER"
@@ -53,9 +54,14 @@ def _service_user(context: Context) -> str:
 
 
 def _add_resources(parser: Parser) -> None:
-    for key, metavar in (("cpus", "N"), ("memory", "SIZE")):
+    for key, metavar in zip(DECLARABLE, ("N", "SIZE", "[TYPE:]N", "NAMES"), strict=True):
         valid = checked(partial(_valid_setting, key))
-        parser.add_argument(f"--{key}", type=valid, metavar=metavar, help="default: as detected")
+        about = "that jobs can ask for" if key == "features" else "default: as detected"
+        parser.add_argument(f"--{key}", type=valid, metavar=metavar, help=about)
+
+
+def _declared(options: Namespace) -> dict[str, str]:
+    return {key: value for key in DECLARABLE if (value := getattr(options, key))}
 
 
 def _valid_setting(key: str, text: str) -> str:
@@ -109,8 +115,8 @@ def _create(argv: Sequence[str], context: Context) -> int:
     chosen = {name: value for name in network if (value := getattr(options, name))}
     if options.single and (chosen or options.address or options.no_compute):
         parser.error("--single runs jobs here and uses no network, so it takes no such option")
-    if options.no_compute and (options.cpus or options.memory):
-        parser.error("--no-compute offers no CPUs or memory")
+    if options.no_compute and _declared(options):
+        parser.error("--no-compute offers no CPUs or memory, GPUs or features")
     if options.munge_socket and options.auth != "munge":
         parser.error("--munge-socket needs --auth munge")
     check_identifier("cluster", options.name)
@@ -134,9 +140,8 @@ def _create(argv: Sequence[str], context: Context) -> int:
             context.warn(
                 "For sessions that outlast a lost link: qyard config set ijs_reconnect_timeout 10m"
             )
-        for key in ("cpus", "memory"):
-            if value := getattr(options, key):
-                client.configure(key, value, config.host_name)
+        for key, value in _declared(options).items():
+            client.configure(key, value, config.host_name)
         token = client.issue_token(_TOKEN_SECONDS).token if config.server else None
     if options.json:
         print_json(context, {"home": home.path, "token": token})
@@ -179,8 +184,8 @@ def _join(argv: Sequence[str], context: Context) -> int:
     add("--again", action="store_true", help="replace the keys of a host that was revoked")
     _add_resources(parser)
     options = parser.parse(argv)
-    if options.login and (options.cpus or options.memory):
-        parser.error("--login offers no CPUs or memory")
+    if options.login and _declared(options):
+        parser.error("--login offers no CPUs or memory, GPUs or features")
     text = (
         os.fsdecode(bytes(context.stdin.buffer.read(4096)))
         if options.token == "-"
@@ -192,9 +197,7 @@ def _join(argv: Sequence[str], context: Context) -> int:
         daemons.stop(home)
     else:
         setup.check_fresh(home)
-    application = Application(
-        b"", b"", host_name(), options.name, options.cpus or "", options.memory or ""
-    )
+    application = Application(b"", b"", host_name(), options.name, _declared(options))
     home = setup.join(home, token, application, compute=not options.login)
     _bring_up(home, context)
     config = load(home)

@@ -34,6 +34,7 @@ _PASSED_ON = (
     "PYTHONUSERBASE",
     "LD_LIBRARY_PATH",
 )
+_USABLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def node_labels(home: Home) -> list[str]:
@@ -188,6 +189,8 @@ def _spawn(home: Home, name: str, words: list[str]) -> int:
         environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
     elif search_path := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = ":".join(map(os.path.abspath, search_path.split(":")))
+    if _USABLE_GPUS in os.environ:
+        environment[_USABLE_GPUS] = os.environ[_USABLE_GPUS]
     log = os.open(home.log(name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     reader, writer = os.pipe()
     # The shell exits at once, so the daemon is nobody's child and has no terminal to lose.

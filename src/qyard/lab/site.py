@@ -40,7 +40,8 @@ def configure(controller: Node, spec: ClusterSpec, *, nodes_have_joined: bool) -
             controller.qyard("queue", "set" if name == shipped else "create", name, *words)
         for verb in spec.queue_verbs.get(name, ()):
             controller.qyard("queue", verb, name)
-    for key, value in spec.settings.items():
+    # Its nodes share the host's CPUs, and each would pin its first job to the same one.
+    for key, value in ({"pin_cpus": "no"} | spec.settings).items():
         controller.qyard("config", "set", "--", key, value)
     if shipped not in (*spec.queues, *spec.settings.values()):
         controller.qyard("queue", "delete", shipped)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import cast
 
+from msgspec.structs import replace
+
 from qyard.local import sockets
 from qyard.local.background import off_loop
 from qyard.local.home import Home
@@ -20,8 +22,10 @@ from qyard.model.reports import Report
 from qyard.model.settings import Settings
 from qyard.node import cgroups, machine
 from qyard.node.flock import Flock
+from qyard.node.gpu_watch import GpuWatch, has_driver
 from qyard.node.lanes import Lanes
 from qyard.wire.agent import (
+    BusyGpus,
     Configure,
     Farewell,
     ForShepherd,
@@ -78,6 +82,8 @@ class Agent:
         self._machine = machine.detect(config.host_name if config else label, spool, layout)
         self._flock = Flock(home, spool, layout, self._pass_on)
         self._lanes = Lanes(self._report)
+        self._gpus = GpuWatch(home) if has_driver() else None
+        self._busy_gpus: frozenset[str] = frozenset()
         self._unsent: list[Report] = []
         self._uplink: _Uplink | None = None
         self._chores: list[asyncio.Task[None]] = []
@@ -87,11 +93,20 @@ class Agent:
         self._complaint = ""
 
     async def serve(self, ready: Callable[[], None]) -> None:
+        polling = None
         try:
             await self._flock.gather()
+            if self._gpus:
+                await self._gpus.look()
+                self._note_gpus(self._gpus)
+                polling = asyncio.create_task(self._poll_gpus(self._gpus))
             ready()
             await self._stay_connected()
         finally:
+            if self._gpus:
+                self._gpus.close()
+            if polling:
+                polling.cancel()
             await self._flock.disband()
 
     async def _stay_connected(self) -> None:
@@ -126,7 +141,7 @@ class Agent:
             await asyncio.get_running_loop().create_unix_connection(lambda: uplink, sock=connection)
         self._uplink, self._complaint = uplink, ""
         self._contact = self._answered = clock()
-        uplink.send(Join(self._machine, self._flock.reports(), os.getpid()))
+        uplink.send(Join(self._machine, self._flock.reports(), os.getpid(), self._busy_gpus))
         try:
             await uplink.lost.wait()
         finally:
@@ -192,6 +207,21 @@ class Agent:
                 self._uplink.transport.abort()
             self._uplink.send(Ping(clock()))
             await asyncio.sleep(configure.heartbeat)
+
+    async def _poll_gpus(self, watch: GpuWatch) -> None:
+        while True:
+            await watch.pause()
+            await watch.look()
+            known, busy = self._machine.gpus, self._busy_gpus
+            self._note_gpus(watch)
+            if self._uplink and known != watch.gpus:
+                self._uplink.transport.abort()  # The next `Join` tells of them.
+            elif self._uplink and busy != self._busy_gpus:
+                self._uplink.send(BusyGpus(self._busy_gpus))
+
+    def _note_gpus(self, watch: GpuWatch) -> None:
+        self._machine = replace(self._machine, gpus=watch.gpus)
+        self._busy_gpus = watch.unavailable()
 
     async def _check_health(self, settings: Settings) -> None:
         argv, variables = [settings.health_check], {"QYARD_NODE": self._machine.name}

@@ -66,7 +66,7 @@ class Authority:
             name = aliases[0].partition(".")[0] if aliases else application.own_name
         check_identifier("host", name)
         certificate = self._issue(name, application.public_key, server=False)
-        declared = {"cpus": application.cpus, "memory": application.memory}
+        declared = {key: application.declared.get(key) for key in wire.DECLARABLE}
         with self._core.changing() as cluster:
             if name == self._config.host_name:
                 raise QyardError(f"{name} is the name of the head node; add --name", Cause.DENIED)

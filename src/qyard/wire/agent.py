@@ -13,6 +13,7 @@ class Join(Struct, tag=True):
     machine: Machine
     reports: list[Report]
     pid: int = 0
+    busy_gpus: frozenset[str] = frozenset()
 
 
 class Launch(Struct, tag=True):
@@ -52,9 +53,9 @@ class Health(Struct, tag=True):
 
 
 class BusyGpus(Struct, tag=True):
-    """The devices that processes outside any job are using, by position."""
+    """The devices that processes outside any job are using, or that have failed."""
 
-    positions: tuple[int, ...]
+    ids: frozenset[str]
 
 
 class Contact(Struct, tag=True):

@@ -45,14 +45,17 @@ class Sealed(Struct, tag=True):
     """A `Membership`."""
 
 
+DECLARABLE = ("cpus", "memory", "gpus", "features")
+
+
 class Application(Struct):
     nonce: bytes
     public_key: bytes
     own_name: str
     name: str = ""
     """Overrides the name of the address from which it connects."""
-    cpus: str = ""
-    memory: str = ""
+    declared: dict[str, str] = {}
+    """Values for the settings in `DECLARABLE`."""
 
 
 class Membership(Struct):
