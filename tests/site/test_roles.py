@@ -11,11 +11,13 @@ from msgspec import Struct
 import qyard
 from qyard.client.channel import Channel
 from qyard.model import actions
+from qyard.model.account_edits import ChangeAssociation
 from qyard.model.errors import Cause
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
 from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
+from qyard.wire import accounts
 from qyard.wire import requests as rq
 from sites import ALICE, BOB, CAROL
 
@@ -26,6 +28,8 @@ STAFF = {OPERATOR, MANAGER}
 REPLIES = {
     *(rq.Refusal, rq.Done, rq.Prove, rq.Accepted, rq.Examined, rq.Results, rq.StepStarted),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
+    *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
+    *(accounts.Standings, accounts.Charges),
     *(rq.NodeStatus, rq.Status, rq.Token),
 }
 
@@ -85,6 +89,12 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.StartStep(ref, job.spec, job.payload, False), {OWNER}),
         (rq.Attach(ref, Attachment(Ticket(b"/nowhere", b""), "watch")), {OWNER}),
         (rq.GetPayload(ref), {OWNER, MANAGER}),
+        (accounts.GetAccounts(), EVERYONE),
+        (accounts.ListAmendments(), EVERYONE),
+        (accounts.GetStandings(), EVERYONE),
+        (accounts.GetCharges(0, 1), EVERYONE),
+        (accounts.EditAccounts([ChangeAssociation("root", {"shares": 2})], True), STAFF),
+        (accounts.Reconfigure(), {MANAGER}),
         (rq.EditNode("none", True), STAFF),
         (rq.GiveUpJobs("none"), STAFF),
         (rq.EditQueue("batch", {"enabled": True}), STAFF),
@@ -98,8 +108,9 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
     ]
     declared = {
         each
-        for name, each in inspect.getmembers(rq, inspect.isclass)
-        if issubclass(each, Struct) and each.__module__ == rq.__name__ and name[0] != "_"
+        for module in (rq, accounts)
+        for name, each in inspect.getmembers(module, inspect.isclass)
+        if issubclass(each, Struct) and each.__module__ == module.__name__ and name[0] != "_"
     }
 
     assert {type(request) for request, _ in expected} == set(LEAST_ROLE)

@@ -6,10 +6,10 @@ from qyard.engine.admission import check_access, find_queue
 from qyard.engine.cluster import Cluster
 from qyard.model import actions
 from qyard.model.access import Caller, Role
+from qyard.model.account_tree import highest_of
 from qyard.model.actions import Action
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
-from qyard.model.settings import Settings
 from qyard.model.spec import Submission
 from qyard.model.task import ON_NODE, Task
 
@@ -19,10 +19,20 @@ _FOR_OPERATORS = {
     actions.StartNow: "start a job out of turn",
     actions.SwapOrder: "reorder jobs",
 }
+_FOR_COORDINATORS = (actions.Cancel, actions.PutOnHold, actions.Release, actions.Requeue)
 # The others could make a job run someone else's code, or write to other files, as its owner.
 _ALTERABLE_BY_OTHERS = frozenset(
     {
-        *("queue", "priority", "start_after", "dependencies", "any_dependency", "throttle"),
+        *(
+            "queue",
+            "account",
+            "qos",
+            "priority",
+            "start_after",
+            "dependencies",
+            "any_dependency",
+            "throttle",
+        ),
         *("cpus", "memory", "time_limit", "cpu_time_limit", "resources", "exclusive"),
         *("nodes", "excluded_nodes", "rerunnable", "retries", "nice", "labels"),
     }
@@ -35,20 +45,45 @@ def _is_on(caller: Caller, hosts: tuple[str, ...]) -> bool:
     return not hosts or not names.isdisjoint(listed)
 
 
-def role_of(caller: Caller, settings: Settings) -> Role:
+def role_of(cluster: Cluster, caller: Caller) -> Role:
     """Away from the admin hosts, everybody is a user. Nothing locks out the cluster's own."""
-    owner = caller.owner
+    owner, settings = caller.owner, cluster.settings
     if caller.runs_cluster:
         return Role.MANAGER
     if not _is_on(caller, settings.admin_hosts):
         return Role.USER
     if owner.uid == 0 or owner.name in settings.managers:
         return Role.MANAGER
-    return Role.OPERATOR if owner.name in settings.operators else Role.USER
+    named = Role.OPERATOR if owner.name in settings.operators else Role.USER
+    person = cluster.accounts.people.get(owner.name)
+    return max(named, person.role) if person else named
+
+
+def coordinated(cluster: Cluster, caller: Caller) -> tuple[str, ...]:
+    person = cluster.accounts.people.get(caller.owner.name)
+    return person.coordinates if person and _is_on(caller, cluster.settings.admin_hosts) else ()
+
+
+def _coordinator_may(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> bool:
+    """Every task named must be charged below their accounts: an array's can differ."""
+    if not (tops := coordinated(cluster, caller)):
+        return False
+    accounts: set[str] = set()
+    if isinstance(action, actions.Alter) and action.changes.keys() == {"account"}:
+        accounts.add(str(action.changes["account"]))
+    elif not isinstance(action, _FOR_COORDINATORS):
+        return False
+    ref = cluster.resolve(ref)
+    for span in ref.indices or [None]:
+        rows = cluster.live_rows(ref.job, span)
+        if isinstance(action, actions.Requeue) or not rows:
+            rows += cluster.ended_rows(ref.job, span)
+        accounts.update(row.spec.account for row in rows)
+    return all(highest_of(cluster.accounts, account, tops) for account in accounts)
 
 
 def require(cluster: Cluster, caller: Caller, role: Role, what: str) -> None:
-    if role_of(caller, cluster.settings) < role:
+    if role_of(cluster, caller) < role:
         who = "an operator" if role is Role.OPERATOR else "a manager"
         on_admin_host = _is_on(caller, cluster.settings.admin_hosts)
         why = f"{caller.owner.name} is not" if on_admin_host else f"{caller.host} is no admin host"
@@ -59,7 +94,7 @@ def permitted_submission(cluster: Cluster, caller: Caller, submission: Submissio
     if not _is_on(caller, cluster.settings.submit_hosts):
         raise QyardError(f'host "{caller.host}" is no submit host', Cause.DENIED)
     spec = submission.spec
-    if spec.priority > 0 and role_of(caller, cluster.settings) is Role.USER:
+    if spec.priority > 0 and role_of(cluster, caller) is Role.USER:
         # Scripts from other sites often ask for this, and should still run.
         warning = f"the priority is 0, not {spec.priority}: only an operator may raise it"
         return replace(
@@ -73,16 +108,15 @@ def owned_row(cluster: Cluster, caller: Caller, ref: Ref, unless: Role | None) -
     task = cluster.any_row(cluster.resolve(ref))
     if task is None:
         raise QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
-    if task.owner.uid != caller.owner.uid and (
-        not unless or role_of(caller, cluster.settings) < unless
-    ):
+    if task.owner.uid != caller.owner.uid and (not unless or role_of(cluster, caller) < unless):
         raise QyardError(f"job {ref} belongs to {task.owner.name}", Cause.DENIED)
     return task
 
 
 def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Action:
-    task = owned_row(cluster, caller, ref, Role.OPERATOR)
-    is_user = role_of(caller, cluster.settings) is Role.USER
+    least = Role.USER if _coordinator_may(cluster, caller, action, ref) else Role.OPERATOR
+    task = owned_row(cluster, caller, ref, least)
+    is_user = role_of(cluster, caller) is Role.USER
     if what := _FOR_OPERATORS.get(type(action)):
         require(cluster, caller, Role.OPERATOR, what)
     elif isinstance(action, actions.PutOnHold) and action.kind != "user":
@@ -92,7 +126,8 @@ def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref)
             require(cluster, caller, Role.OPERATOR, "release this hold")
         return actions.Release(tuple(kind for kind in action.kinds if kind in ("user", "error")))
     elif isinstance(action, actions.Requeue):
-        if is_user and (queue := cluster.site.queues.get(task.spec.queue)):
+        own = task.owner.uid == caller.owner.uid
+        if is_user and own and (queue := cluster.site.queues.get(task.spec.queue)):
             check_access(queue, caller)
     elif isinstance(action, actions.Alter):
         _check_alteration(cluster, caller, action, task)
@@ -104,7 +139,7 @@ def _check_alteration(cluster: Cluster, caller: Caller, action: actions.Alter, t
     if task.owner.uid != caller.owner.uid and (private := changes.keys() - _ALTERABLE_BY_OTHERS):
         message = f"only {task.owner.name} may change the {min(private)} of job {task.job}"
         raise QyardError(message, Cause.DENIED)
-    if role_of(caller, cluster.settings) is not Role.USER:
+    if role_of(cluster, caller) is not Role.USER:
         return
     if isinstance(queue := changes.get("queue"), str):
         check_access(find_queue(cluster, queue or cluster.settings.default_queue), caller)

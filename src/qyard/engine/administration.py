@@ -41,6 +41,9 @@ def remove_queue(cluster: Cluster, name: str) -> None:
     jobs = sum(any(task.spec.queue == name for task in rows) for rows in cluster.jobs.values())
     if jobs:
         raise QyardError(f"queue {name} still has {counted(jobs, 'job')}", Cause.BUSY)
+    for key, association in cluster.accounts.associations.items():
+        if association.queue == name:
+            raise QyardError(f"the association {key} is for queue {name}: remove it first")
     del cluster.site.queues[name]
     cluster.site_changed()
 

@@ -1,5 +1,7 @@
 """The moves between states: start, end, and back to the queue."""
 
+from copy import copy
+
 from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
@@ -48,6 +50,8 @@ def requeue(
     _close_attempt(cluster, task, outcome)
     with cluster.changing(task):
         if ran and task.started is not None:
+            cluster.changes.earlier_runs.append(copy(task))
+            cluster.changes.earlier_runs[-1].outcome = outcome
             task.restarts += 1
         task.state = State.PENDING
         task.spec = spec or task.spec

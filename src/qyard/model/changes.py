@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, field
 
@@ -11,6 +11,9 @@ from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
 from qyard.model.site import Member, Node, Queue, Reservation
 from qyard.model.task import Step, Task
+
+if TYPE_CHECKING:  # Every command imports this module.
+    from qyard.model.account_edits import Amendment
 
 
 class Happening(StrEnum):
@@ -69,6 +72,9 @@ class Changes(Struct):
     site: Site | None = None
     next_job: int | None = None
     accounts: Accounts | None = None
+    amendments: "list[Amendment]" = []
+    earlier_runs: list[Task] = []
+    """Rows as they were when an attempt ended and was not the last, for reports of usage."""
     consumption: dict[str, Consumption] = {}
 
     @property

@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+from qyard.model.errors import QyardError
+from qyard.model.text import check_identifier, quoted, suggestion
+
 Limits = dict[str, int]
 """Such as `{"running.cpus": 4}`. A cap of 0 allows nothing."""
 
@@ -51,3 +54,20 @@ OTHER_MEASURES: dict[Kind, tuple[bool, tuple[str, ...]]] = {
 def split_limit(name: str) -> tuple[Kind, str]:
     kind, _, measure = name.partition(".")
     return Kind(kind), measure
+
+
+def check_limit(name: str) -> None:
+    """Whether a counted resource of that name exists is for the cluster to say."""
+    kind, _, measure = name.partition(".")
+    if kind not in OTHER_MEASURES or not measure:
+        usual = [
+            f"{each}.{other}"
+            for each, (amounts, others) in OTHER_MEASURES.items()
+            for other in (*AMOUNTS * amounts, *others)
+        ]
+        raise QyardError(f"there is no limit {quoted(name)}{suggestion(name, usual)}")
+    takes_amounts, others = OTHER_MEASURES[Kind(kind)]
+    if measure not in others and (measure in (JOBS, TIME) or not takes_amounts):
+        choices = ", ".join((*AMOUNTS * takes_amounts, *others))
+        raise QyardError(f"there is no limit {quoted(name)}: {kind} takes {choices}")
+    check_identifier("resource", measure)

@@ -19,7 +19,7 @@ from qyard.model.spec import Submission
 from qyard.model.text import printable
 from qyard.model.validation import check_length, check_range
 from qyard.model.version import __version__
-from qyard.server import listings, permissions
+from qyard.server import accounts, listings, permissions
 from qyard.server.core import Core
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
@@ -38,6 +38,8 @@ class Handlers:
     async def answer(self, request: object, caller: Caller, send: listings.SendPart) -> object:
         core = self.core
         permissions.check(core.cluster, caller, request)
+        if isinstance(request, accounts.Request):
+            return await accounts.answer(core, request, caller, send)
         match request:
             case rq.ListTasks(filter=wanted):
                 return await listings.tasks(core, wanted, send)

@@ -36,13 +36,17 @@ async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
 
 
 async def steps(core: Core, wanted: Filter, send: SendPart) -> StepPage:
-    found = queries.steps(core.store.path, _checked(wanted))
-    return await _paged(found, len, lambda items, more: StepPage(_verbatim(items), more), send)
+    return await stored(queries.steps(core.store.path, _checked(wanted)), StepPage, send)
 
 
 async def events(core: Core, ref: Ref, send: SendPart) -> EventPage:
-    found = queries.events(core.store.path, core.cluster.resolve(ref))
-    return await _paged(found, len, lambda items, more: EventPage(_verbatim(items), more), send)
+    return await stored(queries.events(core.store.path, core.cluster.resolve(ref)), EventPage, send)
+
+
+async def stored(
+    found: Generator[bytes, None, None], page: Callable[[list[Any], bool], Page], send: SendPart
+) -> Page:
+    return await _paged(found, len, lambda items, more: page(_verbatim(items), more), send)
 
 
 async def counts(core: Core, wanted: Filter) -> Counts:

@@ -3,6 +3,7 @@
 from qyard.engine import access
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller, Role
+from qyard.wire import accounts
 from qyard.wire import requests as rq
 
 LEAST_ROLE: dict[type, tuple[Role, str]] = {
@@ -20,6 +21,13 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.StartStep: (Role.USER, "start a step"),
     rq.Attach: (Role.USER, "attach to a session"),
     rq.GetPayload: (Role.USER, "read a script"),
+    accounts.GetAccounts: (Role.USER, "see the accounts"),
+    accounts.ListAmendments: (Role.USER, "see the accounts"),
+    accounts.GetStandings: (Role.USER, "see usage"),
+    accounts.GetCharges: (Role.USER, "see usage"),
+    # `engine.account_rights` looks at what would change.
+    accounts.EditAccounts: (Role.USER, "change accounts"),
+    accounts.Reconfigure: (Role.MANAGER, "change queues and settings"),
     rq.EditNode: (Role.OPERATOR, "drain or resume a node"),
     rq.GiveUpJobs: (Role.OPERATOR, "give up a node's jobs"),
     rq.EditQueue: (Role.OPERATOR, "change a queue"),

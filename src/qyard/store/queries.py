@@ -34,7 +34,7 @@ _COLUMNS = "key, job, last_index, count, state, queue, data"
 
 
 @contextmanager
-def _snapshot(path: str) -> Iterator[sqlite3.Connection]:
+def snapshot(path: str) -> Iterator[sqlite3.Connection]:
     with translating_errors(path), closing(open_for_reading(path)) as db:
         db.execute("PRAGMA temp_store = MEMORY")  # Queries must work on a full disk.
         db.execute("BEGIN")
@@ -43,12 +43,12 @@ def _snapshot(path: str) -> Iterator[sqlite3.Connection]:
 
 def tasks(path: str, wanted: Filter) -> Generator[Row, None, None]:
     """By job and index. A row that is only partly selected is cut down to that part."""
-    with _snapshot(path) as db:
+    with snapshot(path) as db:
         yield from _rows(db, wanted)
 
 
 def steps(path: str, wanted: Filter) -> Generator[bytes, None, None]:
-    with _snapshot(path) as db:
+    with snapshot(path) as db:
         for row in _rows(db, wanted):
             query = "SELECT data FROM steps WHERE task = ? ORDER BY number"
             yield from (data for (data,) in db.execute(query, (row.key,)))
@@ -56,7 +56,7 @@ def steps(path: str, wanted: Filter) -> Generator[bytes, None, None]:
 
 def events(path: str, ref: Ref) -> Generator[bytes, None, None]:
     """Of a resolved reference, oldest first."""
-    with _snapshot(path) as db:
+    with snapshot(path) as db:
         query = "SELECT data FROM events WHERE job = ? ORDER BY sequence"
         for (data,) in db.execute(query, (ref.job,)):
             indices = _decode_event(data).indices if ref.indices else None

@@ -24,6 +24,9 @@ _TABLES = """
 CREATE TABLE site (next_job INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE accounts (data BLOB NOT NULL);
 CREATE TABLE consumption (key TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE amendments (at REAL NOT NULL, data BLOB NOT NULL);
+CREATE TABLE earlier_runs (ended REAL NOT NULL, data BLOB NOT NULL);
+CREATE INDEX earlier_runs_by_end ON earlier_runs (ended);
 CREATE TABLE tasks (
     key INTEGER PRIMARY KEY,
     job INTEGER NOT NULL,

@@ -128,6 +128,11 @@ class Store:
                 db.execute("UPDATE site SET data = ?", (_encode(changes.site),))
             if changes.accounts:
                 db.execute("UPDATE accounts SET data = ?", (_encode(changes.accounts),))
+                lines = ((each.at, _encode(each)) for each in changes.amendments)
+                db.executemany("INSERT INTO amendments VALUES (?, ?)", lines)
+            for run in changes.earlier_runs:
+                ended = run.outcome.at if run.outcome else now
+                db.execute("INSERT INTO earlier_runs VALUES (?, ?)", (ended, _encode(run)))
             for key, used in changes.consumption.items():
                 db.execute("INSERT OR REPLACE INTO consumption VALUES (?, ?)", (key, _encode(used)))
             if changes.next_job:

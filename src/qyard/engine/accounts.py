@@ -1,0 +1,207 @@
+"""Changing accounts, and with them queues and settings, all or nothing."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct, structs, to_builtins
+from msgspec.msgpack import encode
+
+from qyard.engine import administration, controls
+from qyard.engine.account_draft import Draft, differences, unknown
+from qyard.engine.account_rights import check_rights
+from qyard.engine.cluster import Cluster
+from qyard.model import bounds
+from qyard.model.access import Caller
+from qyard.model.account_edits import Amendment, Edit, Subject, Verb
+from qyard.model.account_tree import walk
+from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
+from qyard.model.actions import Cancel
+from qyard.model.errors import Cause, QyardError
+from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
+from qyard.model.settings import Assignment, resolve
+from qyard.model.site import Queue
+from qyard.model.task import Owner, Task
+from qyard.model.validation import check_length, check_range
+
+
+class SiteEdits(NamedTuple):
+    queues: Collection[Queue] = ()
+    removed_queues: Collection[str] = ()
+    assignments: Collection[tuple[str, str | None, str]] = ()
+    """Key, value and host."""
+    own_host: str = ""
+
+
+class _Trial(Cluster):
+    """Takes edits of queues and settings in place of a cluster, which stays as it is."""
+
+    def __init__(self, cluster: Cluster, accounts: Accounts) -> None:
+        vars(self).update(vars(cluster))
+        self.site = structs.replace(cluster.site, queues=dict(cluster.site.queues))
+        self.accounts = accounts
+
+    def site_changed(self) -> None:
+        pass
+
+
+def amend(
+    cluster: Cluster,
+    caller: Caller,
+    edits: Collection[Edit],
+    site_edits: SiteEdits | None = None,
+    *,
+    dry_run: bool = False,
+) -> tuple[list[Amendment], list[int]]:
+    """What changes, and the jobs that are cancelled because they lose their association."""
+    draft = Draft(cluster.accounts, edits)
+    check_rights(cluster, caller, draft)
+    trial = _Trial(cluster, draft.after)
+    if site_edits:
+        _edit_site(trial, caller.owner, site_edits)
+    _check_references(trial, draft)
+    usage = _usage_keys(draft)
+    orphans = _orphans(cluster, draft)
+    by, now = caller.owner.name, cluster.now
+    of_site = [Amendment(now, by, *line) for line in _site_lines(cluster, trial)]
+    of_accounts = [Amendment(now, by, *line) for line in _account_lines(draft)]
+    check_length("list of changes", len(encode([of_site, of_accounts])), bounds.ACCOUNTS_BYTES)
+    if not dry_run:
+        for ref in [task.ref for task in orphans]:
+            controls.control(cluster, caller.owner, Cancel(), ref)
+        if of_site:
+            cluster.site.queues.clear()
+            cluster.site.queues.update(trial.site.queues)
+            cluster.site.assignments = trial.site.assignments
+        if of_accounts:
+            accounts, after = cluster.accounts, draft.after
+            accounts.associations, accounts.people = after.associations, after.people
+            accounts.qos = after.qos
+            cluster.changes.amendments += of_accounts
+            cluster.accounts_changed()
+        if of_site:
+            cluster.site_changed()
+        for key, seconds in usage.items():
+            cluster.scheduler.tallies.set_usage(key, seconds, now)
+    return of_site + of_accounts, sorted({task.job for task in orphans})
+
+
+def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
+    count = len(edits.queues) + len(edits.removed_queues) + len(edits.assignments)
+    check_range("the number of queues and settings that change", count, 0, bounds.SITE_EDITS)
+    for queue in edits.queues:
+        fields = structs.asdict(queue)
+        if was := trial.site.queues.get(queue.name):
+            for field, value in structs.asdict(was).items():
+                if isinstance(value, dict):
+                    fields[field] = dict.fromkeys(value) | fields[field]
+            administration.edit_queue(trial, queue.name, fields)
+        else:
+            administration.create_queue(trial, queue.name, fields)
+    for key, value, host in edits.assignments:
+        administration.assign(trial, by, key, value, host, edits.own_host)
+    trial.settings = resolve(trial.site.assignments)
+    for name in edits.removed_queues:
+        administration.remove_queue(trial, name)
+
+
+def _check_references(trial: Cluster, draft: Draft) -> None:
+    """Between accounts and the rest of the cluster."""
+    queues, settings = trial.site.queues, trial.settings
+    measures = {*AMOUNTS, JOBS, TIME, *settings.resource, *settings.server_dyn_res}
+    for old, new in (*draft.associations.values(), *draft.qos.values()):
+        for name in new.limits.keys() - (old.limits if old else ()) if new else ():
+            if (measure := split_limit(name)[1]) not in measures:
+                raise unknown("resource", measure, measures, Cause.UNKNOWN_RESOURCE)
+        if isinstance(new, Association) and new.queue and new.queue not in queues:
+            raise unknown("queue", new.queue, queues, Cause.UNKNOWN_QUEUE)
+    if removed := draft.qos.keys() - draft.after.qos.keys():
+        for queue in queues.values():
+            if queue.qos in removed:
+                message = f"the QOS {queue.qos} is in use by queue {queue.name}"
+                raise QyardError(message, Cause.BUSY)
+        for task in _live(trial):
+            if task.spec.qos in removed:
+                raise QyardError(f"the QOS {task.spec.qos} is in use by job {task.job}", Cause.BUSY)
+
+
+def _live(cluster: Cluster) -> Iterator[Task]:
+    return (task for rows in cluster.jobs.values() for task in rows)
+
+
+def _orphans(cluster: Cluster, draft: Draft) -> list[Task]:
+    if all(new for _, new in draft.associations.values()):
+        return []
+
+    def has_place(accounts: Accounts, task: Task) -> bool:
+        return bool(accounts.association_of(task.spec.account, task.owner.name, task.spec.queue))
+
+    placed = (
+        task for task in _live(cluster) if task.spec.account and has_place(draft.before, task)
+    )
+    return [task for task in placed if not has_place(draft.after, task)]
+
+
+def _usage_keys(draft: Draft) -> dict[str, float]:
+    """Usage is kept for users and QOS, so an account's is that of all below it."""
+    found, reset = {}, set()
+    for edit in draft.usage:
+        key = edit.key
+        if key.startswith(":"):
+            if key[1:] not in draft.after.qos:
+                raise unknown("QOS", key[1:], draft.after.qos)
+        elif not key.startswith(f"{ROOT}/") and not draft.association(key).user:
+            if edit.seconds:
+                raise QyardError(f"the usage of account {key} can only be reset to 0")
+            reset.add(key)
+        found[key] = edit.seconds
+    for _, each in walk(draft.after) if reset else ():
+        if each.parent_key in reset:
+            reset.add(each.key)
+    return dict.fromkeys(reset, 0.0) | found
+
+
+_Line = tuple[Verb, Subject, str, dict[str, tuple[Any, Any]]]
+
+
+def _account_lines(draft: Draft) -> Iterator[_Line]:
+    for name, (old_qos, new_qos) in draft.qos.items():
+        yield _line("qos", name, Qos(name), old_qos, new_qos)
+    for key, (old, new) in draft.associations.items():
+        subject: Subject = "association" if "/" in key else "account"
+        yield _line(subject, key, Association(*key.split("/", 2)), old, new)
+    for name, (was, person) in draft.people.items():
+        yield _line("user", name, Person(name), was, person)
+    for edit in draft.usage:
+        yield "change", "usage", edit.key, {"seconds": (None, edit.seconds)}
+
+
+def _site_lines(cluster: Cluster, trial: Cluster) -> Iterator[_Line]:
+    def values(assignments: list[Assignment]) -> dict[str, str]:
+        return {" on ".join(filter(None, (a.key, a.host))): a.value for a in assignments}
+
+    for name, (old, new) in differences(cluster.site.queues, trial.site.queues).items():
+        yield _line("queue", name, Queue(name), old, new)
+    before, after = values(cluster.site.assignments), values(trial.site.assignments)
+    for name, pair in differences(before, after).items():
+        yield _verb(*pair), "setting", name, {"value": pair}
+
+
+def _verb(old: object, new: object) -> Verb:
+    return "add" if old is None else "remove" if new is None else "change"
+
+
+def _line(
+    subject: Subject, name: str, blank: Struct, old: Struct | None, new: Struct | None
+) -> _Line:
+    fields = differences(_flat(old or blank), _flat(new or blank))
+    return _verb(old, new), subject, name, fields
+
+
+def _flat(record: Struct) -> Mapping[str, Any]:
+    flat = {}
+    for field, value in to_builtins(structs.asdict(record), builtin_types=(bytes,)).items():
+        if isinstance(value, dict):
+            flat.update({f"{field}.{key}": entry for key, entry in value.items()})
+        else:
+            flat[field] = value
+    return flat

@@ -1,0 +1,51 @@
+"""The answers to requests about accounts and usage."""
+
+import asyncio
+import time
+
+from qyard.engine.accounts import SiteEdits, amend
+from qyard.local.home import host_name
+from qyard.model import bounds
+from qyard.model.access import Caller
+from qyard.model.validation import check_range
+from qyard.server import listings
+from qyard.server.core import Core
+from qyard.store import charges
+from qyard.wire import accounts as rq
+
+Request = (
+    rq.GetAccounts
+    | rq.EditAccounts
+    | rq.Reconfigure
+    | rq.ListAmendments
+    | rq.GetStandings
+    | rq.GetCharges
+)
+
+
+async def answer(core: Core, request: Request, caller: Caller, send: listings.SendPart) -> object:
+    path = core.store.path
+    if isinstance(request, rq.ListAmendments):
+        return await listings.stored(
+            charges.amendments(path, request.since), rq.AmendmentPage, send
+        )
+    if isinstance(request, rq.GetCharges):
+        period = request.start, request.end
+        for moment in period:
+            check_range("a time", moment, 0, bounds.EPOCH_SECONDS)
+        return rq.Charges(await asyncio.to_thread(charges.charges, path, *period, time.time()))
+    with core.changing() as cluster:
+        reply: object
+        match request:
+            case rq.GetAccounts():
+                reply = rq.AccountsReply(cluster.accounts)
+            case rq.GetStandings():
+                reply = rq.Standings(cluster.scheduler.tallies.standings(cluster.now))
+            case rq.EditAccounts(edits, dry_run):
+                reply = rq.Amended(*amend(cluster, caller, edits, dry_run=dry_run))
+            case rq.Reconfigure(edits, queues, removed, assignments, dry_run):
+                settings = [(each.key, each.value, each.host) for each in assignments]
+                site_edits = SiteEdits(queues, removed, settings, host_name())
+                reply = rq.Amended(*amend(cluster, caller, edits, site_edits, dry_run=dry_run))
+    await core.committed()
+    return reply

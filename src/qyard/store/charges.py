@@ -1,0 +1,44 @@
+"""The history of accounts: who changed them, and what their jobs held."""
+
+from collections.abc import Generator
+
+import msgspec
+
+from qyard.model.account_edits import Charge
+from qyard.model.limits import CPUS, GPUS, MEMORY, NODES, TIME
+from qyard.model.task import Task
+from qyard.store.queries import snapshot
+
+_decode_task = msgspec.msgpack.Decoder(Task).decode
+
+_RUNS = """
+SELECT data FROM tasks WHERE ended IS NULL AND state != 'pending'
+UNION ALL SELECT data FROM tasks WHERE ended >= ?1
+UNION ALL SELECT data FROM earlier_runs WHERE ended >= ?1
+"""
+
+
+def amendments(path: str, since: float) -> Generator[bytes, None, None]:
+    with snapshot(path) as db:
+        query = "SELECT data FROM amendments WHERE at >= ? ORDER BY rowid"
+        yield from (data for (data,) in db.execute(query, (since,)))
+
+
+def charges(path: str, start: float, end: float, now: float) -> list[Charge]:
+    """A run that reaches beyond the period counts with its part inside."""
+    found: dict[tuple[str, str], Charge] = {}
+    with snapshot(path) as db:
+        for (data,) in db.execute(_RUNS, (start,)):
+            task = _decode_task(data)
+            if task.started is None or task.started >= end or task.behind:
+                continue
+            until = task.outcome.at if task.outcome else now
+            inside = max(min(until, end) - max(task.started, start), 0)
+            seconds = inside and inside * task.elapsed(now) / (until - task.started)
+            key = task.spec.account, task.owner.name
+            charge = found.get(key) or found.setdefault(key, Charge(*key))
+            charge.jobs += 1
+            held = {CPUS: task.cpus, MEMORY: task.memory, NODES: task.node_count, GPUS: task.gpus}
+            for measure, amount in (task.spec.resources | held | {TIME: 1}).items():
+                charge.used[measure] = charge.used.get(measure, 0) + amount * seconds
+    return [found[key] for key in sorted(found)]
