@@ -7,6 +7,7 @@ import pytest
 from harness import BIN, Shell, eventually, is_alive, require, require_program, require_root
 from qyard.lab import host
 from qyard.lab.cluster import Labs
+from qyard.local.home import SYSTEM_PATH
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +27,7 @@ class Host(Shell):
     def __init__(self, base):
         self.labs = Labs(base / "labs")
         (base / "work").mkdir()
-        path = f"{BIN}:{host.SYSTEM_PATH}"
+        path = f"{BIN}:{SYSTEM_PATH}"
         variables = {"PATH": path, "HOME": str(base), "QYARD_LAB_HOME": str(self.labs.path)}
         super().__init__(base / "work", variables)
 

@@ -30,7 +30,7 @@ REPLIES = {
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(accounts.Standings, accounts.Charges),
-    *(rq.NodeStatus, rq.Status, rq.Token),
+    *(rq.NodeStatus, rq.Status, rq.Token, rq.Users),
 }
 
 
@@ -105,6 +105,8 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.Assign("kill_grace", "1"), {MANAGER}),
         (rq.IssueToken(1), {MANAGER}),
         (rq.Revoke("none"), {MANAGER}),
+        (rq.ForgetUser("none"), {MANAGER}),
+        (rq.ListUsers(), EVERYONE),
     ]
     declared = {
         each

@@ -18,10 +18,10 @@ from sites import ALICE
 
 
 def test_a_lookup_that_hangs_fails_alone(scratch, monkeypatch):
-    released, look_up = threading.Event(), directory._account
+    released, look_up = threading.Event(), directory.look_up
     monkeypatch.setattr(directory, "_LOOKUP_SECONDS", 2)
     monkeypatch.setattr(
-        directory, "_account", lambda user: look_up(user) if user == 0 else released.wait()
+        directory, "look_up", lambda user: look_up(user) if user == 0 else released.wait()
     )
 
     async def both():

@@ -11,6 +11,7 @@ from msgspec import Struct
 from qyard.auth.keys import sign
 from qyard.local.site import Security
 from qyard.model.errors import Cause, QyardError
+from qyard.model.users import IdentityMode
 
 _PREFIX = "qy1-"
 
@@ -24,6 +25,7 @@ class JoinToken(Struct, frozen=True, array_like=True):
     expires: int
     salt: bytes
     secret: bytes
+    identity: IdentityMode = "local"
 
     def __str__(self) -> str:
         return _PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")

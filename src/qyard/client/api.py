@@ -220,5 +220,12 @@ class Client:
         """With which hosts can join the site for so long."""
         return self._channel.call(rq.IssueToken(seconds), rq.Token)
 
+    def users(self) -> dict[str, int]:
+        """The uids that a site has learned from its users' tokens, under clientIds."""
+        return self._channel.call(rq.ListUsers(), rq.Users).uids
+
+    def forget_user(self, name: str) -> None:
+        self._channel.call(rq.ForgetUser(name), rq.Done)
+
     def revoke(self, host: str) -> None:
         self._channel.call(rq.Revoke(host), rq.Done)

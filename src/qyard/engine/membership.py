@@ -1,4 +1,4 @@
-"""Hosts that join and leave a site, and nodes that fail."""
+"""Hosts and users that join and leave a site, and nodes that fail."""
 
 from msgspec.structs import replace
 
@@ -37,6 +37,26 @@ def revoke(cluster: Cluster, name: str) -> None:
     if cluster.site.members.pop(name, None) is None:
         raise QyardError(f"no host named {quoted(name)} has joined", Cause.UNKNOWN_NODE)
     cluster.site_changed()
+
+
+def learn_user(cluster: Cluster, name: str, uid: int, host: str) -> None:
+    """A name and a uid stay a pair until a manager parts them."""
+    users = cluster.site.users
+    for known, its_uid in users.items():
+        if (known == name) != (its_uid == uid):
+            raise QyardError(
+                f"{name} has uid {uid} on {host}, and the site knows {known} with uid {its_uid}. "
+                f"If the account has changed on every host: qyard site forget {known}",
+                Cause.DENIED,
+            )
+    users[name] = uid
+    cluster.changes.site = cluster.site  # Nothing is derived from it.
+
+
+def forget_user(cluster: Cluster, name: str) -> None:
+    if cluster.site.users.pop(name, None) is None:
+        raise QyardError(f"the site has learned no uid for {quoted(name)}")
+    cluster.changes.site = cluster.site
 
 
 def give_up_jobs(cluster: Cluster, name: str, why: str) -> None:

@@ -13,11 +13,11 @@ from typing import Any
 
 from qyard.formats.sind_model import SYSTEM_IDS
 from qyard.local import locks
+from qyard.local.home import SYSTEM_PATH
 from qyard.local.polling import READ, wait_ready
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE = 120
 
 PACKAGES = {

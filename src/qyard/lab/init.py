@@ -12,8 +12,7 @@ import os
 import sys
 import time
 
-from qyard.lab import kernel
-from qyard.local import locks
+from qyard.local import kernel, locks
 from qyard.local.polling import READ, wait_ready
 
 HOST = "/.host"

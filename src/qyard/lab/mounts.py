@@ -14,7 +14,7 @@ from qyard.formats.sind_model import ClusterSpec, NodeSpec
 from qyard.lab import host
 from qyard.lab.init import Mount
 from qyard.lab.record import Surroundings
-from qyard.local.home import SITE_HOME
+from qyard.local.home import SITE_HOME, SYSTEM_PATH
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
 
@@ -62,7 +62,7 @@ def survey(
     if not os.path.isdir(data):
         raise QyardError(f"{quoted(data, 200)} is not a directory, so it cannot be the data")
     active = [f"{path}/bin" for path in [environment.get("VIRTUAL_ENV")] if path]
-    system = host.SYSTEM_PATH.split(":")
+    system = SYSTEM_PATH.split(":")
     programs = [p for p in (*active, os.path.dirname(sys.executable)) if p not in system]
     dialect = [f"{SITE_HOME}/bin/{spec.dialect}"] if spec.managed else []
     variables = {"PATH": ":".join(dict.fromkeys(dialect + programs + system)), "LANG": "C.UTF-8"}

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from qyard.formats.sind_model import User
-from qyard.lab import disk, host, kernel
+from qyard.lab import disk, host
 from qyard.lab.record import Record
-from qyard.local import locks
+from qyard.local import kernel, locks
 
 _CONNECT_SECONDS = 5
 _ALIAS = "qyard-lab"

@@ -12,6 +12,7 @@ from msgspec import Struct
 from qyard.local.home import Home
 from qyard.model.errors import QyardError
 from qyard.model.text import printable
+from qyard.model.users import IdentityMode
 
 DEFAULT_PORT = 7817
 
@@ -30,8 +31,17 @@ class SiteConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     security: Security = "tls"
     auth: Auth = "key"
     munge_socket: str = ""
+    identity: IdentityMode = "local"
     service_user: str = "root"
     host_number: int = 0
+
+    def __post_init__(self) -> None:
+        if self.identity == "clientIds" and self.auth != "key":
+            raise ValueError("identity clientIds needs auth key: its tokens carry the accounts")
+
+    @property
+    def needs_userdb(self) -> bool:
+        return self.compute and self.identity != "local"
 
     @property
     def relay_port(self) -> int:

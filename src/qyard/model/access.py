@@ -5,6 +5,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 from qyard.model.task import Owner
+from qyard.model.users import Entry
 
 
 class Role(IntEnum):
@@ -25,3 +26,5 @@ class Caller(Struct, frozen=True):
     groups: frozenset[str] = frozenset()
     runs_cluster: bool = False
     """Root or the server's own user, on the server's host."""
+    entry: Entry | None = None
+    """For their jobs, unless nodes look users up themselves."""

@@ -50,7 +50,9 @@ CONNECTIONS = 8000
 CONNECTIONS_PER_USER = 2000
 UNPROVED_CONNECTIONS = 200
 """From one address."""
-UNPROVED_FRAME_BYTES = 16 * 1024
+UNPROVED_FRAME_BYTES = 64 * 1024
+ENTRY_BYTES = 60_000
+"""A user's account with the names of their groups, which travels in such a frame."""
 STALL_SECONDS = 10
 
 LOG_LINES = 5_000_000

@@ -47,6 +47,8 @@ class Site(Struct):
     nodes: dict[str, Node] = {}
     assignments: list[Assignment] = []
     members: dict[str, Member] = {}
+    users: dict[str, int] = {}
+    """Under clientIds, the uid with which each name was first seen."""
     reservations: dict[str, Reservation] = {}
 
 

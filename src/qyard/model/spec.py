@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from qyard.model.indices import Indices
+from qyard.model.users import Entry
 
 MailEvent = Literal["start", "end", "fail"]
 Hold = Literal["user", "operator", "system", "error"]
@@ -245,6 +246,8 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     terminal: Size | None = None
     """The first rank gets a terminal of this size."""
     x11: bool = False
+    entry: Entry | None = None
+    """The owner's, for nodes without accounts. The server sets it, whatever a request says."""
     spread: Spread = Spread()
     idle: bool = False
     """No program runs: the allocation is kept for steps until its command lets it go."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from qyard.model.indices import Indices, Ref, format_task_id
 from qyard.model.spec import Hold, JobSpec
+from qyard.model.users import Entry
 
 WHOLE_GPU = 1000
 
@@ -44,6 +45,8 @@ class Owner(Struct, frozen=True, array_like=True, gc=False):
     uid: int
     gid: int
     groups: tuple[int, ...] = ()
+    entry: Entry | None = None
+    """Only on a node, which gets it with the launch. Rows leave it to `Payload.entry`."""
 
 
 class ArrayShape(Struct, frozen=True, array_like=True, gc=False):

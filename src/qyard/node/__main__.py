@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable
 
-from qyard.local import daemon
+from qyard.local import daemon, userdb
 from qyard.local.delegation import step_aside
 from qyard.local.home import Home, agent_name
 from qyard.local.site import SiteConfig
@@ -14,6 +14,8 @@ LABEL = "".join(sys.argv[2:])
 
 
 async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]) -> None:
+    if config:
+        userdb.require(config)
     step_aside()
     if config is None or config.head:
         await Agent(home, config, LABEL).serve(ready)

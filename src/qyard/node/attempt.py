@@ -192,6 +192,7 @@ class Attempt:
                 self._deferred.append(order)
             case Steer(task=task):
                 main.warned = main.warned and task.spec.time_limit == main.spec.time_limit
+                task.owner = self.task.owner  # Only the launch had the owner's entries.
                 self.task, main.spec = task, task.spec
                 self._freeze(SUSPENDED, task.state is State.SUSPENDED)
             case Signal(signal=number, target=target, step=step):

@@ -18,11 +18,12 @@ from qyard.auth.dial import dial, renew_certificate
 from qyard.local import sockets
 from qyard.local.background import off_loop
 from qyard.local.home import Home
-from qyard.local.identity import user_name
+from qyard.local.identity import look_up, user_name
 from qyard.local.site import SiteConfig
 from qyard.local.splice import splice
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
+from qyard.model.users import is_site_id, portable
 from qyard.wire.framing import pack
 from qyard.wire.requests import Refusal
 from qyard.wire.site import Identity
@@ -52,16 +53,20 @@ class Gateway:
                 logging.error("cannot renew this host's certificate: %s", error)
             await asyncio.sleep(_DAY)
 
+    def _identify(self, uid: int, gid: int) -> Identity:
+        if self._config.identity == "clientIds" and is_site_id(uid) and (entry := look_up(uid)):
+            return Identity(uid, gid, entry.name, portable(entry))
+        return Identity(uid, gid, user_name(uid) or "")
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         _, uid, gid = sockets.peer(writer.get_extra_info("socket"))
         self._counts[uid] += 1
         try:
             if self._counts[uid] > bounds.CONNECTIONS_PER_USER:
                 raise QyardError("you have too many connections to the server", Cause.BUSY)
-            name = await off_loop(
-                "the lookup of your name", partial(user_name, uid), _LOOKUP_SECONDS
-            )
-            call = await dial(self._home, self._config, Identity(uid, gid, name or ""))
+            identify = partial(self._identify, uid, gid)
+            user = await off_loop("the lookup of your name", identify, _LOOKUP_SECONDS)
+            call = await dial(self._home, self._config, user)
             await splice(reader, writer, call.reader, call.writer)
         except QyardError as error:
             writer.write(pack(Refusal(error.cause, str(error))))

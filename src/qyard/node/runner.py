@@ -13,7 +13,7 @@ import time
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from qyard.local import identity
+from qyard.local import identity, userdb
 from qyard.local.polling import READ, clock, wait_ready
 from qyard.model.errors import QyardError
 from qyard.model.reports import Connect, Message
@@ -221,6 +221,9 @@ def _act_as(owner: Owner) -> None:
     if owner.uid == os.getuid():
         return
     try:
+        if owner.entry:
+            userdb.become(owner.entry, owner.gid)
+            return
         user = identity.account(owner.name)
         if user.pw_uid != owner.uid:
             raise QyardError(f"the uid is {user.pw_uid} on this host and {owner.uid} on the server")

@@ -35,18 +35,18 @@ class RunnerHandle:
         self._containment = containment
         self.descriptor = ours.fileno()
         self.alive = True
-        self._identity: tuple[int, int] | None = None
+        self._identity: Owner | None = None
         self._fresh_until = math.inf
         containment.runners.add(self.pid)
 
     def can_act_as(self, owner: Owner) -> bool:
         """A runner becomes the owner of the first job that it is given, and stays that."""
-        return self._identity in (None, (owner.uid, owner.gid)) and clock() < self._fresh_until
+        return self._identity in (None, owner) and clock() < self._fresh_until
 
     def assign(self, owner: Owner) -> None:
         if self._identity is None and owner.uid != os.getuid():
             self._fresh_until = clock() + _GROUPS_SECONDS
-        self._identity = owner.uid, owner.gid
+        self._identity = owner
 
     def send(self, order: ToRunner) -> None:
         """A failure shows up in `arrivals`."""

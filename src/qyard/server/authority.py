@@ -48,7 +48,9 @@ class Authority:
         check_range("the life of a token in seconds", seconds, 1, _LONGEST_TOKEN_SECONDS)
         config, expires, salt = self._config, int(time.time()) + seconds, os.urandom(6)
         secret = tokens.secret_of(self._server_key, expires, salt)
-        token = tokens.JoinToken(config.server, config.port, config.security, expires, salt, secret)
+        token = tokens.JoinToken(
+            config.server, config.port, config.security, expires, salt, secret, config.identity
+        )
         return Token(str(token), expires)
 
     async def enrol(self, request: wire.Enrol, nonce: bytes, address: str) -> wire.Sealed:
@@ -130,11 +132,14 @@ class Authority:
         return wire.Renewed(self._issue(name, request.public_key, server=False))
 
     async def compare(self, request: wire.Compare, nonce: bytes, address: str) -> wire.Compared:
-        uids = await self._directory.uids(list(request.users))
+        learned = self._core.cluster.site.users
+        uids = {name: learned[name] for name in request.users if name in learned}
+        uids |= await self._directory.uids(list(request.users))
         return wire.Compared(
             address,
             await self._directory.name_of_address(address) or "",
             {name: uid for name, uid in uids.items() if uid != request.users[name]},
             hmac.compare_digest(request.key_check, keys.sign(self._cluster_key, "check", nonce)),
             self._config.auth,
+            self._config.identity,
         )

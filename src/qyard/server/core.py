@@ -155,6 +155,9 @@ class Core:
             with self.changing() as cluster:
                 attempts.reported(cluster, task.node, Report(task.attempt_id, outcome=outcome))
             return None
+        if payload.entry:
+            task = copy(task)
+            task.owner = replace(task.owner, entry=payload.entry)
         settings = self.cluster.hosts[task.node].settings
         if task.spec.dependencies:
             task = copy(task)

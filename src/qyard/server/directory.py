@@ -1,20 +1,18 @@
 """Looking up users and hosts, off the loop and with a short memory."""
 
 import asyncio
-import grp
-import os
-import pwd
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from qyard.formats.host_aliases import parse_host_aliases
 from qyard.local.background import off_loop
 from qyard.local.home import Home
+from qyard.local.identity import look_up
+from qyard.model.users import Entry
 
 _LOOKUP_SECONDS = 5
 _MEMORY_SECONDS = 30
@@ -23,21 +21,14 @@ _MOST_REMEMBERED = 10_000
 Result = TypeVar("Result")
 
 
-class Account(NamedTuple):
-    name: str
-    uid: int
-    gid: int
-    groups: dict[int, str]
-
-
 class Directory:
     def __init__(self, home: Home) -> None:
         self._aliases = Path(home.file("host_aliases"))
         self._remembered: dict[str, tuple[float, asyncio.Task[Any]]] = {}
 
-    async def account(self, user: int | str) -> Account | None:
+    async def account(self, user: int | str, *, keep_none: bool = False) -> Entry | None:
         return await self._look_up(
-            f"the lookup of user {user!r}", partial(_account, user), keep_none=False
+            f"the lookup of user {user!r}", partial(look_up, user), keep_none=keep_none
         )
 
     def names_of_host(self, name: str) -> tuple[str, ...]:
@@ -53,7 +44,7 @@ class Directory:
 
     async def uids(self, names: list[str]) -> dict[str, int]:
         def find() -> dict[str, int]:
-            return {name: found.uid for name in names if (found := _account(name))}
+            return {name: found.uid for name in names if (found := look_up(name))}
 
         return await off_loop("the lookup of users", find, _LOOKUP_SECONDS)
 
@@ -83,18 +74,6 @@ class Directory:
 @lru_cache(maxsize=1)
 def _aliases_in(path: Path, _version: int) -> dict[str, tuple[str, ...]]:
     return parse_host_aliases(path.read_text("utf-8-sig", "replace"))
-
-
-def _account(user: int | str) -> Account | None:
-    try:
-        entry = pwd.getpwuid(user) if isinstance(user, int) else pwd.getpwnam(user)
-    except (KeyError, ValueError):
-        return None
-    groups = {}
-    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
-        with suppress(KeyError):
-            groups[gid] = grp.getgrgid(gid).gr_name
-    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups)
 
 
 def _host_name(address: str) -> str | None:

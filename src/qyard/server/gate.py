@@ -23,6 +23,7 @@ from qyard.model.access import Caller
 from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
 from qyard.model.task import Owner
+from qyard.server.callers import Callers
 from qyard.server.connection import Connection
 from qyard.server.directory import Directory
 from qyard.server.handlers import Handlers
@@ -47,6 +48,7 @@ class Gate:
         self._handlers, self._watch, self._directory = handlers, watch, directory
         self._core = handlers.core
         self._config = config
+        self._callers = Callers(self._core, directory, config.identity if config else "local")
         self._host = config.host_name if config else host_name()
         # Containers often run under a uid that has no name.
         self._own_name = user_name(os.getuid()) or str(os.getuid())
@@ -105,7 +107,7 @@ class Gate:
             if isinstance(first, Join):
                 await self._watch.attend(connection, first, pid)
             elif self._config:
-                caller = await self._caller(wire.Identity(uid, gid, ""), self._host)
+                caller = await self._callers.find(wire.Identity(uid, gid, ""), self._host)
                 runs_cluster = uid in (0, os.getuid())
                 await self._serve_user(
                     connection, replace(caller, runs_cluster=runs_cluster), first
@@ -145,7 +147,8 @@ class Gate:
         sockets.keep_alive(connection.transport.get_extra_info("socket"))
         if opening.for_user:
             await connection.receive(Hello)
-            caller = await self._caller(await authority.identify(connection, opening, nonce), host)
+            identity = await authority.identify(connection, opening, nonce)
+            caller = await self._callers.find(identity, host)
             connection.unpacker.limit = bounds.FRAME_BYTES
             with self._counted(caller.owner.uid, bounds.CONNECTIONS_PER_USER), self._user_slot():
                 await self._serve_user(connection, caller, Hello())
@@ -159,25 +162,6 @@ class Gate:
                 connection.send(authority.renew(host, request))
             case wire.Compare() as request:
                 connection.send(await authority.compare(request, nonce, address))
-
-    async def _caller(self, identity: wire.Identity, host: str) -> Caller:
-        uid = identity.uid
-        account = await self._directory.account(uid)
-        if account is None or identity.name not in ("", account.name):
-            there = f"is {account.name}" if account else "has no account"
-            here = (
-                f"{identity.name} on {host} has uid {uid}, which" if identity.name else f"uid {uid}"
-            )
-            raise QyardError(
-                f"{here} {there} on the head node; users must have the same uid on every host",
-                Cause.DENIED,
-            )
-        return Caller(
-            Owner("", account.name, uid, identity.gid, tuple(account.groups)),
-            host,
-            frozenset(self._directory.names_of_host(host)),
-            frozenset(account.groups.values()),
-        )
 
     async def _serve_user(self, connection: Connection, caller: Caller, request: object) -> None:
         while True:

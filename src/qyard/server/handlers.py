@@ -93,6 +93,10 @@ class Handlers:
                 membership.give_up_jobs(cluster, name, why)
             case rq.Revoke(host=name):
                 membership.revoke(cluster, name)
+            case rq.ListUsers():
+                return rq.Users(cluster.site.users)
+            case rq.ForgetUser(name=name):
+                membership.forget_user(cluster, name)
             case rq.IssueToken(seconds=seconds):
                 if self.issue_token is None:
                     raise QyardError("this cluster is of one machine, and no other can join it")
@@ -185,6 +189,8 @@ class Handlers:
 
 
 def _examine(cluster: Cluster, caller: Caller, submission: Submission) -> Submission:
+    if caller.entry or submission.payload.entry:
+        submission = replace(submission, payload=replace(submission.payload, entry=caller.entry))
     return admission.examine(
         cluster, access.permitted_submission(cluster, caller, submission), caller
     )

@@ -15,6 +15,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.ListSteps: (Role.USER, "list jobs"),
     rq.ListEvents: (Role.USER, "list jobs"),
     rq.CountTasks: (Role.USER, "list jobs"),
+    rq.ListUsers: (Role.USER, "list users"),
     rq.GetStatus: (Role.USER, "see the status"),
     # For these four, `engine.access` also looks at whose job it is.
     rq.Control: (Role.USER, "control jobs"),
@@ -36,6 +37,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.RemoveNode: (Role.MANAGER, "remove a node"),
     rq.Assign: (Role.MANAGER, "change settings"),
     rq.IssueToken: (Role.MANAGER, "make a join token"),
+    rq.ForgetUser: (Role.MANAGER, "forget a user's uid"),
     rq.Revoke: (Role.MANAGER, "revoke a host"),
 }
 

@@ -229,5 +229,17 @@ class Token(_Message):
     expires: int
 
 
+class ListUsers(_Message):
+    pass
+
+
+class Users(_Message):
+    uids: dict[str, int]
+
+
+class ForgetUser(_Message):
+    name: str
+
+
 class Revoke(_Message):
     host: str

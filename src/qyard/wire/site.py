@@ -6,6 +6,8 @@ The server sends `Challenge`. A new host answers `Enrol` and gets `Sealed`. A me
 
 from msgspec import Struct
 
+from qyard.model.users import Entry, IdentityMode
+
 
 class Challenge(Struct, tag=True):
     nonce: bytes
@@ -17,6 +19,8 @@ class Identity(Struct, frozen=True):
     gid: int
     name: str
     """What the user's own host calls that uid; only for finding mismatches."""
+    entry: Entry | None = None
+    """Under clientIds, all that it knows of them."""
 
 
 class HostProof(Struct, tag=True):
@@ -92,3 +96,4 @@ class Compared(Struct, tag=True):
     """The server's, for those of the users whose uid differs there."""
     same_key: bool
     auth: str
+    identity: IdentityMode

@@ -8,7 +8,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 _MS_RDONLY = 1
 _MS_BIND_RECURSIVELY = 0x1000 | 0x4000
+_MS_SLAVE_RECURSIVELY = 0x80000 | 0x4000
 _MNT_DETACH = 2
+_CLONE_NEWNS = 0x20000
 _MOUNT_SETATTR = 442  # Older C libraries have no wrapper.
 _AT_FDCWD = -100
 _AT_RECURSIVE = 0x8000
@@ -31,6 +33,13 @@ def bind(source: str, target: str) -> None:
     flags = ctypes.c_ulong(_MS_BIND_RECURSIVELY)
     result = _libc.mount(os.fsencode(source), os.fsencode(target), None, flags, None)
     _check(result, f"mount {target}")
+
+
+def own_mounts() -> None:
+    """The host's later mounts still arrive, an automounter's among them. None made here leave."""
+    _check(_libc.unshare(_CLONE_NEWNS), "make a mount namespace")
+    flags = ctypes.c_ulong(_MS_SLAVE_RECURSIVELY)
+    _check(_libc.mount(None, b"/", None, flags, None), "part its mounts from the host's")
 
 
 def make_read_only(target: str) -> None:
