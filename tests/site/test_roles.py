@@ -15,6 +15,7 @@ from qyard.model.account_edits import ChangeAssociation
 from qyard.model.errors import Cause
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
+from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
 from qyard.wire import accounts
@@ -27,6 +28,7 @@ EVERYONE = {STRANGER, OWNER, OPERATOR, MANAGER}
 STAFF = {OPERATOR, MANAGER}
 REPLIES = {
     *(rq.Refusal, rq.Done, rq.Prove, rq.Accepted, rq.Examined, rq.Results, rq.StepStarted),
+    *(rq.GpuHolder, rq.GpuStatus, rq.Reserved),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(accounts.Standings, accounts.Charges),
@@ -99,6 +101,9 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.GiveUpJobs("none"), STAFF),
         (rq.EditQueue("batch", {"enabled": True}), STAFF),
         (rq.EditQueue("batch", {"enabled": True, "max_cpus": 9}), {MANAGER}),
+        (rq.CreateReservation(Reservation("over", 1, 2)), STAFF),
+        (rq.EditReservation("none", {}), STAFF),
+        (rq.RemoveReservation("none"), STAFF),
         (rq.CreateQueue("other", {}), {MANAGER}),
         (rq.RemoveQueue("other"), {MANAGER}),
         (rq.RemoveNode("none"), {MANAGER}),

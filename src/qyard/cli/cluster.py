@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from qyard.cli import nodes, queues
+from qyard.cli import nodes, queues, reservations
 from qyard.cli.control import live_jobs
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
@@ -29,7 +29,8 @@ _MOST_NODES = 64
 
 def _setting(key: str) -> Callable[[str], str]:
     """An argument's type that checks a value and keeps its spelling."""
-    return checked(lambda text: text if text == "auto" or KEYS[key].parse(text) else "auto")
+    parse = KEYS[key].parse
+    return checked(lambda text: text if text == "auto" or parse(text) != 0 else "auto")
 
 
 def up(argv: Sequence[str], context: Context) -> int:
@@ -45,6 +46,9 @@ def up(argv: Sequence[str], context: Context) -> int:
     parser.add_argument("--cpus", type=_setting("cpus"), metavar="N", help="to offer, or auto")
     parser.add_argument(
         "--memory", type=_setting("memory"), metavar="SIZE", help="to offer, or auto"
+    )
+    parser.add_argument(
+        "--gpus", type=_setting("gpus"), metavar="[TYPE:]N", help="to offer, or none, or auto"
     )
     parser.add_argument(
         "--nodes",
@@ -70,7 +74,7 @@ def up(argv: Sequence[str], context: Context) -> int:
         return [label or host_name() for label in daemons.node_labels(client.home)]
 
     def configure(status: Status) -> None:
-        for name, key in product(own_nodes(), ("cpus", "memory")):
+        for name, key in product(own_nodes(), ("cpus", "memory", "gpus")):
             if value := getattr(options, key):
                 client.configure(key, None if value == "auto" else value, name)
         for node in status.nodes if options.take_over else ():
@@ -86,8 +90,10 @@ def up(argv: Sequence[str], context: Context) -> int:
     found = client.status().nodes
     cpus, memory = sum(node.cpus for node in found), sum(node.memory for node in found)
     spread = f" on {len(found)} nodes" if len(found) > 1 else ""
+    gpus = sum(len(node.gpus) for node in found)
+    processors = counted(cpus, "CPU") + f", {counted(gpus, 'GPU')}" * bool(gpus)
     context.print(
-        f"qyard is up with {counted(cpus, 'CPU')} and {format_size(memory)} of memory{spread}, "
+        f"qyard is up with {processors} and {format_size(memory)} of memory{spread}, "
         f"in {printable(client.home.path)}"
     )
     return 0
@@ -131,7 +137,7 @@ def _cancel_all(context: Context) -> None:
 
 
 def status(argv: Sequence[str], context: Context) -> int:
-    parser = Parser("status", context, "Show the daemons, nodes and queues.", "", "--json")
+    parser = Parser("status", context, "Show the daemons, nodes, GPUs and queues.", "", "--json")
     parser.add_json()
     options = parser.parse(argv)
     client = context.client
@@ -146,6 +152,7 @@ def status(argv: Sequence[str], context: Context) -> int:
             "server": server | {"started": found.started, "problem": found.problem or None},
             "nodes": list(map(nodes.to_json, found.nodes)),
             "queues": [queues.to_json(queue, found, counts) for queue in found.queues],
+            "reservations": list(map(reservations.to_json, found.reservations)),
             "resources": {name: {"total": totals[name], "free": free[name]} for name in totals},
             "tasks": {
                 s.value: sum(c.tasks for c in counts if c.state is s) for s in State if s in LIVE
@@ -158,8 +165,12 @@ def status(argv: Sequence[str], context: Context) -> int:
         context.print(f"Problem: {found.problem}")
     context.print("")
     nodes.print_nodes(context, found.nodes)
+    nodes.print_gpus(context, found.nodes)
     context.print("")
     queues.print_queues(context, found, counts)
+    if found.reservations:
+        context.print("")
+        reservations.print_reservations(context, found.reservations)
     if totals:
         context.print("")
         rows = ((name, f"{found.free_resources[name]}/{totals[name]}") for name in totals)

@@ -1,37 +1,89 @@
 """`qyard node`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import asdict
 
 from qyard.cli.parser import Parser, Verb, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
+from qyard.formats import hostlist
+from qyard.model.task import WHOLE_GPU
 from qyard.model.text import printable
 from qyard.model.units import format_size
-from qyard.wire.requests import NodeStatus
+from qyard.wire.requests import GpuStatus, NodeStatus
 
 
 def to_json(node: NodeStatus) -> dict[str, object]:
-    fields = asdict(node)
+    fields = asdict(node) | {"gpus": list(map(_gpu_json, node.gpus))}
     del fields["settings"]
-    return {"name": node.name, "state": node.state} | fields
+    return {"name": node.name, "state": node.state, "features": node.settings.features} | fields
+
+
+def _gpu_json(gpu: GpuStatus) -> dict[str, object]:
+    return {
+        "id": gpu.device.id,
+        "type": gpu.device.type,
+        "memory": gpu.device.memory or None,
+        "busy_outside": gpu.foreign,
+        "holders": [asdict(each) | {"part": each.part / WHOLE_GPU} for each in gpu.holders],
+    }
+
+
+def _gpu_count(node: NodeStatus) -> str:
+    taken = sum(bool(gpu.holders or gpu.foreign) for gpu in node.gpus)
+    return f"{taken}/{len(node.gpus)}" if node.gpus else ""
+
+
+_COLUMNS: dict[str, Callable[[NodeStatus], str]] = {
+    "NODE": lambda node: printable(node.name),
+    "STATE": lambda node: node.state,
+    "CPUS": lambda node: f"{node.used_cpus}/{node.cpus}",
+    "MEMORY": lambda node: f"{format_size(node.used_memory)}/{format_size(node.memory)}",
+    "GPUS": _gpu_count,
+    "JOBS": lambda node: str(node.tasks),
+    "FEATURES": lambda node: ",".join(node.settings.features),
+    "CONTAINMENT": lambda node: node.containment,
+    "NOTE": lambda node: node.note,
+}
 
 
 def print_nodes(context: Context, found: Sequence[NodeStatus]) -> None:
-    rows = (
+    unused = [title for title in ("GPUS", "FEATURES") if not any(map(_COLUMNS[title], found))]
+    shown = {title: cell for title, cell in _COLUMNS.items() if title not in unused}
+    print_table(context, list(shown), ([cell(node) for cell in shown.values()] for node in found))
+
+
+def _holders(gpu: GpuStatus) -> str:
+    held = [
+        f"{printable(each.user)} (job {each.job}"
+        + (f", {each.part / WHOLE_GPU:g} of it)" if each.part < WHOLE_GPU else ")")
+        for each in gpu.holders
+    ]
+    return ", ".join(held + ["busy outside qyard"] * gpu.foreign) or "free"
+
+
+def print_gpus(context: Context, found: Sequence[NodeStatus]) -> None:
+    rows = [
         (
-            printable(each.name),
-            each.state,
-            f"{each.used_cpus}/{each.cpus}",
-            f"{format_size(each.used_memory)}/{format_size(each.memory)}",
-            str(each.tasks),
-            each.containment,
-            each.note,
+            printable(node.name),
+            str(position),
+            printable(gpu.device.type),
+            format_size(gpu.device.memory) if gpu.device.memory else "-",
+            _holders(gpu) if node.agent_pid or gpu.holders else "its node is down",
         )
-        for each in found
-    )
-    print_table(context, ("NODE", "STATE", "CPUS", "MEMORY", "JOBS", "CONTAINMENT", "NOTE"), rows)
+        for node in found
+        for position, gpu in enumerate(node.gpus)
+    ]
+    if not rows:
+        return
+    context.print("")
+    print_table(context, ("NODE", "GPU", "TYPE", "MEMORY", "HELD BY"), rows)
+    if lax := [node.name for node in found if node.gpus and not node.denies_gpus]:
+        where = printable(hostlist.compress(lax))
+        context.print(f"Denial is off on {where}: only CUDA_VISIBLE_DEVICES keeps jobs apart.")
+    else:
+        context.print("Denial is on: a job cannot open a GPU that it was not given.")
 
 
 def _list(argv: Sequence[str], context: Context) -> int:
@@ -43,6 +95,7 @@ def _list(argv: Sequence[str], context: Context) -> int:
         print_json(context, list(map(to_json, found)))
     else:
         print_nodes(context, found)
+        print_gpus(context, found)
     return 0
 
 

@@ -14,6 +14,7 @@ from qyard.model.changes import Event
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref, parse_ref
+from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import ON_NODE, Step, Task
 from qyard.wire import requests as rq
@@ -201,6 +202,20 @@ class Client:
 
     def remove_queue(self, name: str) -> None:
         self._channel.call(rq.RemoveQueue(name), rq.Done)
+
+    def create_reservation(self, reservation: Reservation, node_count: int = 0) -> rq.Reserved:
+        """With a count, so many are chosen among its nodes. With no name, it is given one."""
+        return self._channel.call(rq.CreateReservation(reservation, node_count), rq.Reserved)
+
+    def edit_reservation(
+        self, name: str, changes: Mapping[str, Any], node_count: int = 0
+    ) -> rq.Reserved:
+        """`changes` has values for fields of `Reservation`, or `length` in place of `end`."""
+        return self._channel.call(rq.EditReservation(name, dict(changes), node_count), rq.Reserved)
+
+    def remove_reservation(self, name: str, *, cancel: bool = False) -> None:
+        """Refused while jobs name it, unless they are to be cancelled."""
+        self._channel.call(rq.RemoveReservation(name, cancel), rq.Done)
 
     def edit_node(self, name: str, *, drained: bool | None = None, note: str | None = None) -> None:
         self._channel.call(rq.EditNode(name, drained, note), rq.Done)

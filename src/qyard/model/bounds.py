@@ -29,6 +29,7 @@ RANKS = 4096
 CHUNKS = 1000
 """Different kinds, in one job."""
 GPUS_PER_NODE = 256
+RESERVATIONS = 1000
 RETRIES = 1000
 PRIORITY = 2**31 - 1
 COUNT = 2**53

@@ -19,6 +19,8 @@ class Cause(StrEnum):
     QUEUE_DISABLED = "queue_disabled"
     UNKNOWN_NODE = "unknown_node"
     UNKNOWN_RESOURCE = "unknown_resource"
+    UNKNOWN_RESERVATION = "unknown_reservation"
+    OVERLAP = "overlap"
     TOO_MANY_CPUS = "too_many_cpus"
     TOO_MUCH_MEMORY = "too_much_memory"
     TOO_MUCH_TIME = "too_much_time"

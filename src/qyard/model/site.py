@@ -55,6 +55,16 @@ class Reservation(Struct, frozen=True, omit_defaults=True):
     users: tuple[str, ...] = ()
     accounts: tuple[str, ...] = ()
     note: str = ""
+    by: str = ""
+    maintenance: bool = False
+    """Is listed as such, even though its users may run jobs."""
+
+    @property
+    def is_maintenance(self) -> bool:
+        return self.maintenance or not (self.users or self.accounts)
+
+    def holds(self, node: str, now: float) -> bool:
+        return self.start <= now < self.end and (not self.nodes or node in self.nodes)
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):

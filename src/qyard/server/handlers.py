@@ -7,7 +7,15 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from qyard.engine import access, administration, admission, controls, membership, steps
+from qyard.engine import (
+    access,
+    administration,
+    admission,
+    controls,
+    membership,
+    reservations,
+    steps,
+)
 from qyard.engine.cluster import Cluster
 from qyard.local.home import host_name
 from qyard.model import bounds
@@ -15,12 +23,14 @@ from qyard.model.access import Caller, Role
 from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
+from qyard.model.site import Reservation
 from qyard.model.spec import Submission
 from qyard.model.text import printable
 from qyard.model.validation import check_length, check_range
 from qyard.model.version import __version__
 from qyard.server import accounts, listings, permissions
 from qyard.server.core import Core
+from qyard.server.nodes import node_status
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
@@ -82,6 +92,12 @@ class Handlers:
                 administration.edit_queue(cluster, name, changes)
             case rq.RemoveQueue(name=name):
                 administration.remove_queue(cluster, name)
+            case rq.CreateReservation(reservation=wanted, node_count=count):
+                return _reserved(cluster, reservations.create(cluster, caller.owner, wanted, count))
+            case rq.EditReservation(name=name, changes=changes, node_count=count):
+                return _reserved(cluster, reservations.edit(cluster, name, changes, count))
+            case rq.RemoveReservation(name=name, cancel=cancel):
+                reservations.remove(cluster, caller.owner, name, cancel=cancel)
             case rq.EditNode(name=name, drained=drained, note=note):
                 administration.edit_node(cluster, name, drained, note)
             case rq.RemoveNode(name=name):
@@ -167,25 +183,16 @@ class Handlers:
             nodes=[self._node_status(cluster, name) for name in sorted(cluster.hosts)],
             free_resources={name: cluster.backlog.free(name) for name in cluster.settings.resource},
             members={name: member.number for name, member in cluster.site.members.items()},
+            reservations=sorted(cluster.site.reservations.values(), key=lambda each: each.start),
         )
 
     def _node_status(self, cluster: Cluster, name: str) -> rq.NodeStatus:
-        host, node = cluster.hosts[name], cluster.site.nodes[name]
         agent = self.core.agents.get(name)
-        cgroups = host.settings.containment == "auto" and node.machine.cgroups
-        return rq.NodeStatus(
-            name=name,
-            agent_pid=agent.pid if agent else None,
-            drained=node.drained,
-            note=node.note,
-            cpus=host.capacity.cpus,
-            used_cpus=host.capacity.used_cpus,
-            memory=host.capacity.memory,
-            used_memory=host.capacity.used_memory,
-            tasks=len(host.tasks),
-            containment=cgroups or "subreaper, rlimits and sampling",
-            settings=host.settings,
-        )
+        return node_status(cluster, name, agent.pid if agent else None)
+
+
+def _reserved(cluster: Cluster, made: Reservation) -> rq.Reserved:
+    return rq.Reserved(made, reservations.jobs_in_the_way(cluster, made))
 
 
 def _examine(cluster: Cluster, caller: Caller, submission: Submission) -> Submission:

@@ -14,7 +14,7 @@ from qyard.model.errors import Cause
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.settings import Assignment, Settings
-from qyard.model.site import Queue
+from qyard.model.site import Gpu, Queue, Reservation
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import Step, Task, Waiting
 
@@ -150,6 +150,20 @@ class GetStatus(_Message):
     pass
 
 
+class GpuHolder(Struct):
+    job: str
+    user: str
+    part: int
+    """Of `WHOLE_GPU`."""
+
+
+class GpuStatus(Struct):
+    device: Gpu
+    holders: list[GpuHolder]
+    foreign: bool = False
+    """In use outside any job, or failed."""
+
+
 class NodeStatus(Struct):
     name: str
     agent_pid: int | None
@@ -163,6 +177,9 @@ class NodeStatus(Struct):
     tasks: int
     containment: str
     settings: Settings
+    gpus: list[GpuStatus] = []
+    denies_gpus: bool = False
+    """A job cannot open those that it was not given."""
 
     @property
     def state(self) -> str:
@@ -184,6 +201,8 @@ class Status(_Message):
     free_resources: dict[str, int]
     members: dict[str, int]
     """The number of each host that has joined over the network."""
+    reservations: list[Reservation] = []
+    """By their start."""
 
 
 class CreateQueue(_Message):
@@ -198,6 +217,27 @@ class EditQueue(_Message):
 
 class RemoveQueue(_Message):
     name: str
+
+
+class CreateReservation(_Message):
+    reservation: Reservation
+    node_count: int = 0
+
+
+class EditReservation(_Message):
+    name: str
+    changes: dict[str, Any]
+    node_count: int = 0
+
+
+class Reserved(_Message):
+    reservation: Reservation
+    jobs_in_the_way: list[int]
+
+
+class RemoveReservation(_Message):
+    name: str
+    cancel: bool = False
 
 
 class EditNode(_Message):

@@ -1,0 +1,34 @@
+"""A node as `Status` shows it."""
+
+from qyard.engine.cluster import Cluster
+from qyard.model.gpus import offered_gpus
+from qyard.wire import requests as rq
+
+
+def node_status(cluster: Cluster, name: str, agent_pid: int | None) -> rq.NodeStatus:
+    host, node = cluster.hosts[name], cluster.site.nodes[name]
+    cgroups = host.settings.containment == "auto" and node.machine.cgroups
+    offered = offered_gpus(node.machine.gpus, host.settings)
+    gpus = [rq.GpuStatus(gpu, []) for gpu in offered]
+    for task in host.tasks.values() if gpus else ():
+        for share in task.held if not task.behind else ():
+            for position in share.gpus if share.node == name else ():
+                if position < len(gpus):
+                    holder = rq.GpuHolder(task.id, task.owner.name, share.gpu_part)
+                    gpus[position].holders.append(holder)
+    has_files = bool(offered) and all(gpu.minor is not None for gpu in offered)
+    return rq.NodeStatus(
+        name=name,
+        agent_pid=agent_pid,
+        drained=node.drained,
+        note=node.note,
+        cpus=host.capacity.cpus,
+        used_cpus=host.capacity.used_cpus,
+        memory=host.capacity.memory,
+        used_memory=host.capacity.used_memory,
+        tasks=len(host.tasks),
+        containment=cgroups or "subreaper, rlimits and sampling",
+        settings=host.settings,
+        gpus=gpus,
+        denies_gpus=bool(cgroups) and node.machine.denies_devices and has_files,
+    )
