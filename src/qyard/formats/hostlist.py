@@ -73,3 +73,9 @@ def ranges(numbers: Iterable[str]) -> str:
         else:
             runs.append([digits, digits])
     return ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def repeats(counts: Iterable[int]) -> str:
+    """A number for each host, such as `4(x2),1`."""
+    runs = ((count, len(list(equal))) for count, equal in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)

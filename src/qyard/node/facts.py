@@ -9,32 +9,31 @@
 | `node_ranks`                         | `4,5`: the step's ranks on this node                    |
 | `step_nodes`, `step_node_index`      | How many nodes the step has, and which of them this is  |
 | `step_node_cpus`                     | The step's CPUs on this node                            |
+| `step_from_one`                      | The step's number, if the main program counts as 0      |
+| `node_gpus`                          | How many GPUs the job or step has on this node          |
+| `job_gpu_list`, `step_gpu_list`      | `0,2`: their positions there                            |
 | `ranks`, `rank`, `local_rank`        | In the whole step, and on this node                     |
 """
 
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections.abc import Callable
 
 from qyard.formats import hostlist
 from qyard.model import templates
 from qyard.model.templates import Facts, expand
 from qyard.wire.shepherd import Run
 
-
-def _runs(counts: Iterable[int]) -> str:
-    runs = ((count, len(list(equal))) for count, equal in groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
-
-
 _ON_DEMAND: dict[bytes, Callable[[Run], str]] = {
     b"hosts": lambda run: hostlist.compress(share.node for share in run.task.allocation),
     b"host_names": lambda run: ",".join(share.node for share in run.task.allocation),
     b"host_per_cpu": lambda run: "".join(f"{s.node}\n" * s.cpus for s in run.task.allocation),
-    b"cpus_per_node": lambda run: _runs(share.cpus for share in run.task.allocation),
-    b"slots_per_node": lambda run: _runs(share.slots for share in run.task.allocation),
+    b"cpus_per_node": lambda run: hostlist.repeats(share.cpus for share in run.task.allocation),
+    b"slots_per_node": lambda run: hostlist.repeats(share.slots for share in run.task.allocation),
     b"step_hosts": lambda run: hostlist.compress(place.node for place in run.places),
-    b"ranks_per_node": lambda run: _runs(len(place.ranks) for place in run.places),
+    b"ranks_per_node": lambda run: hostlist.repeats(len(place.ranks) for place in run.places),
     b"node_ranks": lambda run: ",".join(map(str, run.place.ranks)),
+    b"node_gpus": lambda run: str(len(run.place.gpus or run.share.gpus)),
+    b"job_gpu_list": lambda run: ",".join(map(str, run.share.gpus)),
+    b"step_gpu_list": lambda run: ",".join(map(str, run.place.gpus or run.share.gpus)),
 }
 
 
@@ -44,6 +43,7 @@ def of_run(run: Run) -> dict[bytes, bytes | int]:
     known[b"step"], known[b"ranks"] = run.step or 0, run.spec.ranks
     known[b"rank"], known[b"local_rank"] = run.place.ranks[0], 0
     known[b"step_nodes"], known[b"step_node_index"] = len(run.places), run.place_index
+    known[b"step_from_one"] = (run.step or 0) + 1
     known[b"step_node_cpus"] = run.place.cpus
     used = b"".join((*run.payload.variables.values(), *run.payload.files.values()))
     for name, value in _ON_DEMAND.items() if used else ():

@@ -29,7 +29,7 @@ def wants_x11(options: Options) -> bool:
 
 
 def _x11_nodes(text: str) -> bool:
-    """On one node, every choice is the same."""
+    """Whatever the choice, the first node gets the display."""
     if not set(text.lower().split(",")) <= {"", "all", "batch", "first", "last"}:
         raise QyardError(f"{quoted(text)} is none of all, first and last")
     return True

@@ -12,8 +12,8 @@ from qyard.model.text import printable
 Value = TypeVar("Value")
 Default = TypeVar("Default")
 
-_NO_GPUS = "this cluster has no GPUs"
-_NO_BINDING = "tasks are not placed on particular cores"
+_NO_BINDING = "a job gets whole CPUs, and its tasks share them"
+_NO_TOPOLOGY = "all nodes count as equally near"
 
 ABSENT = {
     "-A --account": (
@@ -22,12 +22,7 @@ ABSENT = {
     ),
     "-q --qos": ("this cluster has no QOS", "Invalid qos specification"),
     "--reservation": ("this cluster has no reservations", "Requested reservation is invalid"),
-    "-C --constraint": ("nodes have no features", "Invalid feature specification"),
     "--tmp": ("disk space is not counted", "Requested node configuration is not available"),
-    **dict.fromkeys(
-        ("-G --gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"),
-        (_NO_GPUS, "Invalid generic resource (gres) specification"),
-    ),
 }
 """Options for what the cluster lacks, which may ask for none of it: why, and Slurm's words."""
 
@@ -36,17 +31,31 @@ JOB_OPTIONS = (
     Option("-p --partition", "NAMES", "the queue; of several, the first that takes the job"),
     Option("-t --time", "LIMIT", "minutes, M:S, H:M:S, D-H or D-H:M:S; 0 for no limit"),
     Option("-n --ntasks", "N", "the number of tasks"),
-    Option("--ntasks-per-node --tasks-per-node", "N", "the number of tasks, without --ntasks"),
+    Option(
+        "--ntasks-per-node --tasks-per-node",
+        "N",
+        "tasks on each node; with --ntasks, at most",
+    ),
     Option("-c --cpus-per-task", "N", "the CPUs for each task"),
-    Option("--mincpus", "N", "at least this many CPUs"),
+    Option("--mincpus", "N", "at least this many CPUs on each node"),
     Option("-O --overcommit", "", "let the tasks share CPUs"),
-    Option("-N --nodes", "N", "only 1, or a range from 1: a job runs on one node"),
-    Option("--mem", "SIZE", "memory, in MiB or with K, M, G or T; 0 for all of a node's"),
+    Option("-N --nodes", "N", "a number of nodes, or a range such as 2-4"),
+    Option("--spread-job", "", "spread the tasks over as many nodes as have room"),
+    Option("-m --distribution", "block|cyclic", "how srun deals tasks out to nodes"),
+    Option("--mem", "SIZE", "memory on each node, in MiB or with K, M, G or T; 0 for all"),
     Option("--mem-per-cpu", "SIZE", "memory for each CPU"),
-    Option("--exclusive", "[WHO]", "a whole node; in a step, CPUs of its own"),
+    Option("--exclusive", "[WHO]", "whole nodes; in a step, CPUs of its own"),
     Option("-L --licenses", "NAME:N,...", "counted resources"),
-    Option("--gres", "NAME:N,...", "counted resources, but not GPUs"),
-    Option("-w --nodelist", "NODE", "run on this node"),
+    Option("--gres", "NAME:N,...", "gpu[:TYPE]:N, shard:N or mps:N per node; counted resources"),
+    Option("-G --gpus", "TYPE:N", "GPUs in all; the type is optional"),
+    Option("--gpus-per-node", "TYPE:N", "GPUs on each node"),
+    Option("--gpus-per-task", "TYPE:N", "GPUs for each task"),
+    Option("--cpus-per-gpu", "N", "CPUs for each GPU"),
+    Option("--mem-per-gpu", "SIZE", "memory for each GPU"),
+    Option("--ntasks-per-gpu", "N", "tasks for each GPU"),
+    Option("-C --constraint", "FEATURES", "only nodes with these, such as intel&(ib|opa)"),
+    Option("-w --nodelist", "NODES", "run on these nodes, and on others if it needs more"),
+    Option("-F --nodefile", "FILE", "the same, from a file"),
     Option("-x --exclude", "NODES", "do not run on these nodes"),
     Option("-D --chdir --workdir", "DIRECTORY", "where the job starts"),
     Option("-d --dependency", "LIST", "after, afterok, afternotok, afterany, aftercorr, singleton"),
@@ -68,7 +77,6 @@ JOB_OPTIONS = (
         ignored(names, "VALUE", _NO_BINDING)
         for names in (
             "--hint",
-            "-m --distribution",
             "--mem-bind --mem_bind",
             "--ntasks-per-core",
             "--ntasks-per-socket",
@@ -78,32 +86,23 @@ JOB_OPTIONS = (
             "-B --extra-node-info",
         )
     ),
-    *(
-        ignored(names, value, "a job runs on one node")
-        for names, value in (
-            ("--contiguous", ""),
-            ("--spread-job", ""),
-            ("--use-min-nodes", ""),
-            ("-k --no-kill", "[off]"),
-            ("--switches", "N"),
-            ("--wait-all-nodes", "N"),
-        )
-    ),
+    ignored("--contiguous", "", _NO_TOPOLOGY),
+    ignored("--switches", "N", _NO_TOPOLOGY),
+    ignored("--use-min-nodes", "", "a range gets as many nodes as have room"),
+    ignored("-k --no-kill", "[off]", "the loss of a node ends the whole job"),
+    ignored("--wait-all-nodes", "N", "a job always starts on all of its nodes together"),
     ignored("-s --oversubscribe --share", "", "jobs never share CPUs"),
     ignored("--time-min", "LIMIT", "the job gets all of its --time"),
-    ignored("--prefer", "FEATURES", "nodes have no features"),
+    ignored("--prefer", "FEATURES", "only --constraint affects placement"),
     ignored("--cpu-freq", "RATE", "the CPUs' frequency is left alone"),
     ignored("--profile", "KINDS", "no profiles are collected"),
     ignored("--acctg-freq", "RATE", "usage is sampled at qyard's own rate"),
     ignored("--propagate", "[LIMITS]", "a job has the process limits of its node"),
-    ignored("--gres-flags", "FLAGS", _NO_GPUS),
-    ignored("--gpu-bind", "HOW", _NO_GPUS),
+    ignored("--gres-flags", "FLAGS", "GPUs are not tied to sockets"),
+    ignored("--gpu-bind", "HOW", "only --gpus-per-task gives a task GPUs of its own"),
     ignored("-v --verbose", "", "there is no more to tell"),
-    *(
-        refused(names, "VALUE", _NO_GPUS)
-        for names in ("--cpus-per-gpu", "--mem-per-gpu", "--ntasks-per-gpu", "--gpu-freq")
-    ),
-    refused("-F --nodefile", "FILE", "a job runs on one node; name it with --nodelist"),
+    ignored("--gpu-freq", "RATE", "the GPUs' frequency is left alone"),
+    refused("--gpus-per-socket", "N", "use --gpus-per-node"),
     refused("--deadline", "TIME", "jobs have no deadline; use --time"),
     refused("-S --core-spec --thread-spec", "N", "no cores are set aside"),
     refused("--bb --bbf", "VALUE", "there are no burst buffers"),
@@ -124,11 +123,15 @@ FILE_OPTIONS = (
 SHARED_VARIABLES = {
     "ACCOUNT": "--account",
     "CONSTRAINT": "--constraint",
+    "CPUS_PER_GPU": "--cpus-per-gpu",
+    "DISTRIBUTION": "--distribution",
     "EXCLUSIVE": "--exclusive",
     "GPUS": "--gpus",
     "GPUS_PER_NODE": "--gpus-per-node",
+    "GPUS_PER_TASK": "--gpus-per-task",
     "GRES": "--gres",
     "MEM_PER_CPU": "--mem-per-cpu",
+    "MEM_PER_GPU": "--mem-per-gpu",
     "MEM_PER_NODE": "--mem",
     "PARTITION": "--partition",
     "QOS": "--qos",

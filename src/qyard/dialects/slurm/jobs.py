@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qyard.dialects.slurm import labels, notation
+from qyard.dialects.slurm import hardware, notation
 from qyard.dialects.slurm.notation import NULL, Calendar
+from qyard.dialects.slurm.shape import Shape, main_step
 from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
 from qyard.formats import hostlist
-from qyard.model.bounds import MIB
 from qyard.model.indices import Indices, Ref, parse_ref
 from qyard.model.spec import Condition
 from qyard.model.task import ON_NODE, Obstacle, Outcome, State, Task
@@ -176,7 +176,7 @@ class Job:
 
     @property
     def node_count(self) -> int:
-        return len(self.task.allocation) or 1
+        return self.task.node_count
 
     @property
     def priority(self) -> int:
@@ -222,20 +222,42 @@ class Job:
         )
 
     @property
+    def shape(self) -> Shape:
+        return Shape.of(self.spec)
+
+    @property
     def ntasks(self) -> int:
-        return self.kept_number(labels.TASKS) or self.spec.ranks
+        return self.shape.task_count
 
     @property
     def cpus_per_task(self) -> int:
-        """A job from another front door is one task with all of the CPUs."""
-        unasked = 1 if labels.COMMAND in self.spec.labels else self.spec.cpus // self.spec.ranks
-        return self.kept_number(labels.CPUS_PER_TASK) or unasked or 1
+        return self.shape.cpus_per_task or 1
 
     @property
     def memory_per_cpu(self) -> int:
         """0 unless the request was made that way, and no other command has changed it."""
-        each = self.kept_number(labels.MEMORY_PER_CPU) * MIB
-        return each if each * self.spec.cpus == self.spec.memory else 0
+        each = self.shape.memory_per_cpu
+        return each if each * self.spec.cpus == self.spec.total_memory else 0
+
+    @property
+    def memory_per_node(self) -> int:
+        return self.spec.total_memory // self.spec.least_nodes
+
+    @property
+    def required_nodes(self) -> tuple[str, ...]:
+        return self.spec.nodes or (self.spec.layout.required_nodes if self.spec.layout else ())
+
+    @property
+    def features(self) -> str:
+        return printable(hardware.show_constraint(self.spec.features)) or NULL
+
+    @property
+    def gpu_requests(self) -> dict[str, str]:
+        """By what they are for: Job, Node or Task."""
+        shape = self.shape
+        asked = {"Job": shape.gpus, "Node": shape.gpus_per_node, "Task": shape.gpus_per_task}
+        shown = {per: hardware.show_gres(count, shape.gpu_type) for per, count in asked.items()}
+        return {per: printable(f"gres:{text}") for per, text in shown.items() if text}
 
     @property
     def licenses(self) -> str:
@@ -247,21 +269,16 @@ class Job:
 
     @property
     def main_step(self) -> str:
-        """Under which name the job's own program is listed among its steps."""
-        if not self.spec.attached:
-            return "batch"
-        return "" if self.label(labels.COMMAND) == "salloc" else "0"
+        return main_step(self.spec)
 
     def label(self, key: str) -> str:
         return printable(self.spec.labels.get(key, b""))
 
-    def kept_number(self, key: str) -> int:
-        digits = self.spec.labels.get(key, b"")
-        return int(digits) if digits.isdigit() and len(digits) < 20 else 0
-
     def tres(self, unit: str = "") -> str:
-        memory = f"mem={notation.size(self.spec.memory, unit)}," if self.spec.memory else ""
-        return f"cpu={self.task.cpus},{memory}node={self.node_count},billing={self.task.cpus}"
+        task = self.task
+        memory = f"mem={notation.size(task.memory, unit)}," if task.memory else ""
+        gpus = hardware.show_tres(task.gpus)
+        return f"cpu={task.cpus},{memory}node={task.node_count},billing={task.cpus}{gpus}"
 
     def paths(self) -> tuple[str, str, str]:
         """Of stdin, stdout and stderr."""

@@ -2,10 +2,8 @@
 
 COMMAND = "slurm.command"
 """sbatch, srun or salloc."""
-TASKS = "slurm.ntasks"
-CPUS_PER_TASK = "slurm.cpus-per-task"
-MEMORY_PER_CPU = "slurm.mem-per-cpu"
-"""In MiB."""
+SHAPE = "slurm.shape"
+"""See `shape.Shape`."""
 WCKEY = "slurm.wckey"
 COMMENT = "comment"
 X11 = "slurm.x11"

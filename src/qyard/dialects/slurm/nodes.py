@@ -1,5 +1,6 @@
 """Queues and nodes in Slurm's terms."""
 
+from qyard.dialects.slurm.notation import NULL
 from qyard.formats import hostlist
 from qyard.model.site import Queue
 from qyard.wire.requests import NodeStatus, Status
@@ -46,3 +47,7 @@ def reason(node: NodeStatus) -> str:
     if node.drained:
         return node.note or "drained"
     return "Not responding" if node.agent_pid is None else ""
+
+
+def features(node: NodeStatus) -> str:
+    return ",".join(node.settings.features) or NULL

@@ -11,6 +11,7 @@ from qyard.dialects.options import Options
 from qyard.dialects.slurm import request
 from qyard.dialects.slurm.frontend import named_cluster
 from qyard.dialects.slurm.rejections import rejection
+from qyard.formats import hostlist
 from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import Submission
 
@@ -42,15 +43,16 @@ def test_only(job: Submission, options: Options, context: Context) -> int:
     spec = offer(job, options, context.client.examine)
     status = context.client.status()
     allowed = spec.nodes or next(each.nodes for each in status.queues if each.name == spec.queue)
-    node = max(
+    nodes = sorted(
         (node for node in status.nodes if not allowed or node.name in allowed),
-        key=lambda node: (node.name not in spec.excluded_nodes, node.cpus - node.used_cpus),
+        key=lambda node: (node.name in spec.excluded_nodes, node.used_cpus - node.cpus),
     )
+    names = hostlist.compress(node.name for node in nodes[: spec.least_nodes])
     earliest = time.localtime(max(time.time(), spec.start_after))
     context.warn(
         f"{context.command}: Job {status.next_job} to start at "
         f"{time.strftime('%Y-%m-%dT%H:%M:%S', earliest)} using {spec.cpus} processors on nodes "
-        f"{node.name} in partition {spec.queue}"
+        f"{names} in partition {spec.queue}"
     )
     context.advise(spec.warnings)
     return 0

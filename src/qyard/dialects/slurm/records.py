@@ -27,7 +27,9 @@ def job_record(job: Job) -> Record:
     array = f" ArrayJobId={task.job} ArrayTaskId={job.indices}" if task.array else ""
     array += f" ArrayTaskThrottle={spec.throttle}" if spec.throttle else ""
     memory = (
-        f"CPU={size(job.memory_per_cpu)}" if job.memory_per_cpu else f"Node={size(spec.memory)}"
+        f"CPU={size(job.memory_per_cpu)}"
+        if job.memory_per_cpu
+        else f"Node={size(job.memory_per_node)}"
     )
     key, comment = job.label(labels.WCKEY), job.label(labels.COMMENT)
     stdin, stdout, stderr = job.paths()
@@ -48,15 +50,15 @@ def job_record(job: Job) -> Record:
         f"SecsPreSuspend={job.elapsed if task.suspended_at else 0} "
         f"LastSchedEval={show(task.started or task.submitted)} Scheduler=Main",
         f"Partition={spec.queue} AllocNode:Sid={NULL}:0",
-        f"ReqNodeList={_hosts(spec.nodes)} ExcNodeList={_hosts(spec.excluded_nodes)}",
+        f"ReqNodeList={_hosts(job.required_nodes)} ExcNodeList={_hosts(spec.excluded_nodes)}",
         f"NodeList={job.nodes}",
         *[f"BatchHost={task.node}"] * bool(task.node),
         f"NumNodes={job.node_count} NumCPUs={task.cpus} NumTasks={job.ntasks} "
         f"CPUs/Task={job.cpus_per_task} ReqB:S:C:T=0:0:*:*",
         f"TRES={job.tres()}",
-        "Socks/Node=* NtasksPerN:B:S:C=0:0:*:* CoreSpec=*",
+        f"Socks/Node=* NtasksPerN:B:S:C={job.shape.tasks_per_node}:0:*:* CoreSpec=*",
         f"MinCPUsNode={job.cpus_per_task} MinMemory{memory} MinTmpDiskNode=0",
-        f"Features={NULL} DelayBoot=00:00:00",
+        f"Features={job.features} DelayBoot=00:00:00",
         f"OverSubscribe={'NO' if spec.exclusive else 'OK'} Contiguous=0 Licenses={job.licenses} "
         f"Network={NULL}",
         f"Command={job.command}",
@@ -64,6 +66,7 @@ def job_record(job: Job) -> Record:
         *[f"Comment={comment} "] * bool(comment),
         *[f"StdErr={stderr}", f"StdIn={stdin}", f"StdOut={stdout}"] * (not spec.attached),
         "Power=",
+        *(f"TresPer{per}={text}" for per, text in job.gpu_requests.items()),
         *[f"MailUser={','.join(spec.mail_to) or job.user} MailType={','.join(mail)}"] * bool(mail),
         "",
     ]
@@ -73,8 +76,8 @@ def step_record(step: JobStep) -> Record:
     job = step.job
     return [
         f"StepId={step.id} UserId={job.task.owner.uid} StartTime={job.calendar.show(step.started)}",
-        f"State={step.state} Partition={job.spec.queue} NodeList={job.nodes}",
-        f"Nodes={job.node_count} CPUs={step.cpus} Tasks={step.tasks} Name={step.name} "
+        f"State={step.state} Partition={job.spec.queue} NodeList={step.nodes}",
+        f"Nodes={len(step.hosts)} CPUs={step.cpus} Tasks={step.tasks} Name={step.name} "
         f"Network={NULL}",
     ]
 
@@ -86,8 +89,8 @@ def node_record(node: NodeStatus, status: Status) -> Record:
     return [
         f"NodeName={node.name} CoresPerSocket=1 ",
         f"CPUAlloc={node.used_cpus} CPUEfctv={node.cpus} CPUTot={node.cpus} CPULoad=N/A",
-        f"AvailableFeatures={NULL}",
-        f"ActiveFeatures={NULL}",
+        f"AvailableFeatures={nodes.features(node)}",
+        f"ActiveFeatures={nodes.features(node)}",
         f"Gres={NULL}",
         f"NodeAddr={node.name} NodeHostName={node.name} Version={VERSION}",
         f"RealMemory={mebibytes(node.memory)} AllocMem={mebibytes(node.used_memory)} "

@@ -6,7 +6,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import JobSpec
 from qyard.model.text import printable
 
-_UNAVAILABLE = "Requested node configuration is not available"
+UNAVAILABLE = "Requested node configuration is not available"
 BAD_GRES = "Invalid generic resource (gres) specification"
 WORDS = {
     Cause.DENIED: "Access/permission denied",
@@ -18,8 +18,8 @@ WORDS = {
     Cause.QUEUE_DISABLED: "Required partition not available (inactive or drain)",
     Cause.UNKNOWN_NODE: "Invalid node name specified",
     Cause.UNKNOWN_RESOURCE: "Invalid license specification",
-    Cause.TOO_MANY_CPUS: _UNAVAILABLE,
-    Cause.TOO_MUCH_MEMORY: _UNAVAILABLE,
+    Cause.TOO_MANY_CPUS: UNAVAILABLE,
+    Cause.TOO_MUCH_MEMORY: UNAVAILABLE,
     Cause.TOO_MUCH_TIME: "Requested time limit is invalid (missing or exceeds some limit)",
     Cause.TOO_MUCH_RESOURCE: "Invalid license specification",
 }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from qyard.dialects.slurm import labels
+from qyard.dialects.slurm.hardware import show_constraint, show_tres
 from qyard.dialects.slurm.jobs import STATE_NAMES, Job, exit_code
 from qyard.dialects.slurm.notation import clock, cpu_clock, size
 from qyard.dialects.slurm.report import Item
@@ -25,6 +26,10 @@ class Entry(Struct, frozen=True):
     @property
     def cpus(self) -> int:
         return self.step.cpus if self.step else self.job.task.cpus
+
+    @property
+    def node_count(self) -> int:
+        return len(self.step.hosts) if self.step else self.job.node_count
 
     @property
     def elapsed(self) -> int:
@@ -95,14 +100,14 @@ def _waited(job: Job) -> int:
 
 
 def _tres(entry: Entry, cpus: int) -> str:
-    job = entry.job
-    memory = f"mem={entry.size(job.spec.memory)}," if job.spec.memory or entry.step else ""
-    billing = "" if entry.step else f"billing={cpus},"
-    return f"{billing}cpu={cpus},{memory}node={job.node_count}"
+    task, step = entry.job.task, entry.step
+    memory = f"mem={entry.size(task.memory)}," if task.memory or step else ""
+    billing, gpus = ("", "") if step else (f"billing={cpus},", show_tres(task.gpus))
+    return f"{billing}cpu={cpus}{gpus},{memory}node={entry.node_count}"
 
 
 def _requested_memory(entry: Entry) -> str:
-    return "" if entry.step else entry.size(entry.job.spec.memory)
+    return "" if entry.step else entry.size(entry.job.spec.total_memory)
 
 
 def _peak(entry: Entry) -> str:
@@ -152,10 +157,10 @@ MEASURED: tuple[Item[Entry], ...] = (
     Item("NCPUS", 10, lambda entry: entry.cpus),
     Item("ReqCPUS", 8, lambda entry: entry.cpus if entry.step else entry.job.spec.cpus),
     Item("NTasks", 8, lambda entry: entry.step.tasks if entry.step else ""),
-    Item("NodeList", 15, lambda entry: entry.job.nodes or "None assigned"),
-    Item("NNodes", 8, lambda entry: entry.job.node_count),
-    Item("AllocNodes", 10, lambda entry: len(entry.job.task.allocation)),
-    Item("ReqNodes", 8, lambda entry: entry.job.node_count),
+    Item("NodeList", 15, lambda entry: (entry.step or entry.job).nodes or "None assigned"),
+    Item("NNodes", 8, lambda entry: entry.node_count),
+    Item("AllocNodes", 10, lambda e: e.node_count if e.job.task.allocation else 0),
+    Item("ReqNodes", 8, lambda entry: entry.node_count),
     Item("ReqMem", 10, _requested_memory),
     Item("AllocTRES", 10, lambda e: _tres(e, e.cpus) if e.job.task.allocation else ""),
     Item("ReqTRES", 10, lambda entry: "" if entry.step else _tres(entry, entry.job.spec.cpus)),
@@ -166,12 +171,13 @@ MEASURED: tuple[Item[Entry], ...] = (
     Item("SystemCPU", 10, lambda entry: cpu_clock(entry.usage.system_seconds)),
     Item("AveCPU", 10, _mean_cpu),
     Item("MaxRSS", 10, _of_step(_peak)),
-    Item("MaxRSSNode", 10, _of_step(lambda entry: entry.job.task.node)),
+    Item("MaxRSSNode", 10, _of_step(lambda entry: entry.step and entry.step.nodes)),
     Item("TRESUsageInTot", 14, _of_step(_used)),
     Item("Priority", 10, _of_job(lambda job: job.priority)),
     Item("Reason", 22, _of_job(lambda job: job.reason if job.task.started is None else "None")),
     Item("Restarts", 8, _of_job(lambda job: job.task.restarts)),
     Item("Comment", 14, _of_job(lambda job: job.label(labels.COMMENT))),
+    Item("Constraints", 19, _of_job(lambda job: printable(show_constraint(job.spec.features)))),
     Item("WCKey", 10, _of_job(lambda job: job.label(labels.WCKEY))),
     Item("WorkDir", 20, _of_job(lambda job: printable(job.spec.directory))),
     Item("StdIn", 20, _of_job(lambda job: job.paths()[0])),
@@ -181,7 +187,7 @@ MEASURED: tuple[Item[Entry], ...] = (
 
 _UNKNOWN = """
     Account:10 AdminComment:15 AssocID:7 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10
-    AveRSS:10 AveVMSize:10 BlockID:16 Constraints:19 ConsumedEnergy:14 ConsumedEnergyRaw:17
+    AveRSS:10 AveVMSize:10 BlockID:16 ConsumedEnergy:14 ConsumedEnergyRaw:17
     Container:19 DBIndex:-10 Flags:19 Layout:9 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
     MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12
     MaxPagesTask:14 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14 McsLabel:12

@@ -21,6 +21,7 @@ from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import job_options, labels, request, variables
 from qyard.dialects.slurm.allocation import IMMEDIATE, X11, allocate, inform, wants_x11
 from qyard.dialects.slurm.frontend import command
+from qyard.formats import hostlist
 from qyard.model import templates
 from qyard.model.spec import Payload, Submission
 from qyard.model.task import State, Task
@@ -77,7 +78,12 @@ def _salloc(given: Options, context: Context) -> int:
 
 
 def _environment(task: Task, options: Options, context: Context) -> dict[str, str]:
-    known = templates.facts(task)
+    shares = task.allocation
+    known = templates.facts(task) | {
+        b"hosts": hostlist.compress(share.node for share in shares).encode(),
+        b"cpus_per_node": hostlist.repeats(share.cpus for share in shares).encode(),
+        b"slots_per_node": hostlist.repeats(share.slots for share in shares).encode(),
+    }
     added = variables.of_allocation() | variables.of_request(task.spec, options, context)
     return with_commands(without_job_variables(context.environment), context) | {
         name.decode(): os.fsdecode(templates.expand(template, known))

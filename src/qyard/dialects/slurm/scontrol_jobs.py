@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from qyard.command.context import Context
-from qyard.dialects.slurm import labels, values
+from qyard.dialects.slurm import hardware, labels, values
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.jobs import Job, parse_target, split_ids
 from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.rejections import WORDS
+from qyard.dialects.slurm.sizing import node_range
 from qyard.formats import hostlist, slurm_time
 from qyard.model import actions
 from qyard.model.actions import Action, Result
-from qyard.model.bounds import MIB
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
@@ -122,18 +124,38 @@ def _time_limit(text: str, job: Job) -> Changes:
     return {"time_limit": limit}
 
 
-def _shape(tasks: int, each: int, job: Job) -> Changes:
-    kept = {labels.TASKS: b"%d" % tasks, labels.CPUS_PER_TASK: b"%d" % each}
-    return _cpus(tasks * each, job) | {"labels": kept}
+def _resized(job: Job, **asked: Any) -> Changes:
+    """What another command may have changed since the submission comes from the spec."""
+    shape = job.shape
+    if not (job.memory_per_cpu or shape.memory_per_gpu):
+        shape = replace(shape, memory_per_cpu=0, memory=job.memory_per_node)
+    if "memory" in asked or "memory_per_cpu" in asked:
+        shape = replace(shape, memory=0, memory_per_cpu=0, memory_per_gpu=0)
+    shape = replace(shape, **asked)
+    fields = shape.fields()
+    if not (shape.named_nodes or "named_nodes" in asked):
+        del fields["nodes"]
+    return fields | {"labels": {labels.SHAPE: shape.label}}
 
 
-def _cpus(count: int, job: Job) -> Changes:
-    return {"cpus": count} | ({"memory": job.memory_per_cpu * count} if job.memory_per_cpu else {})
+def _sizing(field: str, parse: Callable[[str], object]) -> Callable[[str, Job], Changes]:
+    return lambda text, job: _resized(job, **{field: parse(text)})
 
 
-def _memory_per_cpu(text: str, job: Job) -> Changes:
-    each = values.memory(text)
-    return {"memory": each * job.spec.cpus} | _label(labels.MEMORY_PER_CPU, str(each // MIB))
+def _node_count(text: str, job: Job) -> Changes:
+    least, most = node_range(text)
+    return _resized(job, least_nodes=least, most_nodes=most)
+
+
+def _cpus(text: str, job: Job) -> Changes:
+    return _resized(job, cpus_per_node=-(-values.count(text) // job.shape.node_count))
+
+
+def _gres(text: str, job: Job) -> Changes:
+    gpus, counted = hardware.gres(text)
+    if counted:
+        raise QyardError("change counted resources with Licenses")
+    return _resized(job, gpus=0, gpus_per_task=0, gpus_per_node=gpus.amount, gpu_type=gpus.type)
 
 
 def _dependency(text: str, _: Job) -> Changes:
@@ -165,14 +187,19 @@ JOB_KEYS: dict[str, Callable[[str, Job], Changes]] = {
     "Dependency": _dependency,
     "Priority": lambda text, _: {"priority": values.priority(text)},
     "Nice": lambda text, _: {"priority": values.niceness(text)},
-    "NumCPUs": lambda text, job: _cpus(values.count(text), job),
-    "MinCPUsNode": lambda text, job: _cpus(values.count(text), job),
-    "CPUsPerTask": lambda text, job: _shape(job.ntasks, values.count(text), job),
-    "NumTasks": lambda text, job: _shape(values.count(text), job.cpus_per_task, job),
-    "MinMemoryNode": lambda text, _: {"memory": values.memory(text)},
-    "MinMemoryCPU": _memory_per_cpu,
+    "NumNodes": _node_count,
+    "NumCPUs": _cpus,
+    "MinCPUsNode": _sizing("cpus_per_node", values.count),
+    "CPUsPerTask": _sizing("cpus_per_task", values.count),
+    "NumTasks": _sizing("tasks", values.count),
+    "TasksPerNode": _sizing("tasks_per_node", values.count),
+    "MinMemoryNode": _sizing("memory", values.memory),
+    "MinMemoryCPU": _sizing("memory_per_cpu", values.memory),
+    "Gres": _gres,
+    "TresPerNode": _gres,
+    "Features": lambda text, _: {"features": hardware.constraint(printable(text))},
     "Licenses": _licenses,
-    "ReqNodeList": lambda text, _: {"nodes": hostlist.expand(printable(text))},
+    "ReqNodeList": _sizing("named_nodes", lambda text: tuple(hostlist.expand(printable(text)))),
     "ExcNodeList": lambda text, _: {"excluded_nodes": hostlist.expand(printable(text))},
     "ArrayTaskThrottle": lambda text, _: {"throttle": parse_integer(text)},
     "Requeue": lambda text, _: {"rerunnable": parse_flag(text)},
@@ -211,4 +238,9 @@ def _changes(settings: Mapping[str, str], job: Job) -> Changes:
         if "labels" in found:
             found["labels"] = changes.get("labels", {}) | found["labels"]
         changes |= found
+        if labels.SHAPE in found.get("labels", ()):  # The next key builds on this one.
+            sizes = {name: found[name] for name in ("layout", "cpus", "memory", "gpus")}
+            kept = job.spec.labels | {labels.SHAPE: found["labels"][labels.SHAPE]}
+            spec = replace(job.spec, labels=kept, **sizes)
+            job = Job(replace(job.task, spec=spec), job.calendar)
     return changes

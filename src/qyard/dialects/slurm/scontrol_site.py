@@ -13,7 +13,8 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable, quoted
 from qyard.model.units import parse_flag, parse_integer
 
-NODE_KEYS = ("State", "Reason")
+_FEATURE_KEYS = ("AvailableFeatures", "ActiveFeatures", "Features")
+NODE_KEYS = ("State", "Reason", "Gres", *_FEATURE_KEYS)
 
 _DRAINS = {"DRAIN": True, "DOWN": True, "RESUME": False, "UNDRAIN": False, "IDLE": False}
 _AVAILABILITY = {
@@ -52,7 +53,19 @@ def update_nodes(names: str, settings: Mapping[str, str], context: Context) -> i
         known = [node.name for node in context.client.status().nodes] if everything else []
         for name in known or hostlist.expand(printable(names)):
             context.client.edit_node(name, drained=drained, note=note)
+            for key in settings.keys() & _FEATURE_KEYS:
+                context.client.configure("features", printable(settings[key]) or None, name)
+            if "Gres" in settings:
+                context.client.configure("gpus", _devices(settings["Gres"]), name)
     return 0
+
+
+def _devices(text: str) -> str | None:
+    """The setting `gpus`. Without it, they are detected."""
+    items = [item.partition(":") for item in printable(text).lower().split(",") if item]
+    if any(name != "gpu" for name, _, _ in items):
+        raise QyardError(f"{quoted(text)} is not a list of GPUs such as gpu:a100:2,gpu:t4:1")
+    return ",".join(rest or "1" for _, _, rest in items) or None
 
 
 def _availability(text: str) -> dict[str, Any]:

@@ -31,11 +31,15 @@ def _end(job: Job) -> str:
 
 
 def _memory(job: Job) -> str:
-    return size(job.memory_per_cpu or job.spec.memory)
+    return size(job.memory_per_cpu or job.memory_per_node)
 
 
 def _pending_time(job: Job) -> int:
     return int(min(job.start or math.inf, job.calendar.now) - job.task.submitted)
+
+
+def _gpus_for(each: str) -> Callable[[Job], str]:
+    return lambda job: job.gpu_requests.get(each, _NOT_APPLICABLE)
 
 
 JOB_FIELDS: tuple[Field[Job], ...] = (
@@ -55,7 +59,7 @@ JOB_FIELDS: tuple[Field[Job], ...] = (
     Field("R", "ReasonList", "NODELIST(REASON)", _place_or_reason),
     Field("N", "NodeList", "NODELIST", lambda job: job.nodes),
     Field("B", "BatchHost", "EXEC_HOST", lambda job: job.task.node or "n/a"),
-    Field("n", "ReqNodes", "REQ_NODES", lambda job: hostlist.compress(job.spec.nodes)),
+    Field("n", "ReqNodes", "REQ_NODES", lambda job: hostlist.compress(job.required_nodes)),
     Field(
         "x",
         "ExcNodes",
@@ -98,16 +102,16 @@ JOB_FIELDS: tuple[Field[Job], ...] = (
     Field("", "Cluster", "CLUSTER", lambda job: job.task.owner.cluster),
     Field("", "EligibleTime", "ELIGIBLE_TIME", lambda job: job.calendar.show(job.eligible, "N/A")),
     Field("", "PendingTime", "PENDING_TIME", _pending_time),
-    # What a site without accounts, GPUs, features or a plan for later shows.
+    Field("f", "Feature", "FEATURES", lambda job: job.features),
+    Field("b", "tres-per-node", "TRES_PER_NODE", _gpus_for("Node")),
+    Field("", "Gres", "GRES", _gpus_for("Node")),
+    Field("", "tres-per-job", "TRES_PER_JOB", _gpus_for("Job")),
+    Field("", "tres-per-task", "TRES_PER_TASK", _gpus_for("Task")),
+    # What a site without accounts or a plan for later shows.
     Field("a", "Account", "ACCOUNT", constant(NULL)),
     Field("q", "QOS", "QOS", constant(NULL)),
     Field("v", "Reservation", "RESERVATION", constant(NULL)),
-    Field("f", "Feature", "FEATURES", constant(NULL)),
     Field("Y", "SchedNodes", "SCHEDNODES", constant(NULL)),
-    Field("b", "tres-per-node", "TRES_PER_NODE", constant(_NOT_APPLICABLE)),
-    Field("", "Gres", "GRES", constant(_NOT_APPLICABLE)),
-    Field("", "tres-per-job", "TRES_PER_JOB", constant(_NOT_APPLICABLE)),
-    Field("", "tres-per-task", "TRES_PER_TASK", constant(_NOT_APPLICABLE)),
     Field("", "Deadline", "DEADLINE", constant(_NOT_APPLICABLE)),
     Field("X", "CoreSpec", "CORE_SPEC", constant(_NOT_APPLICABLE)),
     Field("d", "MinTmpDisk", "MIN_TMP_DISK", constant(0)),
@@ -125,7 +129,7 @@ def _wait_status(job: Job) -> int:
 
 
 def _unconverted(job: Job) -> str:
-    memory = job.memory_per_cpu or job.spec.memory
+    memory = job.memory_per_cpu or job.memory_per_node
     return size(memory, "M")
 
 
@@ -159,7 +163,7 @@ STEP_FIELDS: tuple[Field[JobStep], ...] = (
     Field("U", "UserID", "UID", lambda step: step.job.task.owner.uid),
     Field("M", "TimeUsed", "TIME", lambda step: short_clock(step.elapsed)),
     Field("S", "StartTime", "START_TIME", lambda step: step.job.calendar.show(step.started)),
-    Field("N", "Nodes", "NODELIST", lambda step: step.job.nodes),
+    Field("N", "Nodes", "NODELIST", lambda step: step.nodes),
     Field("A", "NumTasks", "TASKS", lambda step: step.tasks),
     Field("", "NumCPUs", "CPUS", lambda step: step.cpus),
     Field("", "JobID", "JOBID", lambda step: step.job.number),

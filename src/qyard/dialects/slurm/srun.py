@@ -2,9 +2,10 @@
 
 import errno
 import os
+import re
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,16 +19,28 @@ from qyard.command.terminal import forward_x11, with_terminal
 from qyard.dialects.environment import with_commands
 from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
-from qyard.dialects.slurm import job_options, labels, pty, queueing, request, task_output, variables
+from qyard.dialects.slurm import (
+    job_options,
+    labels,
+    pty,
+    queueing,
+    request,
+    sizing,
+    spreading,
+    task_output,
+    values,
+    variables,
+)
 from qyard.dialects.slurm.allocation import IMMEDIATE, X11, allocate, deadline, inform, wants_x11
 from qyard.dialects.slurm.frontend import Failure, command
 from qyard.dialects.slurm.job_options import from_environment, value_of
-from qyard.dialects.slurm.rejections import WORDS
+from qyard.dialects.slurm.rejections import BAD_GRES, UNAVAILABLE, WORDS
+from qyard.dialects.slurm.shape import Shape, main_step
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import parse_ref
 from qyard.model.spec import JobSpec, Payload, Submission
-from qyard.model.task import LIVE, Outcome, State, Task
+from qyard.model.task import LIVE, Outcome, Place, State, Task
 from qyard.model.text import printable
 from qyard.model.units import parse_flag
 from qyard.wire.stream import Exit
@@ -41,17 +54,17 @@ GRAMMAR = Grammar(
         Option("-K --kill-on-bad-exit", "[0|1]", "end all tasks when one fails"),
         Option("--overlap", "", "the step shares CPUs with the job's other steps"),
         Option("--exact", "", "the step takes only the CPUs that it asks for, as always"),
-        Option("--mpi", "none", "only none: there is no PMI"),
+        Option("--mpi", "pmi2|none|list", "whether the tasks get PMI, as they do by default"),
+        Option("--cpu-bind --cpu_bind", "cores|none", "whether each task keeps to CPUs of its own"),
+        Option("-r --relative", "N", "in a job, leave out its first N nodes"),
         Option("--pty", "", "give the first task a terminal; the others get /dev/null"),
         X11,
         IMMEDIATE,
         *job_options.FILE_OPTIONS,
         *job_options.JOB_OPTIONS,
-        ignored("--cpu-bind --cpu_bind", "HOW", "tasks are not placed on particular cores"),
         ignored("-W --wait", "SECONDS", "srun waits for all of its tasks"),
         ignored("-X --disable-status", "", "one Ctrl+C always ends the tasks"),
         ignored("--quit-on-interrupt", "", "one Ctrl+C always ends the tasks"),
-        ignored("-r --relative", "N", "a job runs on one node"),
         refused("--multi-prog", "", "choose the program by $SLURM_PROCID in a script"),
         refused("--prolog --epilog --task-prolog --task-epilog", "FILE", "run it in a script"),
         refused("--bcast", "[PATH]", "files are not copied to nodes"),
@@ -61,9 +74,12 @@ GRAMMAR = Grammar(
 )
 
 _VARIABLES = {
+    "SLURM_CPU_BIND": "--cpu-bind",
+    "SLURM_DISTRIBUTION": "--distribution",
     "SLURM_EXPORT_ENV": "--export",
     "SLURM_KILL_BAD_EXIT": "--kill-on-bad-exit",
     "SLURM_LABELIO": "--label",
+    "SLURM_MPI_TYPE": "--mpi",
     "SLURM_OPEN_MODE": "--open-mode",
     "SLURM_OVERCOMMIT": "--overcommit",
     "SLURM_OVERLAP": "--overlap",
@@ -71,18 +87,28 @@ _VARIABLES = {
     "SRUN_CPUS_PER_TASK": "--cpus-per-task",
 }
 _JOB_VARIABLES = {
+    "SLURM_NNODES": "--nodes",
     "SLURM_NTASKS": "--ntasks",
     **{f"SLURM_{ending}": name for ending, name in job_options.SHARED_VARIABLES.items()},
 }
-_ONLY_FOR_JOBS = ("--partition", "--dependency", "--begin", "--hold", "--signal", "--mail-type")
+_ONLY_FOR_JOBS = (
+    "--partition",
+    "--dependency",
+    "--begin",
+    "--hold",
+    "--signal",
+    "--mail-type",
+    "--constraint",
+)
 _EXEC_ERRORS = {127: errno.ENOENT, 126: errno.EACCES}
 
 
 def _srun(given: Options, context: Context) -> int:
+    if given.text("--mpi") == "list":
+        context.print("MPI plugin types are...", *(f"\t{name}" for name in spreading.MPI_TYPES))
+        return 0
     if not given.operands:
         raise Failure("srun: fatal: No command given to execute.", bare=True)
-    if (mpi := given.last("--mpi")) and mpi.value != "none":
-        raise mpi.error("only none is supported: there is no PMI; start MPI programs with mpirun")
     environment = context.environment
     job = given.text("--jobid") or environment.get("SLURM_JOB_ID")
     defaults = _VARIABLES if job else _VARIABLES | _JOB_VARIABLES
@@ -104,30 +130,28 @@ def _srun(given: Options, context: Context) -> int:
             ended = pty.converse(session, signals, context)
         else:
             ended = _relay(session, spec, options, context)
-        status = _report(ended, task, spec, options, context) if isinstance(ended, Exit) else ended
-    return 128 + signals[0] if signals else status
+        if isinstance(ended, Exit):
+            alone = (Place(task.node, tuple(range(spec.ranks)), task.cpus),)
+            ended = _report(ended, session.step.places if session.step else alone, options, context)
+    return 128 + signals[0] if signals else ended
 
 
-def _describe(options: Options, context: Context, *, array: bool) -> JobSpec:
+def _own_fields(options: Options, *, array: bool) -> request.Fields:
     words = list(map(os.fsencode, options.operands))
     if (label := options.last("--label")) and options.text("--output", "all") != "all":
         options.warnings.append(label.warning("ignored for output that goes to a file"))
-    return request.describe(
-        options,
-        context,
-        "srun",
-        name=default_name(words[0]),
-        command=command_summary(words),
-        ranks=request.tasks(options) or 1,
-        stop_on_failed_rank=value_of(
+    return {
+        "name": default_name(words[0]),
+        "command": command_summary(words),
+        "stop_on_failed_rank": value_of(
             options, "--kill-on-bad-exit", lambda text: parse_flag(text or "1"), False
         ),
         **request.files(options, array=array, step=True),
-    )
+    }
 
 
 def _payload(
-    spec: JobSpec, options: Options, caller: Mapping[str, str], context: Context
+    job: JobSpec, spec: JobSpec, options: Options, caller: Mapping[str, str], context: Context
 ) -> Payload:
     environment = with_commands(variables.exported(options, caller, context), context)
     program, *arguments = map(os.fsencode, options.operands)
@@ -141,19 +165,24 @@ def _payload(
         argv=(program, *arguments),
         environment=packed(environment),
         variables=variables.of_allocation()
-        | variables.of_process(spec.ranks)
-        | variables.of_step(spec.ranks, request.cpus_per_task(options)),
+        | variables.of_process(job, step=True)
+        | variables.of_step(spec.ranks, value_of(options, "--cpus-per-task", values.count, 0)),
         notices=variables.notices(step=True) | {State.LAUNCH_FAILED.value: b""},
     )
 
 
 def _own_job(options: Options, context: Context) -> Submission:
-    spec = _describe(options, context, array=False)
+    if given := options.last("--relative"):
+        raise given.error("it is only for a step of a running job")
+    spread = spreading.manner(options)
+    spec = request.describe(options, context, "srun", **_own_fields(options, array=False))
+    spec = replace(spec, ranks=Shape.of(spec).task_count)
     if warning := spec.warning_signal:
         spec = replace(spec, warning_signal=replace(warning, target="all"))
-    payload = _payload(spec, options, without_job_variables(context.environment), context)
+    payload = _payload(spec, spec, options, without_job_variables(context.environment), context)
     added = variables.of_request(spec, options, context) | payload.variables
-    job = Submission(spec, replace(payload, variables=added), holds=request.holds(options))
+    payload = replace(payload, variables=added, spread=spread)
+    job = Submission(spec, payload, holds=request.holds(options))
     if "--pty" in options:
         job = with_terminal(replace(job, spec=replace(spec, when_detached="freeze")), context)
     return job
@@ -178,8 +207,8 @@ def _start_step(
     host = _host(job, context)
     for given in options.all(*_ONLY_FOR_JOBS):
         options.warnings.append(given.warning("ignored in a step of a running job"))
-    spec = _step_spec(host, options, context)
-    context.advise(spec.warnings)
+    step = _step(host, options, context)
+    context.advise(options.warnings)
     give_up, delayed = deadline(options), False
 
     def on_delay(error: QyardError) -> None:
@@ -191,7 +220,6 @@ def _start_step(
             message = "step creation temporarily disabled, retrying (Requested nodes are busy)"
             inform(options, context, f"Job {host.number} {message}")
 
-    step = Submission(spec, _payload(spec, options, context.environment, context))
     if "--pty" in options:
         step = with_terminal(step, context)
     if wants_x11(options) or labels.X11 in host.spec.labels:
@@ -203,41 +231,48 @@ def _start_step(
     except QyardError as error:
         words = WORDS | {
             Cause.TOO_MANY_CPUS: "More processors requested than permitted",
+            Cause.UNKNOWN_NODE: UNAVAILABLE,
+            Cause.TOO_MUCH_RESOURCE: BAD_GRES,
             Cause.BUSY: "Requested nodes are busy",
             Cause.ENDED: "Job/step already completing or completed",
         }
-        raise _no_step(host, words.get(error.cause, str(error)), str(error)) from None
+        raise spreading.no_step(host, words.get(error.cause, str(error)), str(error)) from None
     if delayed:
         inform(options, context, f"Step created for job {host.number}")
     started = session.await_start()
     if isinstance(started, Outcome):
-        raise _no_step(host, f"the step {started.detail}")
-    return started, spec
+        raise spreading.no_step(host, f"the step {started.detail}")
+    return started, step.spec
 
 
-def _no_step(host: Task, reason: str, hint: str = "") -> Failure:
-    return Failure(f"Unable to create step for job {host.number}: {reason}", hint=hint, quiet=True)
+def _step(host: Task, options: Options, context: Context) -> Submission:
+    inherited = from_environment(GRAMMAR, {"SLURM_NTASKS": "--ntasks"}, context.environment)
+    own = _own_fields(options, array=host.array is not None)
+    spec, spread = spreading.within(
+        host,
+        replace(request.unsized(options, context, "srun", **own), warning_signal=None),
+        sizing.read_shape(options, context),
+        options,
+        value_of(inherited, "--ntasks", values.count, 0),
+    )
+    payload = _payload(host.spec, spec, options, context.environment, context)
+    step = Submission(spec, replace(payload, spread=spread))
+    return _numbered_from_one(step) if main_step(host.spec) == "0" else step
 
 
-def _step_spec(host: Task, options: Options, context: Context) -> JobSpec:
-    """What the options leave open comes from the job."""
-    if not request.tasks(options) and context.environment.get("SLURM_NTASKS"):
-        options = from_environment(GRAMMAR, {"SLURM_NTASKS": "--ntasks"}, context.environment).then(
-            options
-        )
-    spec = _describe(options, context, array=host.array is not None)
-    if spec.nodes and spec.nodes[0] not in (share.node for share in host.allocation):
-        raise _no_step(host, "Requested node configuration is not available")
-    whole_memory = options.text("--mem") == "0"
-    if host.spec.memory and spec.memory > host.spec.memory and not whole_memory:
-        raise _no_step(host, "Memory required by task is not available")
-    if any(count > host.spec.resources.get(name, 0) for name, count in spec.resources.items()):
-        raise _no_step(host, "Invalid generic resource (gres) specification")
-    cpus = spec.cpus
-    if not request.cpus_per_task(options) and "--overcommit" not in options:
-        inherited = spec.ranks * int(host.spec.labels.get(labels.CPUS_PER_TASK, 1))
-        cpus = max(spec.ranks, min(inherited, host.cpus))
-    return replace(spec, cpus=cpus or 1, warning_signal=None)
+def _numbered_from_one(step: Submission) -> Submission:
+    def shifted(template: bytes) -> bytes:
+        return re.sub(rb"\{step(?=[:}])", b"{step_from_one", template)
+
+    spec, payload = step.spec, step.payload
+    return Submission(
+        replace(spec, stdout=shifted(spec.stdout), stderr=shifted(spec.stderr)),
+        replace(
+            payload,
+            variables={name: shifted(each) for name, each in payload.variables.items()},
+            notices={state: shifted(each) for state, each in payload.notices.items()},
+        ),
+    )
 
 
 def _forward_signals(session: Session, task: Task, context: Context) -> None:
@@ -254,7 +289,8 @@ def _forward_signals(session: Session, task: Task, context: Context) -> None:
         with suppress(QyardError), Client(context.client.home) as client:
             (now,) = client.job(task.ref)
             out_of_time = 0 < now.spec.time_limit < now.elapsed(time.time()) + 1
-            if not (now.stop or out_of_time) and callable(cancel):
+            ending = now.stop or now.state is State.FINISHING or out_of_time
+            if not ending and callable(cancel):
                 cancel(number, None)
 
     if session.step:
@@ -271,19 +307,20 @@ def _relay(session: Session, spec: JobSpec, options: Options, context: Context) 
     return ended
 
 
-def _report(ended: Exit, task: Task, spec: JobSpec, options: Options, context: Context) -> int:
+def _report(ended: Exit, places: Sequence[Place], options: Options, context: Context) -> int:
     outcome, statuses = ended.outcome, ended.ranks
     status = exit_status(outcome)
     if outcome.state is State.LAUNCH_FAILED:
         problem = outcome.detail
         if outcome.exit_code in _EXEC_ERRORS:
             status = _EXEC_ERRORS[outcome.exit_code]
-            statuses = [status] * spec.ranks
+            statuses = [status] * sum(len(place.ranks) for place in places)
             reason = outcome.detail.rpartition(": ")[2]
             problem = f"execve(): {printable(options.operands[0])}: {reason}"
-        context.warn(f"slurmstepd-{task.node}: error: {problem}")
-    for line in task_output.failures(task.node, statuses):
-        context.warn(line)
+        context.warn(f"slurmstepd-{places[0].node}: error: {problem}")
+    for place in places if statuses else ():
+        for line in task_output.failures(place.node, {at: statuses[at] for at in place.ranks}):
+            context.warn(line)
     return status
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from qyard.dialects.slurm.jobs import STATE_NAMES, Job, Target
+from qyard.formats import hostlist
 from qyard.model.task import Outcome, State, Step, Usage
 from qyard.model.text import printable
 
@@ -18,6 +19,11 @@ class JobStep(Struct, frozen=True):
     started: float
     outcome: Outcome | None
     usage: Usage
+    hosts: tuple[str, ...]
+
+    @property
+    def nodes(self) -> str:
+        return hostlist.compress(self.hosts)
 
     @property
     def id(self) -> str:
@@ -64,17 +70,14 @@ def steps_of(job: Job, steps: Iterable[Step]) -> list[JobStep]:
         return []
     if main := job.main_step:
         name = "batch" if main == "batch" else job.name
+        size = job.spec.ranks, task.allocation[0].cpus if task.allocation else task.cpus
         found.append(
-            JobStep(
-                job, main, name, job.spec.ranks, task.cpus, task.started, task.outcome, task.usage
-            )
+            JobStep(job, main, name, *size, task.started, task.outcome, task.usage, (task.node,))
         )
     for step in steps:
         if step.attempt == task.attempt:
             number, name = str(step.number + first_number(job)), printable(step.name)
-            found.append(
-                JobStep(
-                    job, number, name, step.ranks, step.cpus, step.started, step.outcome, step.usage
-                )
-            )
+            hosts = tuple(place.node for place in step.places) or (task.node,)
+            course = step.started, step.outcome, step.usage
+            found.append(JobStep(job, number, name, step.ranks, step.cpus, *course, hosts))
     return found

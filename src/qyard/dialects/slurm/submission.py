@@ -109,7 +109,7 @@ def batch_job(
         environment=packed(with_commands(environment, context)),
         variables=variables.of_allocation()
         | variables.of_request(spec, options, context)
-        | variables.of_process(1)
+        | variables.of_process(spec, step=False)
         | variables.of_batch(array),
         notices=variables.notices(step=False),
     )

@@ -1,7 +1,7 @@
 """What srun prints for its tasks: their output line by line, and how they ended."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from qyard.formats import hostlist
 from qyard.stream.command_end import Sink
@@ -37,9 +37,9 @@ class Lines:
         self._sink(channel, rank, data)
 
 
-def failures(node: str, statuses: Sequence[int]) -> Iterator[str]:
-    """A line for each way in which tasks failed. A negative status is a signal."""
-    for status in filter(None, dict.fromkeys(statuses)):
-        ranks = [str(rank) for rank, each in enumerate(statuses) if each == status]
+def failures(node: str, statuses: Mapping[int, int]) -> Iterator[str]:
+    """A line for each way in which a node's tasks failed. A negative status is a signal."""
+    for status in filter(None, dict.fromkeys(statuses.values())):
+        ranks = [str(rank) for rank, each in statuses.items() if each == status]
         how = f"Exited with exit code {status}" if status > 0 else signal.strsignal(-status)
         yield f"srun: error: {node}: task{'s' * (len(ranks) > 1)} {hostlist.ranges(ranks)}: {how}"

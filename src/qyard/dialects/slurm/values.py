@@ -54,6 +54,14 @@ def count(text: str) -> int:
     return parse_integer(text, 1, bounds.CPUS)
 
 
+def is_cyclic(text: str) -> bool:
+    """Of `nodes[:sockets[:cores]][,pack]`, only the first part has an effect."""
+    first = re.split("[:,]", text.strip().lower())[0]
+    if first not in ("block", "cyclic", "*"):
+        raise QyardError(f"{quoted(text)} is not supported: use block or cyclic")
+    return first == "cyclic"
+
+
 def priority(text: str) -> int:
     if text.upper() == "TOP":
         return bounds.PRIORITY

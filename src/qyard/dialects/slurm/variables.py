@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from qyard.command.context import Context
 from qyard.dialects.environment import login_environment
 from qyard.dialects.options import Options
-from qyard.dialects.slurm import labels
+from qyard.dialects.slurm.shape import Shape
 from qyard.local.home import host_name
+from qyard.model.bounds import MIB
 from qyard.model.indices import Indices
 from qyard.model.spec import JobSpec
 from qyard.model.task import State
@@ -16,6 +17,12 @@ from qyard.model.templates import literal
 
 Variables = dict[bytes, bytes]
 
+_AS_GIVEN = {
+    "GPUS": "--gpus",
+    "GPUS_PER_NODE": "--gpus-per-node",
+    "GPUS_PER_TASK": "--gpus-per-task",
+    "DISTRIBUTION": "--distribution",
+}
 _EXPORTED = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 
@@ -47,50 +54,61 @@ def of_allocation() -> Variables:
         JOBID=b"{number}",
         JOB_NAME=b"{name}",
         JOB_PARTITION=b"{queue}",
-        JOB_NODELIST=b"{host}",
-        NODELIST=b"{host}",
-        JOB_NUM_NODES=b"1",
-        NNODES=b"1",
-        JOB_CPUS_PER_NODE=b"{cpus}",
+        JOB_NODELIST=b"{hosts}",
+        NODELIST=b"{hosts}",
+        JOB_NUM_NODES=b"{nodes}",
+        NNODES=b"{nodes}",
+        JOB_CPUS_PER_NODE=b"{cpus_per_node}",
     )
 
 
 def of_request(spec: JobSpec, options: Options, context: Context) -> Variables:
     """Slurm sets most of these only if an option asked for them."""
-    kept = spec.labels
+    shape = Shape.of(spec)
+    per_node = b"{slots_per_node}" if spec.layout else b"%d" % shape.task_count
     variables = _named(
         SUBMIT_DIR=literal(os.fsencode(context.directory)),
         SUBMIT_HOST=literal(os.fsencode(host_name())),
-        TASKS_PER_NODE=kept.get(labels.TASKS, b"1" if labels.CPUS_PER_TASK in kept else b"{cpus}"),
+        TASKS_PER_NODE=per_node
+        if shape.stated_tasks or shape.cpus_per_task
+        else b"{cpus_per_node}",
     )
-    if count := kept.get(labels.TASKS):
-        variables |= _named(NTASKS=count, NPROCS=count)
-    if per_node := options.text("--ntasks-per-node"):
-        variables |= _named(NTASKS_PER_NODE=b"%d" % int(per_node))
-    if each := kept.get(labels.CPUS_PER_TASK):
-        variables |= _named(CPUS_PER_TASK=each)
-    if per_cpu := kept.get(labels.MEMORY_PER_CPU):
-        variables |= _named(MEM_PER_CPU=per_cpu)
-    elif spec.memory:
+    counts = {
+        "NTASKS": shape.stated_tasks,
+        "NPROCS": shape.stated_tasks,
+        "NTASKS_PER_NODE": shape.tasks_per_node,
+        "CPUS_PER_TASK": shape.cpus_per_task,
+        "CPUS_PER_GPU": shape.cpus_per_gpu,
+        "MEM_PER_CPU": shape.memory_per_cpu // MIB,
+        "MEM_PER_GPU": shape.memory_per_gpu // MIB,
+        "OVERCOMMIT": shape.overcommit,
+    }
+    variables |= _named(**{name: b"%d" % count for name, count in counts.items() if count})
+    if shape.memory:
         variables |= _named(MEM_PER_NODE=b"{memory_mb}")
-    if "--overcommit" in options:
-        variables |= _named(OVERCOMMIT=b"1")
+    for name, option in _AS_GIVEN.items():
+        if text := options.text(option):
+            variables |= _named(**{name: literal(os.fsencode(text))})
     if spec.append:
         variables |= _named(OPEN_MODE=b"a")
     return variables
 
 
-def of_process(ranks: int) -> Variables:
-    return {b"SLURMD_NODENAME": b"{host}"} | _named(
-        CPUS_ON_NODE=b"{cpus}",
+def of_process(job: JobSpec, *, step: bool) -> Variables:
+    variables = {b"SLURMD_NODENAME": b"{host}"} | _named(
+        CPUS_ON_NODE=b"{node_cpus}",
         JOB_USER=b"{user}",
         JOB_UID=b"%d" % os.getuid(),
         JOB_GID=b"%d" % os.getgid(),
-        NODEID=b"0",
+        NODEID=b"{step_node_index}",
         PROCID=b"{rank}",
-        LOCALID=b"{rank}",
-        GTIDS=b",".join(b"%d" % rank for rank in range(ranks)),
+        LOCALID=b"{local_rank}",
+        GTIDS=b"{node_ranks}",
     )
+    if job.total_gpus:
+        variables |= _named(GPUS_ON_NODE=b"{node_gpus}", JOB_GPUS=b"{job_gpu_list}")
+        variables |= _named(STEP_GPUS=b"{step_gpu_list}") if step else {}
+    return variables
 
 
 def of_batch(array: Sequence[Indices]) -> Variables:
@@ -113,13 +131,14 @@ def of_step(ranks: int, cpus_per_task: int) -> Variables:
     return _named(
         STEP_ID=b"{step}",
         STEPID=b"{step}",
-        STEP_NODELIST=b"{host}",
-        STEP_NUM_NODES=b"1",
+        STEP_NODELIST=b"{step_hosts}",
+        STEP_NUM_NODES=b"{step_nodes}",
+        NNODES=b"{step_nodes}",
         STEP_NUM_TASKS=count,
-        STEP_TASKS_PER_NODE=count,
+        STEP_TASKS_PER_NODE=b"{ranks_per_node}",
         NTASKS=count,
         NPROCS=count,
-        TASKS_PER_NODE=count,
+        TASKS_PER_NODE=b"{ranks_per_node}",
     ) | (_named(CPUS_PER_TASK=b"%d" % cpus_per_task) if cpus_per_task else {})
 
 
