@@ -77,6 +77,7 @@ class Draft:
                 self._remove(key)
             case edits.PutPerson(person):
                 people[person.name] = person
+                self._left.discard(person.name)
             case edits.ChangePerson(name, changes, create):
                 if not (create or name in people):
                     raise unknown("user", name, people)

@@ -13,6 +13,7 @@ from qyard.model.text import printable, quoted, suggestion
 Parsed = TypeVar("Parsed")
 
 _DEEPEST_MERGE = 8
+_SHORTEST = "the shortest cluster file is 'kind: Cluster'"
 
 
 class Value:
@@ -29,6 +30,10 @@ class Value:
     @property
     def is_map(self) -> bool:
         return isinstance(self._node, MappingNode)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._node, SequenceNode)
 
     @property
     def is_empty(self) -> bool:
@@ -78,8 +83,11 @@ class Value:
             for node in self._node.value
         ]
 
-    def fields(self, known: Collection[str] | None = None, depth: int = 0) -> dict[str, "Value"]:
+    def fields(self, known: Collection[str] | None = None) -> dict[str, "Value"]:
         """A key without a value is left out."""
+        return {key: value for key, value in self.entries(known).items() if not value.is_empty}
+
+    def entries(self, known: Collection[str] | None = None, depth: int = 0) -> dict[str, "Value"]:
         if not self.is_map:
             self.fail(f"{self.key} takes keys and values, written 'key: value'")
         if depth > _DEEPEST_MERGE:
@@ -92,7 +100,7 @@ class Value:
             value = Value(self.source, printable(key), node, line)
             if key == "<<":
                 for other in [value] if value.is_map else value.items():
-                    merged = other.fields(known, depth + 1) | merged
+                    merged = other.entries(known, depth + 1) | merged
             elif known is not None and key not in known:
                 hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
                 value.fail(f"{self.key} has no key {quoted(key)}{hint}")
@@ -100,10 +108,10 @@ class Value:
                 value.fail(f"{value.key} was already given on line {own[key].line}")
             else:
                 own[key] = value
-        return {key: value for key, value in (merged | own).items() if not value.is_empty}
+        return merged | own
 
 
-def load(content: bytes, source: str) -> Value:
+def load(content: bytes, source: str, if_empty: str = _SHORTEST) -> Value:
     try:
         node = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
@@ -123,5 +131,5 @@ def load(content: bytes, source: str) -> Value:
     except RecursionError:
         raise QyardError(f"{source} is nested too deeply") from None
     if node is None:
-        raise QyardError(f"{source} is empty; the shortest cluster file is 'kind: Cluster'")
+        raise QyardError(f"{source} is empty; {if_empty}")
     return Value(source, "the file", node, node.start_mark.line + 1)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from qyard.model.accounts import Association, Person, Qos
+from qyard.model.accounts import Accounts, Association, Person, Qos
 
 
 class _Edit(Struct, tag=True, frozen=True, omit_defaults=True):
@@ -82,6 +82,31 @@ Edit = (
     | RemoveQos
     | SetUsage
 )
+
+
+def edits_between(before: Accounts, after: Accounts) -> list[Edit]:
+    kept = after.associations
+    return [
+        *(PutQos(qos) for name, qos in after.qos.items() if before.qos.get(name) != qos),
+        *(RemoveQos(name) for name in before.qos if name not in after.qos),
+        *(
+            PutAssociation(each)
+            for key, each in kept.items()
+            if before.associations.get(key) != each
+        ),
+        *(
+            RemoveAssociation(key)
+            for key, each in before.associations.items()
+            if key not in kept and each.parent_key in kept
+        ),
+        *(RemovePerson(name) for name in before.people if name not in after.people),
+        *(
+            PutPerson(each)
+            for name, each in after.people.items()
+            if before.people.get(name) != each
+        ),
+    ]
+
 
 Verb = Literal["add", "change", "remove"]
 Subject = Literal["account", "association", "user", "qos", "usage", "queue", "setting"]

@@ -35,6 +35,9 @@ class Kind(StrEnum):
 POOLED = frozenset({Kind.RUNNING, Kind.QUEUED, Kind.AGEING, Kind.USED, Kind.PROMISED})
 """Summed over all below the account, or all in the QOS. The others are inherited, for each user."""
 
+TIMED = frozenset({Kind.USED, Kind.PROMISED, Kind.JOB_PROMISED})
+"""Their caps are amounts times seconds."""
+
 OTHER_MEASURES: dict[Kind, tuple[bool, tuple[str, ...]]] = {
     Kind.RUNNING: (True, (JOBS,)),
     Kind.QUEUED: (False, (JOBS,)),

@@ -48,6 +48,12 @@ def format_size(size: int, *, round_up: bool = False) -> str:
     return number + (_PREFIXES[power - 1] if power else "B")
 
 
+def exact_size(size: int) -> str:
+    """In the largest unit that leaves a whole number."""
+    power = max(n for n in range(len(_PREFIXES) + 1) if size % 1024**n == 0)
+    return f"{size // 1024**power}{f'B{_PREFIXES}'[power]}" if size else "0"
+
+
 def parse_duration(text: str) -> int:
     """Seconds, from `90`, `1h30m`, `1:30` (minutes and seconds), `2:00:00` or `1-12:00:00`."""
     spelled = text.strip().lower()
