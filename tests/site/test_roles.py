@@ -28,7 +28,7 @@ EVERYONE = {STRANGER, OWNER, OPERATOR, MANAGER}
 STAFF = {OPERATOR, MANAGER}
 REPLIES = {
     *(rq.Refusal, rq.Done, rq.Prove, rq.Accepted, rq.Examined, rq.Results, rq.StepStarted),
-    *(rq.GpuHolder, rq.GpuStatus, rq.Reserved),
+    *(rq.GpuHolder, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(accounts.Standings, accounts.Charges),
@@ -108,6 +108,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.RemoveQueue("other"), {MANAGER}),
         (rq.RemoveNode("none"), {MANAGER}),
         (rq.Assign("kill_grace", "1"), {MANAGER}),
+        (rq.ReadPolicy(), {MANAGER}),
         (rq.IssueToken(1), {MANAGER}),
         (rq.Revoke("none"), {MANAGER}),
         (rq.ForgetUser("none"), {MANAGER}),

@@ -15,7 +15,7 @@ After=network-online.target remote-fs.target munge.service
 
 [Service]
 ExecStart={command}
-Restart=on-failure
+{reload}Restart=on-failure
 RestartSec=2
 StandardOutput=null
 StandardError=append:{log}
@@ -30,7 +30,8 @@ _OWN_SCOPE = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Dele
 def unit_text(home: Home, name: str, module: list[str]) -> str:
     words = [*(_OWN_SCOPE if name == "agent" else []), *home.python, "-m", *module]
     command, log = (text.replace("%", "%%") for text in (shlex.join(words), home.log(name)))
-    return _UNIT.format(name=name, command=command.replace("$", "$$"), log=log)
+    reload = "ExecReload=kill -HUP $MAINPID\n" if name == "server" else ""
+    return _UNIT.format(name=name, reload=reload, command=command.replace("$", "$$"), log=log)
 
 
 def install(home: Home) -> bool:

@@ -150,6 +150,7 @@ def status(argv: Sequence[str], context: Context) -> int:
             "name": found.settings.cluster_name,
             "home": client.home.path,
             "server": server | {"started": found.started, "problem": found.problem or None},
+            "warnings": found.warnings,
             "nodes": list(map(nodes.to_json, found.nodes)),
             "queues": [queues.to_json(queue, found, counts) for queue in found.queues],
             "reservations": list(map(reservations.to_json, found.reservations)),
@@ -163,6 +164,7 @@ def status(argv: Sequence[str], context: Context) -> int:
     context.print(f"qyard {found.version} in {printable(client.home.path)}, server pid {found.pid}")
     if found.problem:
         context.print(f"Problem: {found.problem}")
+    context.print(*(f"Warning: {warning}" for warning in found.warnings))
     context.print("")
     nodes.print_nodes(context, found.nodes)
     nodes.print_gpus(context, found.nodes)

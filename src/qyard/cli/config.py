@@ -8,7 +8,7 @@ from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model.errors import QyardError
 from qyard.model.settings import KEYS, Assignment, Settings, check_key, usual_key
-from qyard.model.text import printable
+from qyard.model.text import counted, printable
 from qyard.model.units import format_moment
 
 
@@ -90,11 +90,25 @@ def _unset(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
+def _reload(argv: Sequence[str], context: Context) -> int:
+    about = "Have the server read PBS's policy files in its directory again, as SIGHUP does."
+    parser = Parser("config reload", context, about, "", "--dry-run")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
+    dry_run = parser.parse(argv).dry_run
+    result = context.client.read_policy(dry_run=dry_run)
+    context.print(*result.changes, *(f"note: {remark}" for remark in result.remarks))
+    read = f"Read {', '.join(result.files)}" if result.files else "There are no policy files"
+    changes = counted(len(result.changes), "change")
+    context.print(f"{read}: {changes}{' would be made' if dry_run else ''}.")
+    return 0
+
+
 _VERBS: dict[str, Verb] = {
     "list": (_list, "list the settings"),
     "set": (_set, "change one"),
     "get": (_get, "print one"),
     "unset": (_unset, "return one to its default"),
+    "reload": (_reload, "read the policy files again"),
 }
 
 

@@ -227,6 +227,10 @@ class Client:
         """Set a setting, for one host or for all. None unsets it."""
         self._channel.call(rq.Assign(key, value, host), rq.Done)
 
+    def read_policy(self, *, dry_run: bool = False) -> rq.PolicyRead:
+        """Have the server read its policy files again, as SIGHUP does."""
+        return self._channel.call(rq.ReadPolicy(dry_run), rq.PolicyRead)
+
     def give_up_jobs(self, node: str) -> None:
         """Of a node that is down, on your word that they no longer run."""
         self._channel.call(rq.GiveUpJobs(node), rq.Done)

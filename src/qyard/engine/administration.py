@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
+from qyard.engine.periods import follow_prefixes, period_by_name
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
 from qyard.model.setting_values import parse_names
@@ -24,7 +25,7 @@ def create_queue(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> Non
     check_identifier("queue", name)
     if name in cluster.site.queues:
         raise QyardError(f"queue {name} already exists", Cause.WRONG_STATE)
-    _put_queue(cluster, Queue(name), changes)
+    _put_queue(cluster, Queue(name, period=period_by_name(name, cluster.settings)), changes)
 
 
 def edit_queue(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> None:
@@ -127,4 +128,6 @@ def assign(
     elif key == "default_queue":
         raise QyardError("default_queue cannot be unset: set it to another queue")
     cluster.site.assignments = kept
+    if key.endswith("_prefix"):
+        follow_prefixes(cluster.site, cluster.settings)
     cluster.site_changed()

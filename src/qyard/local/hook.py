@@ -1,4 +1,4 @@
-"""An administrator's program, run by a daemon: prolog, epilog, health check, fencing."""
+"""An administrator's program, run by a daemon: prolog, epilog, health check and the like."""
 
 import os
 import signal
@@ -21,15 +21,19 @@ class HookError(Exception):
 class Hook:
     """It inherits only `variables`: nothing of a job's environment ever reaches it."""
 
-    def __init__(self, kind: str, argv: Sequence[str], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, kind: str, argv: Sequence[str], variables: Mapping[str, str], *, answerer: str = ""
+    ) -> None:
+        """`answerer` is the program that `argv` starts, if its first line of stdout is wanted."""
         self._kind = kind
         self._output = os.memfd_create(kind)
+        self._answer = os.memfd_create(kind) if answerer else os.dup(self._output)
         try:
-            _check_ownership(argv[0])
+            check_ownership(answerer or argv[0])
             self._process = subprocess.Popen(
                 argv,
                 stdin=subprocess.DEVNULL,
-                stdout=self._output,
+                stdout=self._answer,
                 stderr=self._output,
                 cwd="/",
                 env={"PATH": SYSTEM_PATH, **variables},
@@ -37,24 +41,27 @@ class Hook:
             )
         except OSError as error:
             os.close(self._output)
+            os.close(self._answer)
             raise HookError(f"the {kind} cannot be run: {error.strerror}") from None
         self.descriptor = os.pidfd_open(self._process.pid)
         """Readable once it has ended."""
 
-    def finish(self, timeout: float = 0) -> None:
-        """End what is left of it after `timeout`. Raises `HookError` unless it succeeded."""
+    def finish(self, timeout: float = 0) -> bytes:
+        """End what is left of it after `timeout`. Gives its first line, or raises `HookError`."""
         ended = wait_ready({self.descriptor: READ}, timeout)
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         status = self._process.wait() if ended else None
         start = max(os.fstat(self._output).st_size - _SHOWN_BYTES, 0)
         last_line = os.pread(self._output, _SHOWN_BYTES, start).strip().rpartition(b"\n")[2]
-        os.close(self._output)
-        os.close(self.descriptor)
+        first_line = os.pread(self._answer, _SHOWN_BYTES, 0).partition(b"\n")[0].strip()
+        for descriptor in (self._output, self._answer, self.descriptor):
+            os.close(descriptor)
         if status != 0:
             how = "ran out of time" if status is None else f"exited with status {status}"
             said = f": {printable(last_line)}" if last_line else ""
             raise HookError(f"the {self._kind} {how}{said}")
+        return first_line
 
 
 def run_hook(kind: str, argv: Sequence[str], variables: Mapping[str, str], timeout: float) -> str:
@@ -66,7 +73,7 @@ def run_hook(kind: str, argv: Sequence[str], variables: Mapping[str, str], timeo
     return ""
 
 
-def _check_ownership(path: str) -> None:
+def check_ownership(path: str) -> None:
     for part in {os.path.normpath(path), os.path.realpath(path)}:
         while part.strip("/"):
             status = os.stat(part)

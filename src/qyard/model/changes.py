@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct, field
 
 from qyard.model.accounts import Accounts, Consumption
+from qyard.model.declared import Declared
 from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
 from qyard.model.site import Member, Node, Queue, Reservation
@@ -50,6 +51,8 @@ class Site(Struct):
     users: dict[str, int] = {}
     """Under clientIds, the uid with which each name was first seen."""
     reservations: dict[str, Reservation] = {}
+    declared: Declared = field(default_factory=Declared)
+    """What the policy files said when they were last read."""
 
 
 class Snapshot(Struct):

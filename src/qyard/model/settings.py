@@ -65,6 +65,9 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     prime_hours: tuple[values.PrimeHours, ...] | None = None
     holidays: tuple[str, ...] = ()
     dedicated_time: tuple[tuple[str, str], ...] = ()
+    dedicated_prefix: str = ""
+    primetime_prefix: str = ""
+    nonprimetime_prefix: str = ""
     prime_policy: bool = False
     prime_queue: str = "prime"
     cplant_grace: int | None = None
@@ -210,6 +213,9 @@ KEYS = {
     "dedicated_time": Key(
         values.periods, "times kept for dedicated queues: 2030-01-31T08:00/2030-01-31T17:00"
     ),
+    "dedicated_prefix": Key(values.name, "begins the names of the queues for dedicated time"),
+    "primetime_prefix": Key(values.name, "begins the names of the queues for prime time"),
+    "nonprimetime_prefix": Key(values.name, "begins the names of the queues for non-prime time"),
     "prime_policy": Key(
         parse_flag, "whether prime time is for prime_queue alone, with a cap on node-hours"
     ),

@@ -18,9 +18,11 @@ from qyard.server import accounting, service_user
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.directory import Directory
+from qyard.server.dynamic_resources import DynamicResources
 from qyard.server.gate import Gate
 from qyard.server.handlers import Handlers
 from qyard.server.mail import Mailer
+from qyard.server.policy_files import PolicyFiles
 from qyard.server.watch import Watch
 from qyard.store.writer import Store
 
@@ -44,8 +46,13 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     )
     with closing(Store(home.store, *presets)) as store:
         core, directory = Core(store), Directory(home)
-        handlers, mailer, watch = Handlers(core), Mailer(core), Watch(core, is_site=bool(config))
+        warnings: dict[str, str] = {}
+        policy = PolicyFiles(core, home, warnings)
+        DynamicResources(core, warnings)
+        handlers = Handlers(core, policy, warnings)
+        mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
         accounting.keep_log(core, home)
+        await policy.follow()
         gate = Gate(handlers, watch, directory, config)
         accept = partial(Connection, gate.serve_local)
         servers = [await loop.create_unix_server(accept, sock=local, backlog=socket.SOMAXCONN)]

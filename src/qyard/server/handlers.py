@@ -31,6 +31,7 @@ from qyard.model.version import __version__
 from qyard.server import accounts, listings, permissions
 from qyard.server.core import Core
 from qyard.server.nodes import node_status
+from qyard.server.policy_files import PolicyFiles
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
@@ -39,8 +40,9 @@ _CONTROLS_PER_TURN = 2000
 
 
 class Handlers:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, policy: PolicyFiles, warnings: dict[str, str]) -> None:
         self.core = core
+        self._policy, self._warnings = policy, warnings
         self._waiters = Waiters(core)
         self.issue_token: Callable[[int], rq.Token] | None = None
         self._started = time.time()
@@ -59,6 +61,8 @@ class Handlers:
                 return await listings.events(core, ref, send)
             case rq.CountTasks(filter=wanted):
                 return await listings.counts(core, wanted)
+            case rq.ReadPolicy(dry_run=dry_run):
+                return await self._policy.read(dry_run)
             case rq.Wait():
                 reply: object = await self._wait(request)
             case rq.Control():
@@ -183,6 +187,7 @@ class Handlers:
             nodes=[self._node_status(cluster, name) for name in sorted(cluster.hosts)],
             free_resources={name: cluster.backlog.free(name) for name in cluster.settings.resource},
             members={name: member.number for name, member in cluster.site.members.items()},
+            warnings=list(self._warnings.values()),
             reservations=sorted(cluster.site.reservations.values(), key=lambda each: each.start),
         )
 

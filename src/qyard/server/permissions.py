@@ -39,6 +39,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.RemoveQueue: (Role.MANAGER, "delete a queue"),
     rq.RemoveNode: (Role.MANAGER, "remove a node"),
     rq.Assign: (Role.MANAGER, "change settings"),
+    rq.ReadPolicy: (Role.MANAGER, "have the policy files read"),
     rq.IssueToken: (Role.MANAGER, "make a join token"),
     rq.ForgetUser: (Role.MANAGER, "forget a user's uid"),
     rq.Revoke: (Role.MANAGER, "revoke a host"),

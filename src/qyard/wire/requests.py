@@ -203,6 +203,8 @@ class Status(_Message):
     """The number of each host that has joined over the network."""
     reservations: list[Reservation] = []
     """By their start."""
+    warnings: list[str] = []
+    """Of policy files with faults, and of resource commands that fail."""
 
 
 class CreateQueue(_Message):
@@ -254,6 +256,16 @@ class Assign(_Message):
     key: str
     value: str | None
     host: str = ""
+
+
+class ReadPolicy(_Message):
+    dry_run: bool = False
+
+
+class PolicyRead(_Message):
+    files: list[str]
+    changes: list[str]
+    remarks: list[str]
 
 
 class GiveUpJobs(_Message):
