@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from qyard.cli.job_options import add_job_options, spec_changes
+from qyard.cli.job_shape import SHAPING, shaped
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
 from qyard.client.api import Client
@@ -31,7 +32,12 @@ def _parse(parser: Parser, argv: Sequence[str], ids: str = "+") -> Namespace:
 def _apply(
     context: Context, options: Namespace, action: actions.Action, harmless: Cause | None = None
 ) -> int:
-    results = context.client.control(action, options.ids)
+    return _report(context, options, context.client.control(action, options.ids), harmless)
+
+
+def _report(
+    context: Context, options: Namespace, results: list[actions.Result], harmless: Cause | None
+) -> int:
     if options.json:
         rows = [{"id": str(r.ref), "tasks": r.tasks, "error": r.message or None} for r in results]
         print_json(context, rows)
@@ -140,4 +146,11 @@ def alter(argv: Sequence[str], context: Context) -> int:
         changes["resources"] = {name: n or None for name, n in changes["resources"].items()}
     if not changes:
         parser.error("nothing to change: give an option, such as --time 4h")
-    return _apply(context, options, actions.Alter(changes))
+    if not changes.keys() & {"cpus", *SHAPING}:
+        return _apply(context, options, actions.Alter(changes))
+    client, results = context.client, []
+    for ref in options.ids:  # What these options mean depends on the shape that each job has.
+        rows = list(client.tasks(Filter(refs=(ref,), states=LIVE)))
+        action = actions.Alter(shaped(changes, rows[-1].spec if rows else None))
+        results += client.control(action, [ref])
+    return _report(context, options, results, None)

@@ -6,15 +6,16 @@ import time
 from collections.abc import Iterator, Sequence
 
 from qyard.cli.parser import Parser, checked
-from qyard.cli.views import Summary, print_json
+from qyard.cli.views import Summary, hosts_of, print_json
 from qyard.command.columns import table
 from qyard.command.context import Context
+from qyard.formats import hostlist
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import JobSpec, Payload, unpack_environment
-from qyard.model.task import ON_NODE, State, Task
+from qyard.model.task import ON_NODE, WHOLE_GPU, Share, State, Task
 from qyard.model.templates import output_paths
-from qyard.model.text import printable
+from qyard.model.text import counted, printable
 from qyard.model.units import format_duration, format_moment, format_signal, format_size
 
 
@@ -94,14 +95,34 @@ def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
     if (elapsed := summary.elapsed(time.time())) is not None:
         yield "run time", format_duration(elapsed)
     if task.started and not summary.is_many:
-        yield (
-            "node",
-            task.node + (f", pid {task.pid}" if task.pid and task.state in ON_NODE else ""),
-        )
+        pid = f", pid {task.pid}" if task.pid and task.state in ON_NODE else ""
+        for share in task.allocation:
+            yield "node", _share(share, task) + pid * (share.node == task.node)
         yield "CPU time", f"{task.usage.cpu_seconds:.2f}s"
         yield "peak memory", format_size(task.usage.peak_memory) if task.usage.peak_memory else ""
         yield "restarts", str(task.restarts or "")
     yield from (("warning", printable(warning)) for warning in spec.warnings)
+
+
+def _share(share: Share, task: Task) -> str:
+    parts = [share.node, *[counted(share.cpus, "CPU")] * (len(task.allocation) > 1)]
+    if share.cores:
+        parts.append(f"cores {hostlist.ranges(map(str, sorted(share.cores)))}")
+    if share.gpus:
+        part = f"{share.gpu_part / WHOLE_GPU:g} of " * (share.gpu_part < WHOLE_GPU)
+        parts.append(f"{part}GPU {hostlist.ranges(map(str, share.gpus))}")
+    return ", ".join(parts)
+
+
+def _layout_fields(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    if layout := spec.layout:
+        least, most = spec.least_nodes, layout.most_nodes
+        yield "nodes", str(least) + ("" if most == least else f"-{most}" if most else " or more")
+        yield "ranks", str(sum(chunk.count * chunk.slots for chunk in layout.chunks))
+    kind = f" {printable(spec.gpu_type)}" * bool(spec.gpu_type)
+    each = " on each node" * bool(layout and spec.gpus)
+    yield "GPUs", f"{spec.gpus or spec.total_gpus:g}{kind}{each}" if spec.total_gpus else ""
+    yield "features", printable(", ".join(map(" or ".join, spec.features)))
 
 
 def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]:
@@ -116,9 +137,13 @@ def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]
     yield "shell", printable(spec.shell)
     yield "directory", printable(spec.directory)
     yield "queue", printable(spec.queue)
+    yield "account", printable(spec.account)
+    yield "QOS", printable(spec.qos)
+    yield "reservation", printable(spec.reservation)
     yield "priority", str(spec.priority or "")
     yield "nice", str(spec.nice or "")
     yield "CPUs", "a whole node" if spec.exclusive else str(spec.cpus or "")
+    yield from _layout_fields(spec)
     yield "memory", format_size(spec.memory) if spec.memory else ""
     yield "time limit", format_duration(spec.time_limit) if spec.time_limit else ""
     yield "CPU time limit", format_duration(spec.cpu_time_limit) if spec.cpu_time_limit else ""
@@ -152,7 +177,7 @@ def why(argv: Sequence[str], context: Context) -> int:
     if summary.is_many and not (waiting or task.unknown):
         words = f"waits for nothing: {summary.tally}"
     elif task.state in ON_NODE and not summary.detail:
-        words = f"is {task.state} on {task.node}"
+        words = f"is {task.state} on {hosts_of(task)}"
     else:
         words = "has completed" if task.state is State.COMPLETED else summary.detail
     sentence = f"Job {summary.id} {words}."

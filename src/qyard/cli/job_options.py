@@ -8,19 +8,47 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from qyard.cli.job_shape import parse_count, parse_node_range
 from qyard.cli.parser import Parser, checked
 from qyard.client.jobs import checked_directory
 from qyard.command.context import Context
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.spec import Condition, Dependency, WarningSignal
-from qyard.model.text import quoted
+from qyard.model.text import printable, quoted
 from qyard.model.units import parse_duration, parse_integer, parse_moment, parse_signal, parse_size
 
 
-def _resources(text: str) -> list[tuple[str, int]]:
+def parse_resources(text: str) -> list[tuple[str, int]]:
     pairs = (part.partition("=") for part in text.split(","))
-    return [(name, parse_integer(count) if given else 1) for name, given, count in pairs]
+    return [(printable(name), parse_integer(count) if given else 1) for name, given, count in pairs]
+
+
+def _gpus(text: str) -> tuple[str, float]:
+    """The type, and how many."""
+    kind, _, amount = text.strip().lower().rpartition(":")
+    if not kind and re.fullmatch(r"[0-9]*[a-z][\w.-]*", amount, re.ASCII):
+        return ("", 0) if amount == "none" else (amount, 1)
+    if share := re.fullmatch(r"([0-9]{1,3})/([1-9][0-9]{0,2})", amount):
+        amount = f"{int(share[1]) * 1000 // int(share[2]) / 1000:g}"
+    if not re.fullmatch(r"[0-9]{1,3}(\.0*)?|0?\.[0-9]{1,3}", amount):
+        raise QyardError(f"{quoted(text)} is not GPUs such as 2, a100:2, or a part of one: 0.25")
+    return printable(kind), float(amount)
+
+
+def _features(text: str) -> list[tuple[str, ...]]:
+    groups = (group.split("|") for group in printable(text).split(",") if text.lower() != "none")
+    found = [tuple(map(str.strip, group)) for group in groups]
+    if not all(map(all, found)):
+        raise QyardError(f"{quoted(text)} is not a list of features such as avx512,intel|amd")
+    return found
+
+
+def parse_hosts(text: str) -> list[str]:
+    """`all` and `none` both lift a restriction."""
+    from qyard.formats import hostlist
+
+    return [] if text.lower() in ("all", "none") else hostlist.expand(printable(text))
 
 
 def _dependencies(condition: Condition, text: str) -> list[Dependency]:
@@ -75,14 +103,26 @@ def _after(condition: Condition, about: str) -> _Option:
 _OPTIONS = (
     _Option("-n --name", "name", "NAME", os.fsencode, "default: that of the script or program"),
     _Option("-q --queue", "queue", "QUEUE", str, "default: the default queue, if the job fits it"),
-    _Option("-c --cpus", "cpus", "N", partial(parse_integer, least=1, most=bounds.CPUS),
-            "default: 1"),
+    _Option("-A --account", "account", "NAME", printable, "to charge; default: your default one"),
+    _Option("--qos", "qos", "NAME", printable, "its quality of service"),
+    _Option("--reservation", "reservation", "NAME", printable, "run in this reservation"),
+    _Option("-c --cpus", "cpus", "N", parse_count, "for each rank, if it has ranks; default: 1"),
+    _Option("-g --gpus", "gpus", "[TYPE:]N", _gpus,
+            "on each node, such as 2 or a100:2; 0.25 shares one"),
+    _Option("-N --nodes", "node_range", "N[-M]", parse_node_range,
+            "so many nodes; it starts on the first"),
+    _Option("--ranks", "rank_count", "N", parse_count,
+            "room for N processes of mpirun or 'qyard step'; default: 1 per node"),
+    _Option("--ranks-per-node", "ranks_per_node", "N", parse_count, "with --ranks, the most"),
+    _Option("--feature", "features", "NAME", _features, "that its nodes have; A|B is either", True),
+    _Option("--on", "nodes", "NODES", parse_hosts, "use only these, such as n[1-4],big", True),
+    _Option("--not-on", "excluded_nodes", "NODES", parse_hosts, "use none of these", True),
     _Option("-m --memory", "memory", "SIZE", limit_of(parse_size),
-            "reserved and enforced, such as 4G"),
+            "reserved and enforced on each node, such as 4G"),
     _Option("-t --time", "time_limit", "TIME", limit_of(parse_duration),
             "such as 90s, 2h30m or 1-12:00:00; a bare number is seconds"),
-    _Option("-r --resource", "resources", "NAME[=N]", _resources, "a counted resource", True),
-    _Option("--exclusive", "exclusive", "", None, "take a whole node"),
+    _Option("-r --resource", "resources", "NAME[=N]", parse_resources, "a counted resource", True),
+    _Option("--exclusive", "exclusive", "", None, "take whole nodes"),
     _Option("-p --priority", "priority", "N", partial(parse_integer, least=-bounds.PRIORITY),
             "higher starts first within its queue; default: 0"),
     _Option("--nice", "nice", "N", partial(parse_integer, most=19), "0 to 19"),
@@ -132,7 +172,7 @@ def add_job_options(parser: Parser) -> None:
 
 
 def spec_changes(options: Namespace, context: Context) -> dict[str, Any]:
-    """The fields of `JobSpec` that the command line sets."""
+    """The fields of `JobSpec` that the command line sets, once `job_shape.shaped` is applied."""
     given = vars(options)
     changes = {option.field: given[option.field] for option in _OPTIONS if option.field in given}
     if changes.pop("singleton", False):
@@ -141,6 +181,8 @@ def spec_changes(options: Namespace, context: Context) -> dict[str, Any]:
         changes["labels"] = {"comment": changes.pop("comment")}
     if "directory" in changes:
         changes["directory"] = checked_directory(os.fsencode(context.path(changes["directory"])))
+    if "gpus" in changes:
+        changes["gpu_type"], changes["gpus"] = changes["gpus"]
     if "resources" in changes:
         changes["resources"] = dict(changes["resources"])
     return {

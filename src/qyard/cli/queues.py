@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from qyard.cli.job_options import limit_of
+from qyard.cli.job_options import limit_of, parse_hosts, parse_resources
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
@@ -16,6 +16,7 @@ from qyard.model import bounds
 from qyard.model.filters import Count, Filter
 from qyard.model.site import Queue
 from qyard.model.task import LIVE, ON_NODE, State
+from qyard.model.text import printable
 from qyard.model.units import (
     format_duration,
     format_size,
@@ -31,6 +32,7 @@ _LIMITS: dict[str, tuple[str, Callable[[str], int], Callable[[int], str], str]] 
     "cpu_limit": ("N", parse_integer, str, "CPUs that its jobs may use at once"),
     "default_cpus": ("N", parse_integer, str, "for jobs that ask for none"),
     "max_cpus": ("N", parse_integer, str, "for one job"),
+    "max_nodes": ("N", parse_integer, str, "for one job"),
     "default_memory": ("SIZE", parse_size, format_size, "for jobs that ask for none"),
     "max_memory": ("SIZE", parse_size, format_size, "for one job; the default if there is none"),
     "default_time": ("TIME", parse_duration, format_duration, "for jobs that ask for none"),
@@ -44,6 +46,11 @@ _LIMITS: dict[str, tuple[str, Callable[[str], int], Callable[[int], str], str]] 
 
 
 _LEASE_SECONDS = 3600
+_PERIODS = ("any", "prime", "nonprime", "dedicated")
+
+
+def _name_or_none(text: str) -> str:
+    return "" if text.lower() == "none" else printable(text)
 
 
 def _list_or_all(text: str) -> list[str]:
@@ -78,6 +85,11 @@ def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> N
         for kind in ("nodes", "users", "groups"):
             if names := getattr(each, kind):
                 limits.append(f"{kind} {','.join(names)}")
+        for kind in ("default", "max"):
+            limits += [f"{kind} {n} {c}" for n, c in getattr(each, f"{kind}_resources").items()]
+        for field in ("qos", "period", "preempt"):
+            if (word := getattr(each, field)) != getattr(Queue(""), field):
+                limits.append(f"{field} {word}")
         if each.lease:
             limits.append(f"lease {format_duration(each.lease)}")
         rows.append(
@@ -105,7 +117,9 @@ def _list(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
-def _attributes(parser: Parser, argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
+def _attributes(
+    parser: Parser, argv: Sequence[str], context: Context
+) -> tuple[str, dict[str, Any]]:
     add = partial(parser.add_argument, default=SUPPRESS)
     parser.add_argument("name", metavar="QUEUE")
     priority = checked(partial(parse_integer, least=-bounds.PRIORITY))
@@ -117,7 +131,20 @@ def _attributes(parser: Parser, argv: Sequence[str]) -> tuple[str, dict[str, Any
             metavar=metavar,
             help=about,
         )
-    add("--nodes", type=_list_or_all, help="a list, or all")
+    for kind, about in (("default", "for jobs that ask for none"), ("max", "for one job")):
+        add(
+            f"--{kind}-resource",
+            dest=f"{kind}_resources",
+            type=checked(parse_resources),
+            action="extend",
+            metavar="NAME=N",
+            help=f"of a counted resource, {about}; 0 lifts it",
+        )
+    add("--qos", type=_name_or_none, help="whose limits hold for all its jobs, or none")
+    add("--period", type=str.lower, choices=_PERIODS, help="when its jobs may start")
+    about = "what becomes of its jobs when one of a higher queue needs their room"
+    add("--preempt", type=str.lower, choices=("never", "suspend", "requeue"), help=about)
+    add("--nodes", type=checked(parse_hosts), help="a list such as n[1-4],big, or all")
     for who in ("users", "groups"):
         add(f"--{who}", type=_list_or_all, help="who may submit to it: a list, or all")
     lease = "rerunnable jobs out of reach for so long are killed and requeued; default: 1h"
@@ -130,13 +157,19 @@ def _attributes(parser: Parser, argv: Sequence[str]) -> tuple[str, dict[str, Any
         help=lease,
     )
     changes = vars(parser.parse(argv))
+    for field in changes.keys() & {"default_resources", "max_resources"}:
+        changes[field] = {name: count or None for name, count in changes[field]}
+        settings = context.client.status().settings
+        for name, count in changes[field].items():
+            if count and name not in (*settings.resource, *settings.server_dyn_res):
+                parser.error(f"there is no such resource yet: qyard config set resource.{name} N")
     return changes.pop("name"), changes
 
 
 def _create(argv: Sequence[str], context: Context) -> int:
     example = "short --priority 10 --max-time 30m --run-limit 4"
     parser = Parser("queue create", context, "Create a queue, enabled and started.", example)
-    context.client.create_queue(*_attributes(parser, argv))
+    context.client.create_queue(*_attributes(parser, argv, context))
     return 0
 
 
@@ -145,7 +178,7 @@ def _set(argv: Sequence[str], context: Context) -> int:
     parser = Parser(
         "queue set", context, about, "batch --default-time 1h", "short --run-limit none"
     )
-    name, changes = _attributes(parser, argv)
+    name, changes = _attributes(parser, argv, context)
     if not changes:
         parser.error("nothing to change: give an option, such as --max-time 1h")
     context.client.edit_queue(name, changes)

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from qyard.cli.job_options import parse_hosts
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
@@ -63,10 +64,6 @@ def _names(text: str) -> tuple[str, ...]:
     return () if text.lower() == "none" else parse_names(text)
 
 
-def _hosts(text: str) -> tuple[str, ...]:
-    return () if text.lower() == "all" else tuple(hostlist.expand(printable(text)))
-
-
 def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
     add = partial(parser.add_argument, default=SUPPRESS)
     moment = checked(partial(parse_moment, now=time.time()))
@@ -79,7 +76,7 @@ def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
     count = checked(partial(parse_integer, least=1))
     add("-N", "--nodes", dest="count", type=count, metavar="N", help="have so many nodes chosen")
     about = "these nodes, or with --nodes those to choose from; default: all"
-    add("--on", dest="nodes", type=checked(_hosts), metavar="NODES", help=about)
+    add("--on", dest="nodes", type=checked(parse_hosts), metavar="NODES", help=about)
     for who in ("users", "accounts"):
         add(f"--{who}", type=checked(_names), help="whose jobs may run in it: a list, or none")
     add("--note", type=printable, metavar="TEXT", help="shown with it")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from qyard.cli.job_options import add_job_options, spec_changes
+from qyard.cli.job_shape import shaped
 from qyard.cli.parser import Parser, checked
 from qyard.client.jobs import default_name, make_job, packed
 from qyard.command.context import Context
@@ -35,6 +36,8 @@ def submit(argv: Sequence[str], context: Context) -> int:
         "#SBATCH, #PBS or #$ lines is read as that scheduler would; these options override them.",
         "train.sh",
         "--cpus 4 --memory 8G --time 2h -- python train.py --epochs 10",
+        "--gpus 1 train.sh",
+        "--nodes 3 --ranks-per-node 8 -- mpirun ./solver",
         "--array 1-1000%20 --output logs/{index}.log sweep.sh",
         "--afterok 12,13 --retry 2 --memory 4G --retry-memory 2 merge.sh",
         usage=USAGE,
@@ -97,7 +100,7 @@ def describe(
             "directory": changes.get("directory") or context.directory,
             "umask": context.umask,
         }
-        fields |= (_script_fields(script) if script else {}) | changes
+        fields |= (_script_fields(script) if script else {}) | shaped(changes)
         environment = _environment(without_job_variables(context.environment), options, context)
         job = make_job(
             rest,
@@ -133,7 +136,7 @@ def _overridden(
         environment = {os.fsdecode(name): os.fsdecode(value) for name, value in inherited}
         payload = replace(payload, environment=packed(_environment(environment, options, context)))
     holds = ("user",) if options.hold else job.holds
-    return Submission(replace(spec, **changes), payload, job.array, holds)
+    return Submission(replace(spec, **shaped(changes, spec)), payload, job.array, holds)
 
 
 def _read(given: str | None, context: Context) -> Script:

@@ -7,9 +7,12 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import asdict
+
 from qyard.command.columns import table
 from qyard.command.context import Context
-from qyard.model.task import LIVE, ON_NODE, State, Task
+from qyard.formats import hostlist
+from qyard.model.task import LIVE, ON_NODE, WHOLE_GPU, Share, State, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_size
@@ -97,12 +100,19 @@ class Summary:
             "tasks": {state.value: count for state, count in self.counts.items()},
             "user": task.owner.name,
             "queue": spec.queue,
+            "account": spec.account or None,
+            "qos": spec.qos or None,
+            "reservation": spec.reservation or None,
             "priority": spec.priority,
             "cpus": task.cpus,
+            "gpus": task.gpus,
+            "gpu_type": spec.gpu_type or None,
             "memory": spec.memory or None,
             "time_limit": spec.time_limit or None,
             "resources": spec.resources,
             "node": task.node or None,
+            "nodes": [share.node for share in task.allocation],
+            "allocation": [] if self.is_many else list(map(_share_json, task.allocation)),
             "pid": task.pid or None,
             "submitted": task.submitted,
             "started": self.started,
@@ -120,7 +130,9 @@ class Summary:
     def to_cells(self, now: float, *, with_user: bool) -> list[str]:
         task, spec, elapsed = self.task, self.task.spec, self.elapsed(now)
         name = printable(spec.name)
-        note = self.detail or (f"on {task.node}" if task.state in LIVE else "")
+        note = self.detail or (f"on {hosts_of(task)}" if task.state in LIVE else "")
+        if task.gpus and task.state in ON_NODE and not self.detail:
+            note += f", with {task.gpus:g} GPU{'s' * (task.gpus > 1)}"
         if self.is_many:
             note = self.tally + (f"; {note}" if task.waiting or task.unknown else "")
         return [
@@ -134,6 +146,14 @@ class Summary:
             "-" if elapsed is None else format_duration(elapsed),
             note,
         ]
+
+
+def _share_json(share: Share) -> dict[str, Any]:
+    return asdict(share) | {"gpu_part": share.gpu_part / WHOLE_GPU if share.gpus else None}
+
+
+def hosts_of(task: Task) -> str:
+    return hostlist.compress(share.node for share in task.allocation)
 
 
 def headings(*, with_user: bool) -> list[str]:

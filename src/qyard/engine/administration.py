@@ -70,6 +70,11 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
         check_range(f"max {measure}", most, 0, bound)
         if most and default > most:
             raise QyardError(f"the default {measure} of queue {queue.name} exceeds its maximum")
+    check_range("max nodes", queue.max_nodes, 0, bounds.CPUS)
+    _check_resources(queue)
+    if queue.qos not in ("", before.qos, *cluster.accounts.qos):
+        hint = suggestion(queue.qos, cluster.accounts.qos)
+        raise QyardError(f"there is no QOS {quoted(queue.qos)}{hint}")
     check_range("the lease", queue.lease, 0, bounds.SECONDS)
     parse_names(",".join((*queue.users, *queue.groups)))
     labels = (*queue.labels, *queue.labels.values())
@@ -78,6 +83,17 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
         _node(cluster, name)
     cluster.site.queues[queue.name] = queue
     cluster.site_changed()
+
+
+def _check_resources(queue: Queue) -> None:
+    """They need not exist yet: a site's files may define them after its queues."""
+    named = (*queue.default_resources.items(), *queue.max_resources.items())
+    check_length("list of resources", sum(len(name) for name, _ in named), bounds.LABEL_BYTES)
+    for name, count in named:
+        check_identifier("resource", name)
+        check_range(f"the count of {name}", count, 0, bounds.COUNT)
+        if 0 < queue.max_resources.get(name, 0) < count:
+            raise QyardError(f"the default {name} of queue {queue.name} exceeds its maximum")
 
 
 def _node(cluster: Cluster, name: str) -> Node:
