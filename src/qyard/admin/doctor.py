@@ -15,16 +15,16 @@ from qyard.auth import certificates, keys
 from qyard.auth.dial import host_context, open_call, prove_host, reaching
 from qyard.client.api import Client
 from qyard.client.daemons import daemons_of
-from qyard.local import locks, ownership, site
+from qyard.local import locks, ownership, site, userdb
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_moment
+from qyard.model.users import is_site_id
 from qyard.wire.site import Compare, Compared
 
 _SKEW_SECONDS = 30
-_PERSONAL_UIDS = range(1000, 65534)
 _EXPIRY_WARNING_SECONDS = 30 * 86400
 
 
@@ -42,6 +42,8 @@ def examine(client: Client, *, repair: bool) -> Iterator[Finding]:
         yield from _permissions(home, config, repair)
         if os.getuid() == 0:
             yield Finding("installation", setup.installation_problem(home))
+            if config.needs_userdb:
+                yield Finding("users in jobs", userdb.problem())
             yield from _daemons(home)
         if config.server:
             yield from _network(home, config)
@@ -114,6 +116,9 @@ def _as_host(home: Home, config: SiteConfig) -> Iterator[Finding]:
     else:
         wrong = config.auth == "key" and not compared.same_key
         yield Finding("keys", "wrong key: the cluster key is not the server's" * wrong, rejoin)
+    problem = f"the server uses identity {compared.identity}, and this host {config.identity}"
+    fix = f'write identity = "{compared.identity}" in qyard.toml here; qyard down; qyard up'
+    yield Finding("identity", problem * (compared.identity != config.identity), fix)
     way = "ahead of" if skew > 0 else "behind"
     problem = f"this host's clock is {format_duration(abs(skew))} {way} the server's"
     yield Finding("clock", problem * (abs(skew) > _SKEW_SECONDS), "run chrony on every host")
@@ -134,7 +139,7 @@ def _names(own: str, compared: Compared) -> Iterator[Finding]:
 
 
 async def _compare(home: Home, config: SiteConfig) -> tuple[float, Compared]:
-    users = {each.pw_name: each.pw_uid for each in pwd.getpwall() if each.pw_uid in _PERSONAL_UIDS}
+    users = {each.pw_name: each.pw_uid for each in pwd.getpwall() if is_site_id(each.pw_uid)}
     key = keys.host_secret(home, keys.CLUSTER_KEY) if config.auth == "key" else b""
     async with reaching(config.server, config.port):
         call, challenge = await open_call(config.server, config.port, host_context(home, config))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from qyard.auth import certificates, keys, tls, tokens
 from qyard.auth.dial import open_call, reaching
-from qyard.local import identity, ownership, site
+from qyard.local import identity, ownership, site, userdb
 from qyard.local.home import Home, host_name
 from qyard.local.site import SiteConfig, write_file
 from qyard.model.errors import Cause, QyardError
@@ -76,6 +76,7 @@ def _make_directories(home: Home, config: SiteConfig) -> None:
 def create(home: Home, config: SiteConfig) -> Home:
     """`qyard.toml` comes last, so that a set-up that was cut short can be run again."""
     user = identity.account(config.service_user)
+    userdb.require(config)
     _make_directories(home, config)
     if config.server:
         authority_key, authority = certificates.new_authority("qyard authority")
@@ -100,7 +101,9 @@ def join(home: Home, token: tokens.JoinToken, application: Application, *, compu
         server=token.server,
         port=token.port,
         security=token.security,
+        identity=token.identity,
     )
+    userdb.require(config)
     _make_directories(home, config)
     private, application.public_key = certificates.new_key_pair()
     granted = asyncio.run(_apply(token, application))

@@ -29,6 +29,7 @@ from qyard.model.errors import QyardError
 from qyard.model.settings import KEYS
 from qyard.model.text import check_identifier, printable
 from qyard.model.units import format_moment, parse_duration, parse_integer
+from qyard.model.users import IdentityMode
 from qyard.wire.site import DECLARABLE, Application
 
 _TOKEN_SECONDS = 3600
@@ -86,6 +87,7 @@ def _create(argv: Sequence[str], context: Context) -> int:
         "--single",
         "--name hpc --service-user qyard --no-compute",
         "--auth munge --address head.cluster.example",
+        "--identity clientIds --no-compute",
     )
     add = parser.add_argument
     add("--single", action="store_true", help="only this machine: no port and no keys")
@@ -105,13 +107,15 @@ def _create(argv: Sequence[str], context: Context) -> int:
     add("--security", choices=get_args(Security), help="of all traffic; default: tls")
     add("--auth", choices=get_args(Auth), help="how users on other hosts are known; default: key")
     add("--munge-socket", metavar="PATH", help="default: MUNGE's own")
+    about = "where users need accounts: on every host (local, the default), on the head and login"
+    add("--identity", choices=get_args(IdentityMode), help=f"{about} hosts, or on login hosts only")
     reconnect = checked(partial(_valid_setting, "ijs_reconnect_timeout"))
     about = "how long a session keeps its CPUs for a user who was cut off, such as 10m; default: 0"
     add("--reconnect", type=reconnect, metavar="TIME", help=about)
     _add_resources(parser)
     parser.add_json()
     options = parser.parse(argv)
-    network = ("port", "security", "auth", "munge_socket")
+    network = ("port", "security", "auth", "munge_socket", "identity")
     chosen = {name: value for name in network if (value := getattr(options, name))}
     if options.single and (chosen or options.address or options.no_compute):
         parser.error("--single runs jobs here and uses no network, so it takes no such option")
@@ -119,6 +123,8 @@ def _create(argv: Sequence[str], context: Context) -> int:
         parser.error("--no-compute offers no CPUs or memory, GPUs or features")
     if options.munge_socket and options.auth != "munge":
         parser.error("--munge-socket needs --auth munge")
+    if options.identity == "clientIds" and options.auth not in (None, "key"):
+        parser.error("--identity clientIds needs --auth key, whose tokens carry the accounts")
     check_identifier("cluster", options.name)
     home = _new_home(context)
     setup.check_fresh(home)
@@ -225,6 +231,27 @@ def _hosts(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
+def _users(argv: Sequence[str], context: Context) -> int:
+    about = "List the users that a site with the identity clientIds has learned from their tokens."
+    parser = Parser("site users", context, about, "")
+    parser.add_json()
+    as_json = parser.parse(argv).json
+    users = sorted(context.client.users().items())
+    if as_json:
+        print_json(context, [{"name": name, "uid": uid} for name, uid in users])
+    else:
+        print_table(context, ("USER", "UID"), ([name, str(uid)] for name, uid in users))
+    return 0
+
+
+def _forget(argv: Sequence[str], context: Context) -> int:
+    about = "Let a user's name take another uid, or their uid another name. Jobs keep the old ones."
+    parser = Parser("site forget", context, about, "ana")
+    parser.add_argument("user", metavar="USER")
+    context.client.forget_user(parser.parse(argv).user)
+    return 0
+
+
 def _revoke(argv: Sequence[str], context: Context) -> int:
     about = "Cut a host off at once and for good. Its jobs show as unknown until they are given up."
     parser = Parser("site revoke", context, about, "worker-3")
@@ -262,6 +289,8 @@ _VERBS: dict[str, Verb] = {
     "join": (_join, "make this machine a node of one"),
     "token": (_token, "print the line that joins a host"),
     "revoke": (_revoke, "cut a host off"),
+    "users": (_users, "list the users known from their tokens"),
+    "forget": (_forget, "forget the uid of one of them"),
     "renew": (_renew, "give this host a new certificate"),
     "key": (_key, "print the cluster key"),
 }
