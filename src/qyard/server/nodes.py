@@ -16,6 +16,7 @@ def node_status(cluster: Cluster, name: str, agent_pid: int | None) -> rq.NodeSt
                 if position < len(gpus):
                     holder = rq.GpuHolder(task.id, task.owner.name, share.gpu_part)
                     gpus[position].holders.append(holder)
+    kept = next((r for r in cluster.site.reservations.values() if r.holds(name, cluster.now)), None)
     has_files = bool(offered) and all(gpu.minor is not None for gpu in offered)
     return rq.NodeStatus(
         name=name,
@@ -31,4 +32,5 @@ def node_status(cluster: Cluster, name: str, agent_pid: int | None) -> rq.NodeSt
         settings=host.settings,
         gpus=gpus,
         denies_gpus=bool(cgroups) and node.machine.denies_devices and has_files,
+        reserved="" if kept is None else "maintenance" if kept.is_maintenance else "users",
     )

@@ -4,7 +4,7 @@ A client sends one request at a time. The reply is a `Refusal` or the type named
 a reply with `more` set is followed by another. No request says who is asking.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -180,6 +180,8 @@ class NodeStatus(Struct):
     gpus: list[GpuStatus] = []
     denies_gpus: bool = False
     """A job cannot open those that it was not given."""
+    reserved: Literal["", "users", "maintenance"] = ""
+    """What a reservation keeps it for just now."""
 
     @property
     def state(self) -> str:

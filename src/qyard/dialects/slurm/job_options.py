@@ -21,7 +21,6 @@ ABSENT = {
         "Invalid account or account/partition combination specified",
     ),
     "-q --qos": ("this cluster has no QOS", "Invalid qos specification"),
-    "--reservation": ("this cluster has no reservations", "Requested reservation is invalid"),
     "--tmp": ("disk space is not counted", "Requested node configuration is not available"),
 }
 """Options for what the cluster lacks, which may ask for none of it: why, and Slurm's words."""
@@ -29,6 +28,7 @@ ABSENT = {
 JOB_OPTIONS = (
     Option("-J --job-name", "NAME", "the job's name"),
     Option("-p --partition", "NAMES", "the queue; of several, the first that takes the job"),
+    Option("--reservation", "NAME", "run in this reservation"),
     Option("-t --time", "LIMIT", "minutes, M:S, H:M:S, D-H or D-H:M:S; 0 for no limit"),
     Option("-n --ntasks", "N", "the number of tasks"),
     Option(

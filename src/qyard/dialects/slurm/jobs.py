@@ -12,6 +12,7 @@ from qyard.dialects.slurm.shape import Shape, main_step
 from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
 from qyard.formats import hostlist
 from qyard.model.indices import Indices, Ref, parse_ref
+from qyard.model.plan import Prospect
 from qyard.model.spec import Condition
 from qyard.model.task import ON_NODE, Obstacle, Outcome, State, Task
 from qyard.model.templates import expand_path, facts, output_paths
@@ -61,6 +62,10 @@ _WHY_WAITING = {
     Obstacle.USER_RUN_LIMIT: "QOSMaxJobsPerUserLimit",
     Obstacle.THROTTLE: "JobArrayTaskLimit",
     Obstacle.COUNTED_RESOURCE: "Licenses",
+    Obstacle.GPU_LIMIT: "QOSMaxGRESPerUser",
+    Obstacle.NODE_HOURS: "AssocGrpNodeRunMinutes",
+    Obstacle.CALENDAR: "BeginTime",
+    Obstacle.RESERVATION: "ReqNodeNotAvail, May be reserved for other job",
     Obstacle.NO_NODE: "ReqNodeNotAvail",
     Obstacle.PRIORITY: "Priority",
 }
@@ -114,12 +119,14 @@ def split_ids(texts: Iterable[str]) -> list[str]:
 class Job:
     """One line of a listing: a job, a task, or the tasks of an array that wait together."""
 
-    __slots__ = ("calendar", "collapsed", "rows", "spec", "task")
+    __slots__ = ("calendar", "collapsed", "prospect", "rows", "spec", "task")
 
     def __init__(self, task: Task, calendar: Calendar, *, collapsed: bool = False) -> None:
         self.task, self.spec, self.calendar = task, task.spec, calendar
         self.rows = [task]
         self.collapsed = collapsed
+        self.prospect: Prospect | None = None
+        """Only after `foresee`."""
 
     @property
     def id(self) -> str:
@@ -164,6 +171,8 @@ class Job:
         task = self.task
         if task.waiting and task.waiting.obstacle is Obstacle.HELD:
             return "JobHeldUser" if task.holds == ("user",) else "JobHeldAdmin"
+        if task.waiting and task.waiting.obstacle is Obstacle.RESERVATION and self.spec.reservation:
+            return "Reservation"
         if task.waiting:
             return _WHY_WAITING.get(task.waiting.obstacle, "Resources")
         if task.state is State.CANCELLED and task.awaits_dependencies and not task.stop:
@@ -180,7 +189,17 @@ class Job:
 
     @property
     def priority(self) -> int:
-        return 0 if self.task.holds else max(NORMAL_PRIORITY + self.spec.priority, 1)
+        """One that was set stays as it is. Else a point is a minute of the job's head start."""
+        if self.task.holds:
+            return 0
+        if self.spec.priority or not (prospect := self.prospect):
+            return max(NORMAL_PRIORITY + self.spec.priority, 1)
+        parts = prospect.age, prospect.size, prospect.fair_share
+        return max(NORMAL_PRIORITY + prospect.job_priority + sum(map(points, parts)), 1)
+
+    @property
+    def planned_nodes(self) -> str:
+        return hostlist.compress(self.prospect.nodes) if self.prospect else ""
 
     @property
     def elapsed(self) -> int:
@@ -195,12 +214,12 @@ class Job:
 
     @property
     def start(self) -> float | None:
-        """Before the start, the time that it waits for."""
+        """Before the start, the estimate, or else the time that it waits for."""
         task = self.task
         if task.started is None and task.outcome:
             return task.outcome.at
         awaited = self.spec.start_after if self.spec.start_after > self.calendar.now else None
-        return task.started or awaited
+        return task.started or (self.prospect.start if self.prospect else None) or awaited
 
     @property
     def end(self) -> float | None:
@@ -286,6 +305,10 @@ class Job:
         stdin = spec.stdin and expand_path(spec.stdin, spec.directory, facts(self.task))
         stdout, stderr = (printable(path or b"/dev/null") for path in output_paths(self.task))
         return printable(stdin or b"/dev/null"), stdout, stderr
+
+
+def points(seconds: float) -> int:
+    return int(seconds / 60)
 
 
 def _joined(runs: Sequence[Indices]) -> list[Indices]:

@@ -1,11 +1,19 @@
 """Queues and nodes in Slurm's terms."""
 
+from qyard.dialects.slurm import hardware
 from qyard.dialects.slurm.notation import NULL
 from qyard.formats import hostlist
 from qyard.model.site import Queue
 from qyard.wire.requests import NodeStatus, Status
 
-SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
+SHORT_STATES = {
+    "allocated": "alloc",
+    "mixed": "mix",
+    "drained": "drain",
+    "draining": "drng",
+    "reserved": "resv",
+}
+PREEMPT_MODES = {"never": "OFF", "suspend": "SUSPEND", "requeue": "REQUEUE"}
 
 
 def nodes_of(queue: Queue, status: Status) -> list[NodeStatus]:
@@ -30,6 +38,8 @@ def base_state(node: NodeStatus) -> str:
 def state(node: NodeStatus) -> str:
     """A star marks a node that does not answer."""
     word = ("draining" if node.used_cpus else "drained") if node.drained else base_state(node)
+    if word == "idle" and node.reserved:
+        return "maint" if node.reserved == "maintenance" else "reserved"
     return word + "*" * (node.agent_pid is None)
 
 
@@ -39,7 +49,13 @@ def short_state(node: NodeStatus) -> str:
 
 
 def flagged_state(node: NodeStatus) -> str:
-    return base_state(node) + "+drain" * node.drained + "+not_responding" * (node.agent_pid is None)
+    flags = {
+        "drain": node.drained,
+        "maintenance": node.reserved == "maintenance",
+        "reserved": node.reserved,
+        "not_responding": node.agent_pid is None,
+    }
+    return "+".join([base_state(node), *(flag for flag, holds in flags.items() if holds)])
 
 
 def reason(node: NodeStatus) -> str:
@@ -51,3 +67,10 @@ def reason(node: NodeStatus) -> str:
 
 def features(node: NodeStatus) -> str:
     return ",".join(node.settings.features) or NULL
+
+
+def gres(node: NodeStatus, *, used: bool = False) -> str:
+    gpus = (gpu for gpu in node.gpus if not used or gpu.holders or gpu.foreign)
+    return hardware.show_devices(gpu.device.type for gpu in gpus) or (
+        "gpu:0" if node.gpus else NULL
+    )

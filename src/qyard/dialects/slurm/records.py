@@ -1,6 +1,6 @@
 """What `scontrol show` prints of a job, step, node or partition, as lines of KEY=VALUE."""
 
-from qyard.dialects.slurm import VERSION, labels, nodes
+from qyard.dialects.slurm import VERSION, hardware, labels, nodes
 from qyard.dialects.slurm.jobs import MIN_JOB_AGE, Job, exit_code
 from qyard.dialects.slurm.notation import NULL, Calendar, clock, mebibytes, size
 from qyard.dialects.slurm.steps import JobStep
@@ -39,7 +39,7 @@ def job_record(job: Job) -> Record:
         f"UserId={job.user}({task.owner.uid}) GroupId={job.group}({task.owner.gid}) MCS_label=N/A",
         f"Priority={job.priority} Nice={-spec.priority} Account={NULL} QOS={NULL}"
         + (key and f" WCKey={key}"),
-        f"JobState={job.state} Reason={job.reason} Dependency={job.dependency}",
+        f"JobState={job.state} Reason={job.reason.replace(' ', '_')} Dependency={job.dependency}",
         f"Requeue={int(spec.rerunnable)} Restarts={task.restarts} "
         f"BatchFlag={int(not spec.attached)} Reboot=0 ExitCode={exit_code(task.outcome)}",
         f"RunTime={clock(job.elapsed)} TimeLimit={_limit(spec.time_limit)} TimeMin=N/A",
@@ -51,7 +51,7 @@ def job_record(job: Job) -> Record:
         f"LastSchedEval={show(task.started or task.submitted)} Scheduler=Main",
         f"Partition={spec.queue} AllocNode:Sid={NULL}:0",
         f"ReqNodeList={_hosts(job.required_nodes)} ExcNodeList={_hosts(spec.excluded_nodes)}",
-        f"NodeList={job.nodes}",
+        f"NodeList={job.nodes}" + f" SchedNodeList={job.planned_nodes}" * bool(job.planned_nodes),
         *[f"BatchHost={task.node}"] * bool(task.node),
         f"NumNodes={job.node_count} NumCPUs={task.cpus} NumTasks={job.ntasks} "
         f"CPUs/Task={job.cpus_per_task} ReqB:S:C:T=0:0:*:*",
@@ -59,6 +59,7 @@ def job_record(job: Job) -> Record:
         f"Socks/Node=* NtasksPerN:B:S:C={job.shape.tasks_per_node}:0:*:* CoreSpec=*",
         f"MinCPUsNode={job.cpus_per_task} MinMemory{memory} MinTmpDiskNode=0",
         f"Features={job.features} DelayBoot=00:00:00",
+        *[f"Reservation={printable(spec.reservation)}"] * bool(spec.reservation),
         f"OverSubscribe={'NO' if spec.exclusive else 'OK'} Contiguous=0 Licenses={job.licenses} "
         f"Network={NULL}",
         f"Command={job.command}",
@@ -86,20 +87,22 @@ def node_record(node: NodeStatus, status: Status) -> Record:
     queues = [queue.name for queue in status.queues if not queue.nodes or node.name in queue.nodes]
     used = [f"cpu={node.used_cpus}"] * bool(node.used_cpus)
     used += [f"mem={size(node.used_memory)}"] * bool(node.used_memory)
+    held = hardware.show_tres(sum(bool(gpu.holders) for gpu in node.gpus))
     return [
         f"NodeName={node.name} CoresPerSocket=1 ",
         f"CPUAlloc={node.used_cpus} CPUEfctv={node.cpus} CPUTot={node.cpus} CPULoad=N/A",
         f"AvailableFeatures={nodes.features(node)}",
         f"ActiveFeatures={nodes.features(node)}",
-        f"Gres={NULL}",
+        f"Gres={nodes.gres(node)}",
         f"NodeAddr={node.name} NodeHostName={node.name} Version={VERSION}",
         f"RealMemory={mebibytes(node.memory)} AllocMem={mebibytes(node.used_memory)} "
         f"FreeMem={mebibytes(node.memory - node.used_memory)} Sockets={node.cpus} Boards=1",
         f"State={nodes.flagged_state(node).upper()} ThreadsPerCore=1 TmpDisk=0 Weight=1 "
         "Owner=N/A MCS_label=N/A",
         f"Partitions={','.join(queues)} ",
-        f"CfgTRES=cpu={node.cpus},mem={size(node.memory)},billing={node.cpus}",
-        f"AllocTRES={','.join(used)}",
+        f"CfgTRES=cpu={node.cpus},mem={size(node.memory)},billing={node.cpus}"
+        + hardware.show_tres(len(node.gpus)),
+        f"AllocTRES={','.join(used)}{held}",
         *[f"Reason={printable(nodes.reason(node))}"] * bool(nodes.reason(node)),
     ]
 
@@ -114,12 +117,12 @@ def partition_record(queue: Queue, status: Status) -> Record:
         f"AllocNodes=ALL Default={default} QoS=N/A",
         f"DefaultTime={_limit(queue.default_time, 'NONE')} DisableRootJobs=NO ExclusiveUser=NO "
         "GraceTime=0 Hidden=NO",
-        f"MaxNodes=UNLIMITED MaxTime={_limit(queue.max_time)} MinNodes=0 LLN=NO "
-        f"MaxCPUsPerNode={queue.max_cpus or 'UNLIMITED'}",
+        f"MaxNodes={queue.max_nodes or 'UNLIMITED'} MaxTime={_limit(queue.max_time)} MinNodes=0 "
+        f"LLN=NO MaxCPUsPerNode={queue.max_cpus or 'UNLIMITED'}",
         f"Nodes={_hosts(tuple(node.name for node in members))}",
         f"PriorityJobFactor=1 PriorityTier={queue.priority + 1} RootOnly=NO ReqResv=NO "
         "OverSubscribe=NO",
-        "OverTimeLimit=NONE PreemptMode=OFF",
+        f"OverTimeLimit=NONE PreemptMode={nodes.PREEMPT_MODES[queue.preempt]}",
         f"State={nodes.availability(queue).upper()} TotalCPUs={cpus} TotalNodes={len(members)} "
         "SelectTypeParameters=NONE",
         f"JobDefaults={NULL}",
@@ -145,7 +148,7 @@ def configuration(status: Status, calendar: Calendar) -> list[str]:
         "AccountingStorageType": "accounting_storage/slurmdbd",
         "BOOT_TIME": calendar.show(status.started),
         "ClusterName": settings.cluster_name,
-        "GresTypes": NULL,
+        "GresTypes": "gpu" if any(node.gpus for node in status.nodes) else NULL,
         "JobRequeue": 1,
         "KillWait": f"{settings.kill_grace} sec",
         "Licenses": ",".join(f"{name}:{n}" for name, n in settings.resource.items()) or NULL,

@@ -18,6 +18,8 @@ WORDS = {
     Cause.QUEUE_DISABLED: "Required partition not available (inactive or drain)",
     Cause.UNKNOWN_NODE: "Invalid node name specified",
     Cause.UNKNOWN_RESOURCE: "Invalid license specification",
+    Cause.UNKNOWN_RESERVATION: "Requested reservation is invalid",
+    Cause.OVERLAP: "Requested reservation overlaps with another reservation",
     Cause.TOO_MANY_CPUS: UNAVAILABLE,
     Cause.TOO_MUCH_MEMORY: UNAVAILABLE,
     Cause.TOO_MUCH_TIME: "Requested time limit is invalid (missing or exceeds some limit)",

@@ -16,7 +16,7 @@ from qyard.formats import slurm_time
 from qyard.model.errors import QyardError
 from qyard.model.spec import Hold, JobSpec, MailEvent
 from qyard.model.templates import expand_path
-from qyard.model.text import quoted
+from qyard.model.text import printable, quoted
 from qyard.model.units import format_duration, parse_flag
 from qyard.model.validation import check_spec
 
@@ -119,6 +119,7 @@ def _placement(options: Options, context: Context) -> Fields:
     _, resources = value_of(options, "--gres", hardware.gres, (None, dict[str, int]()))
     return {
         "exclusive": "--exclusive" in options,
+        "reservation": printable(options.text("--reservation")),
         "features": value_of(options, "--constraint", hardware.constraint, ()),
         "excluded_nodes": sizing.hosts(options, context, "--exclude"),
         "resources": resources

@@ -175,6 +175,7 @@ MEASURED: tuple[Item[Entry], ...] = (
     Item("TRESUsageInTot", 14, _of_step(_used)),
     Item("Priority", 10, _of_job(lambda job: job.priority)),
     Item("Reason", 22, _of_job(lambda job: job.reason if job.task.started is None else "None")),
+    Item("Reservation", 20, _of_job(lambda job: printable(job.spec.reservation))),
     Item("Restarts", 8, _of_job(lambda job: job.task.restarts)),
     Item("Comment", 14, _of_job(lambda job: job.label(labels.COMMENT))),
     Item("Constraints", 19, _of_job(lambda job: printable(show_constraint(job.spec.features)))),
@@ -192,7 +193,7 @@ _UNKNOWN = """
     MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12
     MaxPagesTask:14 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14 McsLabel:12
     MinCPU:10 MinCPUNode:10 MinCPUTask:10 QOS:10 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13
-    ReqCPUFreqMax:13 ReqCPUFreqMin:13 Reservation:20 ReservationId:8 SubmitLine:20 SystemComment:15
+    ReqCPUFreqMax:13 ReqCPUFreqMin:13 ReservationId:8 SubmitLine:20 SystemComment:15
     TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInMaxNode:18 TRESUsageInMaxTask:18
     TRESUsageInMin:14 TRESUsageInMinNode:18 TRESUsageInMinTask:18 TRESUsageOutAve:15
     TRESUsageOutMax:15 TRESUsageOutMaxNode:19 TRESUsageOutMaxTask:19 TRESUsageOutMin:15

@@ -37,7 +37,7 @@ _FILTERS = (
     Option("--wckey", "TEXT", "only jobs with this key"),
     Option("-A --account", "NAME", "matches no job: there are no accounts"),
     Option("-q --qos", "NAME", "matches no job: there is no QOS"),
-    Option("-R --reservation", "NAME", "matches no job: there are no reservations"),
+    Option("-R --reservation", "NAME", "only jobs in this reservation"),
 )
 GRAMMAR = Grammar(
     "scancel [OPTION...] [JOB[_TASK][.STEP]...]",
@@ -149,7 +149,6 @@ def _select(targets: list[Target], options: Options, context: Context) -> list[J
         if passes(job)
         and (not states or job.state in states)
         and (not key or job.label(labels.WCKEY) == key)
-        and "--reservation" not in options
     ]
 
 

@@ -1,11 +1,11 @@
-"""scontrol: show and change jobs, nodes and partitions."""
+"""scontrol: show and change jobs, nodes, partitions and reservations."""
 
 import re
 from collections.abc import Callable, Iterable
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored
-from qyard.dialects.slurm import VERSION, scontrol_jobs, scontrol_site
+from qyard.dialects.slurm import VERSION, reservations, scontrol_jobs, scontrol_site
 from qyard.dialects.slurm.frontend import QUERY, Failure, command, named_cluster
 from qyard.dialects.slurm.jobs import parse_target
 from qyard.dialects.slurm.scontrol_jobs import ACTIONS, JOB_KEYS
@@ -27,6 +27,9 @@ GRAMMAR = Grammar(
 )
 
 
+_RELATIVE_KEYS = ("TimeLimit", *reservations.RELATIVE_KEYS)
+
+
 def _unsupported(word: str, keys: Iterable[str]) -> Failure:
     return Failure(
         f"Update of this parameter is not supported: {printable(word)}",
@@ -45,7 +48,7 @@ def _settings(words: list[str], keys: Iterable[str]) -> dict[str, str]:
         start = match[1].lower() if match else "="
         found = [key for key in keys if key.lower().startswith(start)]
         found = [key for key in found if key.lower() == start] or found
-        if not match or len(found) != 1 or (match[2] and found != ["TimeLimit"]):
+        if not match or len(found) != 1 or (match[2] and found[0] not in _RELATIVE_KEYS):
             raise _unsupported(word, keys)
         settings[found[0]] = match[2] + match[3]
     return settings
@@ -56,13 +59,11 @@ def _subject(words: list[str]) -> tuple[str, str, list[str]]:
     if len(words) > 1 and "=" not in words[0]:
         words = [f"{words[0]}={words[1]}", *words[2:]]  # As in "update job 12 ...".
     keys = [word.partition("=")[0].lower() for word in words]
-    for kind in ("reservationname", "jobid", "partitionname", "nodename"):
+    for kind in ("jobid", "reservationname", "partitionname", "nodename"):
         for at, key in enumerate(keys):
             if len(key) > 2 and kind.startswith(key) and "=" in words[at]:
-                if kind == "reservationname":
-                    raise Failure(hint="reservations are not supported")
                 return kind, words[at].partition("=")[2], words[:at] + words[at + 1 :]
-    raise Failure(hint="say what to change: JobId=ID, NodeName=NAME or PartitionName=NAME")
+    raise Failure(hint="say what to change: JobId=, NodeName=, PartitionName= or ReservationName=")
 
 
 def _update(words: list[str], _: Options, context: Context) -> int:
@@ -71,24 +72,31 @@ def _update(words: list[str], _: Options, context: Context) -> int:
         raise Failure("No changes specified", bare=True)
     if kind == "jobid":
         return scontrol_jobs.update(name, _settings(rest, JOB_KEYS), context)
+    if kind == "reservationname":
+        return reservations.update(name, _settings(rest, reservations.KEYS[1:]), context)
     if kind == "nodename":
         return scontrol_site.update_nodes(name, _settings(rest, NODE_KEYS), context)
     return scontrol_site.set_partition(name, _settings(rest, PARTITION_KEYS), context, new=False)
 
 
 def _create(words: list[str], _: Options, context: Context) -> int:
-    if words[0].lower().startswith("res"):
-        raise Failure(hint="reservations are not supported")
+    if any(word.lower().startswith("res") for word in words):
+        rest = words if "=" in words[0] else words[1:]
+        return reservations.create(_settings(rest, reservations.KEYS), context)
     kind, name, rest = _subject(words)
     if kind != "partitionname":
-        raise Failure(hint="only a partition can be created: PartitionName=NAME")
+        raise Failure(hint="say what to create: PartitionName=NAME, or reservation")
     return scontrol_site.set_partition(name, _settings(rest, PARTITION_KEYS), context, new=True)
 
 
 def _delete(words: list[str], _: Options, context: Context) -> int:
     kind, name, rest = _subject(words)
     if kind == "jobid" or rest:
-        raise Failure(hint="name one thing to delete: PartitionName=NAME or NodeName=NAME")
+        raise Failure(
+            hint="name one thing to delete: PartitionName=, NodeName= or ReservationName="
+        )
+    if kind == "reservationname":
+        return reservations.delete(name, printable(" ".join(words)), context)
     client, partition = context.client, kind == "partitionname"
     with refusing(f"delete_{kind.removesuffix('name')} {printable(' '.join(words))}"):
         (client.remove_queue if partition else client.remove_node)(printable(name))
@@ -151,6 +159,7 @@ FIELDS = {
     "`update JobId=` sets": list(JOB_KEYS),
     "`update NodeName=` sets": list(NODE_KEYS),
     "`create` and `update PartitionName=` set": list(PARTITION_KEYS),
+    "`create reservation` and `update ReservationName=` set": list(reservations.KEYS),
 }
 
 

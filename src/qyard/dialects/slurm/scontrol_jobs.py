@@ -181,6 +181,7 @@ JOB_KEYS: dict[str, Callable[[str, Job], Changes]] = {
     "JobName": lambda text, _: {"name": os.fsencode(text)},
     "Name": lambda text, _: {"name": os.fsencode(text)},
     "Partition": lambda text, _: {"queue": printable(text)},
+    "ReservationName": lambda text, _: {"reservation": printable(text)},
     "TimeLimit": _time_limit,
     "StartTime": _start,
     "EligibleTime": _start,

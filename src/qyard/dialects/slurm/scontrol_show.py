@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from qyard.command.context import Context
 from qyard.dialects.options import Options
-from qyard.dialects.slurm import jobs, records, selection
+from qyard.dialects.slurm import jobs, records, reservations, selection
 from qyard.dialects.slurm.frontend import Failure
 from qyard.dialects.slurm.jobs import MIN_JOB_AGE, Job, Target
 from qyard.dialects.slurm.notation import Calendar
@@ -107,10 +107,12 @@ def _licenses(name: str, options: Options, context: Context) -> int:
 
 
 def _reservations(name: str, options: Options, context: Context) -> int:
-    context.client.status()  # Like any query, it fails without a server.
-    if name:
+    status, calendar = context.client.status(), Calendar(context.environment)
+    wanted = [each for each in status.reservations if name in ("", each.name)]
+    if name and not wanted:
         return _not_found(f"Reservation {name} not found", context)
-    return _print([], "No reservations in the system", options, context)
+    found = (reservations.record(each, status, calendar) for each in wanted)
+    return _print(found, "No reservations in the system", options, context)
 
 
 def _configuration(_: str, options: Options, context: Context) -> int:
@@ -165,4 +167,9 @@ ENTITIES: dict[str, Shower] = {
     "hostlist": _hostlist,
     "hostlistsorted": _sorted_hostlist,
 }
-_SPELLINGS = {"jobid": "jobs", "nodename": "nodes", "partitionname": "partitions"}
+_SPELLINGS = {
+    "jobid": "jobs",
+    "nodename": "nodes",
+    "partitionname": "partitions",
+    "reservationname": "reservations",
+}

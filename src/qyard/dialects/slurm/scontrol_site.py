@@ -7,6 +7,7 @@ from typing import Any
 from qyard.command.context import Context
 from qyard.dialects.slurm import values
 from qyard.dialects.slurm.frontend import Failure
+from qyard.dialects.slurm.nodes import PREEMPT_MODES
 from qyard.dialects.slurm.rejections import WORDS
 from qyard.formats import hostlist, slurm_time
 from qyard.model.errors import Cause, QyardError
@@ -26,13 +27,13 @@ _AVAILABILITY = {
 
 
 @contextmanager
-def refusing(opening: str) -> Iterator[None]:
+def refusing(opening: str, own_words: dict[Cause, str] | None = None) -> Iterator[None]:
     try:
         yield
     except Failure:
         raise
     except QyardError as error:
-        words = (WORDS | {Cause.DENIED: "Invalid user id"}).get(error.cause)
+        words = (WORDS | {Cause.DENIED: "Invalid user id"} | (own_words or {})).get(error.cause)
         line = f"{opening}: {words or error}"
         raise Failure(line, bare=True, hint=str(error) if words else "", quiet=True) from None
 
@@ -74,6 +75,13 @@ def _availability(text: str) -> dict[str, Any]:
     return dict(zip(("enabled", "started"), _AVAILABILITY[text.upper()], strict=True))
 
 
+def _preemption(text: str) -> dict[str, Any]:
+    ours = {shown: mode for mode, shown in PREEMPT_MODES.items()}
+    if (mode := ours.get(text.upper().replace("GANG", "").strip(","))) is None:
+        raise QyardError(f"the PreemptMode {quoted(text)} is not one of {', '.join(ours)}")
+    return {"preempt": mode}
+
+
 def _limit(field: str, parse: Callable[[str], int]) -> Callable[[str], dict[str, Any]]:
     unlimited = ("UNLIMITED", "INFINITE", "NONE")
     return lambda text: {field: 0 if text.upper() in unlimited else parse(text)}
@@ -89,6 +97,8 @@ PARTITION_KEYS: dict[str, Callable[[str], dict[str, Any]]] = {
         "groups": [] if text.upper() == "ALL" else printable(text).split(",")
     },
     "PriorityTier": lambda text: {"priority": parse_integer(text, 0, 65535) - 1},
+    "PreemptMode": _preemption,
+    "MaxNodes": _limit("max_nodes", values.count),
     "MaxTime": _limit("max_time", slurm_time.time_limit),
     "DefaultTime": _limit("default_time", slurm_time.time_limit),
     "MaxCPUsPerNode": _limit("max_cpus", values.count),

@@ -69,4 +69,8 @@ def remaining_test(options: Options) -> Callable[[Job], bool]:
     nodes = {host for given in options.all("--nodelist") for host in given.parsed(hostlist.expand)}
     if listed(options, "--account") or listed(options, "--qos"):
         return lambda _: False
-    return lambda job: not nodes or any(share.node in nodes for share in job.task.allocation)
+    kept = listed(options, "--reservation") if "--reservation" in options.grammar.by_name else []
+    return lambda job: (
+        (not nodes or any(share.node in nodes for share in job.task.allocation))
+        and (not kept or job.spec.reservation in kept)
+    )

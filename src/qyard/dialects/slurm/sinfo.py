@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
-from qyard.dialects.slurm import VERSION, layout, nodes
+from qyard.dialects.slurm import VERSION, layout, nodes, reservations
 from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
 from qyard.dialects.slurm.job_options import with_defaults
 from qyard.dialects.slurm.layout import Field, Layout, constant
-from qyard.dialects.slurm.notation import NULL, mebibytes, short_clock
+from qyard.dialects.slurm.notation import NULL, Calendar, mebibytes, short_clock
 from qyard.formats import hostlist
 from qyard.model.site import Queue
 from qyard.model.text import printable
@@ -109,8 +110,8 @@ _TABLE: tuple[Field[Group], ...] = (
     Field("", "AllocMem", "ALLOCMEM", _of_nodes(lambda node: mebibytes(node.used_memory), 0)),
     *_SUMS,
     *_SIZES,
-    Field("G", "Gres", "GRES", constant(NULL)),
-    Field("", "GresUsed", "GRES_USED", constant(NULL)),
+    Field("G", "Gres", "GRES", _of_nodes(nodes.gres, NULL)),
+    Field("", "GresUsed", "GRES_USED", _of_nodes(partial(nodes.gres, used=True), NULL)),
     Field("f", "Features", "AVAIL_FEATURES", _of_nodes(nodes.features, NULL)),
     Field("b", "Features_Act", "ACTIVE_FEATURES", _of_nodes(nodes.features, NULL)),
     Field("Y", "Cores", "CORES", constant(1)),
@@ -122,9 +123,16 @@ _TABLE: tuple[Field[Group], ...] = (
     Field("S", "AllocNodes", "ALLOCNODES", constant("all")),
     Field("h", "OverSubscribe", "OVERSUBSCRIBE", constant("NO")),
     Field("r", "Root", "ROOT", constant("no")),
-    Field("s", "Size", "JOB_SIZE", constant("1-infinite")),
+    Field(
+        "s",
+        "Size",
+        "JOB_SIZE",
+        lambda group: f"1-{group.queue.max_nodes or 'infinite'}".removesuffix("-1"),
+    ),
     Field("I", "PriorityJobFactor", "PRIO_JOB_FACTOR", constant(1)),
-    Field("M", "PreemptMode", "PREEMPT_MODE", constant("OFF")),
+    Field(
+        "M", "PreemptMode", "PREEMPT_MODE", lambda group: nodes.PREEMPT_MODES[group.queue.preempt]
+    ),
     Field("u", "User", "USER", constant("Unknown")),
     Field("U", "UserLong", "USER", constant("Unknown")),
     Field("H", "TimeStamp", "TIMESTAMP", constant("Unknown")),
@@ -143,7 +151,7 @@ GRAMMAR = Grammar(
         Option("-N --Node", "", "a line for each node in each queue"),
         Option("-s --summarize", "", "a line for each queue"),
         Option("-R --list-reasons", "", "why nodes are down or drained"),
-        Option("-T --reservation", "", "list reservations: there are none"),
+        Option("-T --reservation", "", "list the reservations"),
         Option("-e --exact", "", "do not put nodes of different sizes on one line"),
         Option("-l --long", "", "more columns"),
         Option("-h --noheader", "", "no header"),
@@ -172,7 +180,8 @@ def _sinfo(given: Options, context: Context) -> int:
     cluster = named_cluster(options, context)
     status = context.client.status()
     if "--reservation" in options:
-        context.print("No reservations in the system")
+        calendar, header = Calendar(context.environment), "--noheader" not in options
+        context.print(*reservations.listing(status, calendar, header=header))
         return 0
     columns = Layout("node", _TABLE)
     if "--Format" in options:

@@ -31,7 +31,7 @@ GRAMMAR = Grammar(
         Option("-L --licenses", "NAMES", "only jobs that ask for these counted resources"),
         Option("-A --account --accounts", "NAMES", "matches no job: there are no accounts"),
         Option("-q --qos", "NAMES", "matches no job: there is no QOS"),
-        Option("-R --reservation", "NAME", "matches no job: there are no reservations"),
+        Option("-R --reservation", "NAME", "only jobs in this reservation"),
         Option("-a --all", "", "jobs in all queues, as always"),
         Option("-r --array", "", "a line for each task of an array"),
         Option("-s --steps", "[IDS]", "list running steps"),
@@ -39,7 +39,7 @@ GRAMMAR = Grammar(
         Option("-o --format", "FORMAT", "columns by letter, such as '%.8i %j %T'"),
         Option("-O --Format", "FIELDS", "columns by name, such as JobID:.8,Name,State"),
         Option("-l --long", "", "more columns"),
-        Option("--start", "", "pending jobs, with the time that they wait for"),
+        Option("--start", "", "pending jobs, with their estimated start"),
         Option("--only-job-state", "", "only the id and the state"),
         Option("--noconvert", "", "memory always in MiB"),
         Option("-S --sort", "LETTERS", "the order, such as P,t,-p"),
@@ -148,8 +148,6 @@ def _select(options: Options, targets: list[Target], context: Context) -> list[J
     rows = list(context.client.tasks(wanted))
     if len(refs) == 1 and not rows:
         selection.check_known(refs[0].job, calendar.now - MIN_JOB_AGE, context)
-    if listed(options, "--reservation"):
-        return []
     found = (
         jobs.one_by_one(rows, calendar)
         if "--array" in options

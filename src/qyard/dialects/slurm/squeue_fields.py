@@ -107,11 +107,11 @@ JOB_FIELDS: tuple[Field[Job], ...] = (
     Field("", "Gres", "GRES", _gpus_for("Node")),
     Field("", "tres-per-job", "TRES_PER_JOB", _gpus_for("Job")),
     Field("", "tres-per-task", "TRES_PER_TASK", _gpus_for("Task")),
-    # What a site without accounts or a plan for later shows.
+    Field("v", "Reservation", "RESERVATION", lambda job: printable(job.spec.reservation) or NULL),
+    Field("Y", "SchedNodes", "SCHEDNODES", lambda job: job.planned_nodes or NULL),
+    # What a site without accounts shows.
     Field("a", "Account", "ACCOUNT", constant(NULL)),
     Field("q", "QOS", "QOS", constant(NULL)),
-    Field("v", "Reservation", "RESERVATION", constant(NULL)),
-    Field("Y", "SchedNodes", "SCHEDNODES", constant(NULL)),
     Field("", "Deadline", "DEADLINE", constant(_NOT_APPLICABLE)),
     Field("X", "CoreSpec", "CORE_SPEC", constant(_NOT_APPLICABLE)),
     Field("d", "MinTmpDisk", "MIN_TMP_DISK", constant(0)),
@@ -139,11 +139,17 @@ UNCONVERTED: tuple[Field[Job], ...] = (
 )
 """These replace their namesakes for --noconvert."""
 
+
+def _rank(job: Job) -> tuple[int, ...]:
+    """Queues and QOS rank jobs ahead of their priorities, which only the plan tells of."""
+    return (1, -job.prospect.place) if job.prospect else (0, job.priority, -job.task.order)
+
+
 JOB_ORDERS: dict[str, Callable[[Job], object]] = {
     **{field.letter: field.value for field in JOB_FIELDS if field.letter},
     "i": lambda job: (job.task.job, job.task.indices.first),
-    "p": lambda job: (job.priority, -job.task.order),
-    "Q": lambda job: (job.priority, -job.task.order),
+    "p": _rank,
+    "Q": _rank,
     "P": lambda job: (job.spec.queue,),
     "t": lambda job: (STATE_CODES[job.state],),
     "m": lambda job: job.spec.memory,

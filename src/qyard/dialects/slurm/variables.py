@@ -22,6 +22,7 @@ _AS_GIVEN = {
     "GPUS_PER_NODE": "--gpus-per-node",
     "GPUS_PER_TASK": "--gpus-per-task",
     "DISTRIBUTION": "--distribution",
+    "JOB_RESERVATION": "--reservation",
 }
 _EXPORTED = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
