@@ -9,6 +9,8 @@ from qyard.formats import sind
 from qyard.formats.sind_model import NodeSpec, User
 from qyard.model.errors import QyardError
 
+UNENFORCED = {"accounting_storage_enforce": "none"}
+
 
 def read(text):
     return sind.read(b"kind: Cluster\n" + textwrap.dedent(text).strip().encode(), "c.yaml")
@@ -22,7 +24,7 @@ def test_the_kind_alone_gives_a_controller_and_a_worker():
     ]
     assert (spec.name, spec.realm, spec.notes) == ("default", "sind", ())
     assert (spec.auth, spec.security, spec.dialect) == ("munge", "tls", "slurm")
-    assert (spec.queues, spec.settings) == ({"all": {}}, {"default_queue": "all"})
+    assert (spec.queues, spec.settings) == ({"all": {}}, {"default_queue": "all"} | UNENFORCED)
 
 
 def test_the_forms_of_nodes_mix_and_override_the_defaults():
@@ -77,6 +79,7 @@ def test_slurm_lines_become_settings_and_queues_and_the_rest_is_reported():
               PartitionName=long MaxTime=2-12 State=down PriorityTier=3
     """)
     assert spec.settings == {
+        **UNENFORCED,
         "default_queue": "short",
         "kill_grace": "7s",
         "resource.matlab": "4",
@@ -87,12 +90,14 @@ def test_slurm_lines_become_settings_and_queues_and_the_rest_is_reported():
     long = {"max-time": "2d12h", "priority": "3"}
     assert spec.queues == {"all": memory, "short": memory | short, "long": memory | long}
     assert spec.queue_verbs == {"long": ["stop"]}
-    expected = ("3: image", "3: capAdd", "2: the db", "5: slurm.cgroup", "10: 'Sched", "15: 'OverS")
+    expected = ("3: image", "3: capAdd", "5: slurm.cgroup", "10: 'Sched", "15: 'OverS")
     assert len(spec.notes) == len(expected)
     for note, start in zip(spec.notes, expected, strict=True):
         assert note.startswith(f"c.yaml, line {start}")
 
 
+DB = "nodes: [controller, db, worker]\n"
+LIMITS = DB + "accounts:\n- name: a\n  limits:\n"
 UNMANAGED = "nodes: [{role: controller, managed: false}, worker]\n"
 
 
@@ -113,9 +118,27 @@ UNMANAGED = "nodes: [{role: controller, managed: false}, worker]\n"
         (UNMANAGED.replace("worker", "{role: worker, managed: true}"), 2, "no node can be"),
         (UNMANAGED + "slurm: {main: KillWait=1}", 3, "slurm has no effect"),
         ("nodes: [{role: controller, backupController: true}]", 2, "backupController is not"),
-        ("accounts: [physics]", 2, "accounts is not supported"),
-        ("users:\n- name: bob\n  adminLevel: admin", 4, "adminLevel is not supported"),
-        ("identity: {mode: clientIds}", 2, "clientIds is not supported"),
+        ("accounts: [physics]", 2, "accounts needs a managed db"),
+        ("slurm: {main: AccountingStorageEnforce=limits}", 2, "needs a managed db"),
+        (DB.replace("db", "{role: db, managed: no}") + "accounts: [a]", 3, "needs a managed db"),
+        (DB + "slurm: {main: AccountingStorageEnforce=limit}", 3, "did you mean limits?"),
+        (DB + "accounts: [Physics]", 3, "cannot name an account"),
+        (DB + "accounts: [root]", 3, "already has the account root"),
+        (DB + "accounts:\n- {name: a, parent: b}\n- b", 4, "b must be declared before a"),
+        (DB + "accounts: [physics, {name: a, parent: fysics}]", 3, "did you mean physics?"),
+        (LIMITS + "    MaxJob: 1", 6, "did you mean MaxJobs?"),
+        (LIMITS + "    MaxJobs: many", 6, "not a whole number"),
+        (LIMITS + "    GrpTRES: 4", 6, "such as cpu=4"),
+        (LIMITS + "    MaxJobs: 1\n    maxjobs: 2", 7, "line 6 has set already"),
+        (LIMITS + "    {GrpTRES: cpu=4,mem=2G}", 6, "quote a text that has commas"),
+        (LIMITS + "    QOS: high", 6, "no QOS 'high'"),
+        (DB + "accounts: [physics]\nusers: [{name: a, accounts: [fysics]}]", 4, "mean physics?"),
+        (DB + "accounts: [p]\nusers: [{name: a, accounts: [p], adminLevel: Admin}]", 4, "admin?"),
+        ("users:\n- name: bob\n  adminLevel: admin", 4, "needs bob to be in an account"),
+        (DB + "accounts: [p]\nusers: [{name: a, coordinator: [p]}]", 4, "a to be in an account"),
+        ("identity: {mode: nssSlurm, controllerUsers: true}", 2, "needs 'mode: clientIds'"),
+        ("identity: clientIds\nqyard: {auth: munge}", 3, "needs 'auth: key'"),
+        (UNMANAGED + "identity: nssSlurm", 3, "can only be local"),
         ("identity: nssslurm", 2, "did you mean nssSlurm?"),
         ("name: My_Lab", 2, "lowercase"),
         ("name: a\nname: b", 3, "already given on line 2"),
@@ -173,3 +196,26 @@ def test_only_a_misspelt_slurm_key_gets_a_hint():
     assert [note.partition("not applied")[2] for note in spec.notes] == [
         *(" (did you mean KillWait?)", "", "")
     ]
+
+
+def test_limits_that_nothing_enforces_or_that_have_no_equivalent_get_a_note():
+    limits = LIMITS + "    grptres: cpu=4,mem=2G\n    MaxWall: 12:00:00\n    minpriothresh: 5\n"
+    spec = read(limits + "slurm: {main: AccountingStorageEnforce=associations}")
+    assert spec.accounts[1].association.limits == {
+        "running.cpus": 4,
+        "running.memory": 2 << 30,
+        "job.time": 12 * 3600,
+    }
+    assert [note.split(";")[0].split(": ")[:2] for note in spec.notes] == [
+        ["c.yaml, line 8", "MinPrioThresh is not applied"],
+        ["c.yaml, line 3", "the limits are not enforced"],
+    ]
+    for word in ("limits", "safe", "all"):
+        assert len(read(limits + f"slurm: {{main: AccountingStorageEnforce={word}}}").notes) == 1
+
+
+def test_a_group_of_a_partition_that_nobody_declared_gets_a_note():
+    spec = read("groups: [physics]\nslurm: {main: PartitionName=p AllowGroups=fysics}")
+    assert spec.notes == (
+        "c.yaml, line 3: 'fysics' is not declared under groups (did you mean physics?)",
+    )

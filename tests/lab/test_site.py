@@ -92,7 +92,7 @@ slurm:
 """
     done = outside.run("qyard", "lab", "create", "cluster", "--config=-", "--wait=2m", input=config)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    assert sorted(re.findall(r"note: stdin, line (\d+)", done.stderr)) == ["13", "4", "5"]
+    assert sorted(re.findall(r"note: stdin, line (\d+)", done.stderr)) == ["13", "5"]
     lab = outside.labs.open("dev", "sind")
     status = ask(lab, "status")
     assert (status["name"], status["resources"]["matlab"]["total"]) == ("dev", 2)
@@ -106,8 +106,7 @@ slurm:
     assert "physics" in lab.login.run("qsub", "-q", "short", user="alice", input="true").stderr
     lab.login.output("qsub", "-W", "block=true", "-N", "x", user="bob", input="hostname")
     assert lab.login.output("sh", "-c", "cat x.o*", user="bob") == "worker-0\n"
-    for name in ("db", "worker-1"):
-        assert lab[name].run("test", "-e", "/var/lib/qyard").returncode == 1
+    assert lab["worker-1"].run("test", "-e", "/var/lib/qyard").returncode == 1
 
     def offers():
         return {node["name"]: (node["cpus"], node["memory"]) for node in ask(lab, "node", "list")}

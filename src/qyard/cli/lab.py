@@ -148,6 +148,7 @@ def _doctor(argv: Sequence[str], context: Context) -> int:
     checks: dict[str, Callable[[], object]] = {
         f"namespaces, {'as root' if host.is_root() else 'with subordinate ids'}": host.check,
         "munged, for 'auth: munge'": partial(host.tool, "munged"),
+        "nss-systemd, for nssSlurm and clientIds": partial(host.check_identity, "nssSlurm"),
         "sshd, for 'qyard lab ssh'": partial(host.tool, "sshd"),
         "ssh, for 'qyard lab ssh'": partial(host.tool, "ssh"),
     }

@@ -18,6 +18,8 @@ from qyard.model.units import format_size
 
 Row = dict[str, object]
 
+_CHOICES = ("identity", "auth", "security", "dialect")
+_CLUSTER_COLUMNS = ("name", "status", "nodes", "workers", *_CHOICES, "users")
 _NODE_COLUMNS = ("name", "cluster", "role", "ip", "status", "network", "cpus", "memory", "services")
 
 
@@ -58,7 +60,7 @@ def _node(lab: Lab, node: Node) -> Row:
 
 def _cluster(lab: Lab) -> Row:
     statuses, spec = {node.status for node in lab.nodes}, lab.spec
-    chosen = {"auth": spec.auth, "security": spec.security, "dialect": spec.dialect}
+    chosen = {key: getattr(spec, key) for key in _CHOICES}
     return {
         "name": lab.name,
         "realm": spec.realm,
@@ -69,9 +71,6 @@ def _cluster(lab: Lab) -> Row:
         "users": [user.name for user in spec.users],
         "directory": str(lab.directory),
     }
-
-
-_CLUSTER_COLUMNS = ("name", "status", "nodes", "workers", "auth", "security", "dialect", "users")
 
 
 def _clusters(parser: LabParser) -> list[Row]:

@@ -1,87 +1,86 @@
 """The reader of sind's cluster file."""
 
 import os
-import re
-from collections.abc import Collection, Iterator
-from functools import partial
-from itertools import count
-from typing import Any
+from typing import Any, cast, get_args
 
-from qyard.formats import sind_yaml
+from qyard.formats import sind_users, sind_yaml
 from qyard.formats.sind_model import (
     DEFAULT_NAME,
     DEFAULT_REALM,
     MOST_NODES,
     ROLES,
-    SYSTEM_IDS,
     ClusterSpec,
     NodeSpec,
-    User,
     parse_cpus,
     parse_label,
     parse_memory,
 )
-from qyard.formats.sind_slurm import Translation
-from qyard.formats.sind_yaml import Value
+from qyard.formats.sind_slurm import ENFORCE, Translation
+from qyard.formats.sind_yaml import Fields, Value, section
+from qyard.model.account_edits import Edit, PutAssociation
+from qyard.model.accounts import DEFAULT_QOS
 from qyard.model.errors import QyardError
-from qyard.model.text import quoted, suggestion
+from qyard.model.setting_values import enforced
+from qyard.model.text import quoted
 from qyard.model.units import parse_flag, parse_integer, parse_size
+from qyard.model.users import IdentityMode
 
 SHORTEST = b"kind: Cluster"
 
-_TOP = ("kind", "name", "realm", "defaults", "storage", "nodes", "slurm", "groups", "users")
+_TOP = (
+    *("kind", "name", "realm", "defaults", "storage", "nodes", "slurm"),
+    *("groups", "users", "accounts", "identity", "qyard"),
+)
 _DOCKER_ONLY = ("image", "capAdd", "capDrop", "devices", "securityOpt")
 _DEFAULTS = ("cpus", "memory", "tmpSize", *_DOCKER_ONLY)
 _NODE = ("role", "count", "managed", "backupController", *_DEFAULTS)
-_ACCOUNTING = ("accounts", "coordinator", "adminLevel")
 _SLURM = ("main", "cgroup", "gres", "topology", "plugstack", "slurmdbd")
 _DIALECTS = ("slurm", "pbs", "torque", "sge")
-_RESERVED_IDS = (65534, 65535)
 _NOT_FOR_DATA = ("bin", "dev", "etc", "lib", "lib64", "proc", "root", "run", "sbin", "sys", "usr")
-
-Fields = dict[str, Value]
 
 
 def read(content: bytes, source: str) -> ClusterSpec:
     """`source` is what messages call the file."""
-    document = sind_yaml.load(content, source)
-    top = document.fields((*_TOP, "accounts", "identity", "qyard"))
-    if "kind" not in top:
-        document.fail("the file must say 'kind: Cluster'")
-    top["kind"].choice(["Cluster"])
-    _refuse_accounting(top)
-    if "identity" in top:
-        _check_identity(top["identity"])
+    top = _top(content, source)
     notes: list[str] = []
     nodes = _nodes(top, notes)
-    users, groups = _identities(top)
+    identity, controller_users = _identity(top, managed=nodes[0].managed)
+    users, groups = sind_users.linux_accounts(top)
     data_source, data_path = _storage(top, notes)
-    own = _section(top, "qyard", ("auth", "security", "dialect", "settings"))
+    own = section(top, "qyard", ("auth", "security", "dialect", "settings"))
     for key in ("slurm", "qyard"):
         if key in top and not nodes[0].managed:
             top[key].fail(f"{key} has no effect where the controller has 'managed: false'")
-    translation = Translation([n.name for n in nodes if n.role == "worker" and n.managed], notes)
-    for key, value in _section(top, "slurm", _SLURM).items():
+    workers = [node.name for node in nodes if node.role == "worker" and node.managed]
+    translation = Translation(workers, groups, notes)
+    for key, value in section(top, "slurm", _SLURM).items():
         if key != "main":
             notes.append(f"{value.place}: slurm.{key} has no equivalent and is not applied")
             continue
         for fragment in value.fields().values() if value.is_map else [value]:
             translation.read(fragment.lines())
-    for key, value in _section(own, "settings", None).items():
+    for key, value in section(own, "settings").items():
         translation.set(key, value)
+    accounts = _accounts(top, nodes, translation, notes)
 
     def chosen(key: str, *choices: str) -> str:
         return own[key].choice(choices) if key in own else choices[0]
 
+    auth = chosen("auth", *(("key", "munge") if identity == "clientIds" else ("munge", "key")))
+    if identity == "clientIds" and auth != "key":
+        own["auth"].fail("the identity clientIds needs 'auth: key', which is its default")
     return ClusterSpec(
         name=top["name"].parse(parse_label) if "name" in top else DEFAULT_NAME,
         realm=top["realm"].parse(parse_label) if "realm" in top else DEFAULT_REALM,
         nodes=nodes,
         users=users,
         groups=groups,
+        identity=identity,
+        controller_users=controller_users,
+        accounts=accounts,
         data_source=data_source,
         data_path=data_path,
-        auth=chosen("auth", "munge", "key"),
+        auth=auth,
         security=chosen("security", "tls", "plain"),
         dialect=chosen("dialect", *_DIALECTS),
         settings=translation.settings,
@@ -91,28 +90,52 @@ def read(content: bytes, source: str) -> ClusterSpec:
     )
 
 
-def _section(fields: Fields, key: str, known: Collection[str] | None) -> Fields:
-    return fields[key].fields(known) if key in fields else {}
+def read_accounts(content: bytes, source: str, notes: list[str]) -> list[Edit]:
+    """Only the accounts and their users, for a cluster that exists."""
+    return sind_users.account_edits(_top(content, source), notes, qos=None)
 
 
-def _items(fields: Fields, key: str) -> list[Value]:
-    return fields[key].items() if key in fields else []
+def _top(content: bytes, source: str) -> Fields:
+    document = sind_yaml.load(content, source)
+    top = document.fields(_TOP)
+    if "kind" not in top:
+        document.fail("the file must say 'kind: Cluster'")
+    top["kind"].choice(["Cluster"])
+    return top
 
 
-def _refuse_accounting(fields: Fields) -> None:
-    for key in _ACCOUNTING:
-        if key in fields:
-            fields[key].fail(f"{key} is not supported: the lab has no accounts")
-
-
-def _check_identity(value: Value) -> None:
+def _identity(top: Fields, *, managed: bool) -> tuple[IdentityMode, bool]:
+    if "identity" not in top:
+        return "local", False
+    value = top["identity"]
     fields = value.fields(("mode", "controllerUsers")) if value.is_map else {"mode": value}
-    if "mode" in fields:
-        mode = fields["mode"].choice(("local", "nssSlurm", "clientIds"))
-        if mode != "local":
-            fields["mode"].fail(f"the identity mode {mode} is not supported: only local is")
-    if "controllerUsers" in fields and fields["controllerUsers"].parse(parse_flag):
-        fields["controllerUsers"].fail("controllerUsers is not supported: it needs clientIds")
+    mode = fields["mode"].choice(get_args(IdentityMode)) if "mode" in fields else "local"
+    if mode != "local" and not managed:
+        value.fail("the identity can only be local where the controller has 'managed: false'")
+    flag = fields.get("controllerUsers")
+    if flag and flag.parse(parse_flag):
+        if mode != "clientIds":
+            flag.fail(f"controllerUsers needs 'mode: clientIds'; under {mode} it has the users")
+        return "clientIds", True
+    return cast(IdentityMode, mode), False
+
+
+def _accounts(
+    top: Fields, nodes: tuple[NodeSpec, ...], translation: Translation, notes: list[str]
+) -> tuple[Edit, ...]:
+    edits = sind_users.account_edits(top, notes, [DEFAULT_QOS])
+    enforcing = enforced(translation.settings[ENFORCE])
+    if not any(node.role == "db" and node.managed for node in nodes):
+        if feature := top.get("accounts") or (enforcing and translation.enforcement):
+            feature.fail(f"{feature.key} needs a managed db: add 'db' to nodes")
+        return tuple(edits) if enforcing else ()
+    limited = (isinstance(each, PutAssociation) and each.association.limits for each in edits)
+    if any(limited) and "limits" not in enforcing:
+        notes.append(
+            f"{top['accounts'].place}: the limits are not enforced; "
+            "put AccountingStorageEnforce=associations,limits into slurm.main"
+        )
+    return tuple(edits)
 
 
 def _tmp_size(text: str) -> int:
@@ -147,7 +170,7 @@ def _node_fields(item: Value) -> Fields:
 
 def _nodes(top: Fields, notes: list[str]) -> tuple[NodeSpec, ...]:
     """In the order of `ROLES`, so the controller is first."""
-    defaults = _sizes(_section(top, "defaults", _DEFAULTS), notes)
+    defaults = _sizes(section(top, "defaults", _DEFAULTS), notes)
     if "nodes" not in top:
         controller = NodeSpec("controller", "controller", **defaults)
         return controller, NodeSpec("worker-0", "worker", **defaults)
@@ -169,8 +192,8 @@ def _nodes(top: Fields, notes: list[str]) -> tuple[NodeSpec, ...]:
             fields["role"].fail(f"a cluster cannot have more than one {role}")
         if len(nodes) + wanted > MOST_NODES:
             fields["role"].fail(f"a cluster cannot have more than {MOST_NODES} nodes")
-        if role in ("db", "api") and managed:
-            notes.append(f"{fields['role'].place}: the {role} node exists, and runs no {role}")
+        if role == "api" and managed:
+            notes.append(f"{fields['role'].place}: the api node exists, and runs no api")
         sizes = defaults | _sizes(fields, notes)
         for number in range(present, present + wanted):
             name = f"{role}-{number}" if role == "worker" else role
@@ -179,80 +202,6 @@ def _nodes(top: Fields, notes: list[str]) -> tuple[NodeSpec, ...]:
         if all(node.role != role for node in nodes):
             top["nodes"].fail(f"nodes must have a {role}")
     return tuple(nodes)
-
-
-def _account_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", text):
-        raise QyardError(
-            f"{quoted(text)} cannot name a user or a group: use up to 32 lowercase letters, "
-            "digits, '_' and '-', and begin with a letter or '_'"
-        )
-    if text in SYSTEM_IDS:
-        raise QyardError(f"every node already has {text}")
-    return text
-
-
-def _declared(items: list[Value], known: Collection[str]) -> dict[str, Fields]:
-    declared: dict[str, Fields] = {}
-    for item in items:
-        fields = item.fields(known) if item.is_map else {"name": item}
-        if "name" not in fields:
-            item.fail(f"{item.key} needs a name")
-        if (name := fields["name"].parse(_account_name)) in declared:
-            item.fail(f"{name} was already declared on line {declared[name]['name'].line}")
-        declared[name] = fields
-    return declared
-
-
-def _given_ids(declared: dict[str, Fields], key: str) -> dict[str, int]:
-    owners: dict[int, str] = {}
-    for name, fields in declared.items():
-        if value := fields.get(key):
-            number = value.parse(partial(parse_integer, least=1000, most=2**31 - 1))
-            if number in owners or number in _RESERVED_IDS:
-                value.fail(f"the {key} {number} belongs to {owners.get(number, 'the system')}")
-            owners[number] = name
-    return {name: number for number, name in owners.items()}
-
-
-def _free_ids(*taken: Collection[int]) -> Iterator[int]:
-    return (n for n in count(1000) if all(n not in ids for ids in (_RESERVED_IDS, *taken)))
-
-
-def _identities(top: Fields) -> tuple[tuple[User, ...], dict[str, int]]:
-    groups = _declared(_items(top, "groups"), ("name", "gid"))
-    users = _declared(_items(top, "users"), ("name", "uid", "group", "groups", *_ACCOUNTING))
-    uids, gids = _given_ids(users, "uid"), _given_ids(groups, "gid")
-    for name, fields in users.items():
-        _refuse_accounting(fields)
-        is_private = "group" not in fields
-        if name not in uids:
-            uids[name] = next(_free_ids(uids.values(), gids.values() if is_private else ()))
-        if is_private and (name in groups or uids[name] in gids.values()):
-            fields["name"].fail(
-                f"the private group of {name} (gid {uids[name]}) clashes with a declared group; "
-                "name the primary group with 'group'"
-            )
-        if is_private:
-            gids[name] = uids[name]
-    for name in groups:
-        if name not in gids:
-            gids[name] = next(_free_ids(gids.values()))
-
-    def group(value: Value) -> str:
-        if (name := value.text()) not in groups:
-            value.fail(f"{quoted(name)} is not declared under groups{suggestion(name, groups)}")
-        return name
-
-    return tuple(
-        User(
-            name,
-            uids[name],
-            gids[group(fields["group"]) if "group" in fields else name],
-            tuple(map(group, _items(fields, "groups"))),
-        )
-        for name, fields in users.items()
-    ), gids
 
 
 def _mount_path(text: str) -> str:
@@ -266,10 +215,10 @@ def _mount_path(text: str) -> str:
 
 
 def _storage(top: Fields, notes: list[str]) -> tuple[str | None, str]:
-    storage = _section(top, "storage", ("dataStorage", "cvmfs"))
+    storage = section(top, "storage", ("dataStorage", "cvmfs"))
     if "cvmfs" in storage and storage["cvmfs"].parse(parse_flag):
         notes.append(f"{storage['cvmfs'].place}: cvmfs has no effect; nodes see the host's /cvmfs")
-    data = _section(storage, "dataStorage", ("type", "hostPath", "mountPath"))
+    data = section(storage, "dataStorage", ("type", "hostPath", "mountPath"))
     path = data["mountPath"].parse(_mount_path) if "mountPath" in data else "/data"
     kind = data["type"].choice(("volume", "hostPath")) if "type" in data else None
     if "hostPath" in data:

@@ -5,9 +5,11 @@ import re
 from msgspec import Struct
 
 from qyard.model import bounds
+from qyard.model.account_edits import Edit
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
 from qyard.model.units import parse_integer, parse_size
+from qyard.model.users import IdentityMode
 
 ROLES = ("controller", "db", "api", "submitter", "worker")
 MOST_NODES = 250
@@ -40,6 +42,9 @@ class ClusterSpec(Struct, frozen=True):
     nodes: tuple[NodeSpec, ...]
     users: tuple[User, ...]
     groups: dict[str, int]
+    identity: IdentityMode
+    controller_users: bool
+    accounts: tuple[Edit, ...]
     data_source: str | None
     """A directory of the host, "" for one of the lab's own, or None if the file does not say."""
     data_path: str
@@ -55,6 +60,19 @@ class ClusterSpec(Struct, frozen=True):
     @property
     def managed(self) -> bool:
         return self.nodes[0].managed
+
+    @property
+    def login(self) -> str:
+        """The submitter, or else the controller."""
+        return "submitter" if any(n.role == "submitter" for n in self.nodes) else "controller"
+
+    def has_users(self, node: NodeSpec) -> bool:
+        """Whether a node gets the Linux accounts."""
+        if self.identity == "local" or not node.managed:
+            return True
+        if self.identity == "nssSlurm":
+            return node.role != "worker"
+        return node.role == self.login or (node.role == "controller" and self.controller_users)
 
 
 def parse_label(text: str) -> str:

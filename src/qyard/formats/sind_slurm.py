@@ -6,15 +6,17 @@ from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 
 from qyard.formats.hostlist import expand
+from qyard.formats.sind_model import SYSTEM_IDS
 from qyard.formats.sind_yaml import Value
 from qyard.formats.slurm_time import time_limit
 from qyard.model.errors import QyardError
 from qyard.model.setting_values import parse_names
-from qyard.model.settings import check_key
+from qyard.model.settings import check_key, usual_key
 from qyard.model.text import check_identifier, printable, quoted, suggestion
 from qyard.model.units import format_duration, parse_flag, parse_integer
 
 FIRST_QUEUE = "all"
+ENFORCE = "accounting_storage_enforce"
 
 
 def _seconds(text: str) -> str:
@@ -35,6 +37,7 @@ def _groups(text: str) -> str:
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "AccountingStorageEnforce": (ENFORCE, str),
     "ClusterName": ("cluster_name", str),
     "KillWait": ("kill_grace", _seconds),
     "TmpFS": ("tmpdir", str),
@@ -55,6 +58,7 @@ _ONE_QUEUE = _EVERY_QUEUE | {
     "MaxTime": ("max-time", _time_limit),
     "PriorityTier": ("priority", lambda text: str(parse_integer(text, 0, 65533))),
 }
+_SET_BY_IDENTITY = ("authtype", "authinfo", "credtype", "launchparameters")
 _OFF_AT_ZERO = ("HealthCheckInterval", "SlurmdTimeout")
 _STATES = {"UP": [], "DOWN": ["stop"], "DRAIN": ["disable"], "INACTIVE": ["stop", "disable"]}
 _SPELLINGS = {
@@ -64,14 +68,16 @@ _SPELLINGS = {
 
 
 class Translation:
-    def __init__(self, workers: Collection[str], notes: list[str]) -> None:
-        self.settings = {"default_queue": FIRST_QUEUE}
+    def __init__(self, workers: Collection[str], groups: Collection[str], notes: list[str]) -> None:
+        self.settings = {"default_queue": FIRST_QUEUE, ENFORCE: "none"}
+        self.enforcement: Value | None = None
+        """Where slurm.conf asks for it."""
         self.queue_verbs: dict[str, list[str]] = {}
         """What `qyard queue` must do to a queue once it exists."""
         self._queues: dict[str, dict[str, str]] = {FIRST_QUEUE: {}}
         self._every_queue: dict[str, str] = {}
         self._template: list[Value] = []
-        self._workers, self._notes = workers, notes
+        self._workers, self._groups, self._notes = workers, groups, notes
 
     @property
     def queues(self) -> dict[str, dict[str, str]]:
@@ -79,6 +85,7 @@ class Translation:
         return {name: self._every_queue | options for name, options in self._queues.items()}
 
     def set(self, key: str, value: Value, convert: Callable[[str], str] = str) -> None:
+        key = usual_key(key)
         self.settings[key] = text = value.parse(convert)
         value.parse(lambda _: check_key(key, "").parse(text))
 
@@ -117,6 +124,8 @@ class Translation:
         if pair.key in _SETTINGS and not (pair.key in _OFF_AT_ZERO and pair.text() == "0"):
             key, convert = _SETTINGS[pair.key]
             self.set(key, pair, convert)
+            if key == ENFORCE:
+                self.enforcement = pair
         elif pair.key in _EVERY_QUEUE:
             option, convert = _EVERY_QUEUE[pair.key]
             self._every_queue[option] = pair.parse(convert)
@@ -138,6 +147,8 @@ class Translation:
             if pair.key in _ONE_QUEUE:
                 option, convert = _ONE_QUEUE[pair.key]
                 options[option] = pair.parse(convert)
+                if option == "groups" and options[option] != "all":
+                    self._note_unknown_groups(pair, options[option].split(","))
             elif pair.key == "Nodes":
                 options["nodes"] = pair.parse(self._nodes)
             elif pair.key == "State":
@@ -147,6 +158,13 @@ class Translation:
                 self._report(pair, f"{pair.key}={pair.text()}", _ONE_QUEUE)
             elif pair.parse(parse_flag):
                 self.settings["default_queue"] = name
+
+    def _note_unknown_groups(self, pair: Value, names: Iterable[str]) -> None:
+        """No mistake, since they may be made inside the cluster later."""
+        for name in names:
+            if name not in self._groups and name not in SYSTEM_IDS:
+                hint = suggestion(name, self._groups)
+                self._note(f"{pair.place}: {quoted(name)} is not declared under groups{hint}")
 
     def _nodes(self, text: str) -> str:
         if text.upper() == "ALL":
@@ -162,6 +180,11 @@ class Translation:
         # Most unknown keys are good ones of Slurm's, so only a very close name is worth a hint.
         close = get_close_matches(value.key, near, n=1, cutoff=0.85)
         hint = suggestion(value.key, set(close) - {value.key})
-        note = f"{value.place}: {quoted(what)} has no equivalent and is not applied{hint}"
+        if value.key.lower() in _SET_BY_IDENTITY:
+            self._note(f"{value.place}: {quoted(what)} is not applied; the key 'identity' sets it")
+        else:
+            self._note(f"{value.place}: {quoted(what)} has no equivalent and is not applied{hint}")
+
+    def _note(self, note: str) -> None:
         if note not in self._notes:
             self._notes.append(note)

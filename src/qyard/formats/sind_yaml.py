@@ -84,7 +84,7 @@ class Value:
         ]
 
     def fields(self, known: Collection[str] | None = None) -> dict[str, "Value"]:
-        """A key without a value is left out."""
+        """A known key without a value is left out."""
         return {key: value for key, value in self.entries(known).items() if not value.is_empty}
 
     def entries(self, known: Collection[str] | None = None, depth: int = 0) -> dict[str, "Value"]:
@@ -104,11 +104,25 @@ class Value:
             elif known is not None and key not in known:
                 hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
                 value.fail(f"{self.key} has no key {quoted(key)}{hint}")
+            elif known is None and value.is_empty:
+                # Such as the second half of `{GrpTRES: cpu=4,mem=2G}`.
+                value.fail(f"{quoted(key)} has no value; inside {{}}, quote a text that has commas")
             elif key in own:
                 value.fail(f"{value.key} was already given on line {own[key].line}")
             else:
                 own[key] = value
         return merged | own
+
+
+Fields = dict[str, Value]
+
+
+def section(fields: Fields, key: str, known: Collection[str] | None = None) -> Fields:
+    return fields[key].fields(known) if key in fields else {}
+
+
+def items(fields: Fields, key: str) -> list[Value]:
+    return fields[key].items() if key in fields else []
 
 
 def load(content: bytes, source: str, if_empty: str = _SHORTEST) -> Value:

@@ -87,6 +87,7 @@ class Labs:
         host.check(max(ids))
         if spec.managed and spec.auth == "munge":
             host.tool("munged", ", or put 'qyard: {auth: key}' in the cluster file")
+        host.check_identity(spec.identity)
         path = self.directory(spec.name, spec.realm)
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         try:
@@ -187,8 +188,7 @@ class Lab:
 
     @property
     def login(self) -> Node:
-        """The submitter, or else the controller."""
-        return next((n for n in self.nodes if n.spec.role == "submitter"), self.controller)
+        return self[self.spec.login]
 
     @property
     def workers(self) -> list[Node]:
@@ -238,7 +238,8 @@ class Lab:
             progress("joining the nodes")
             joins = [partial(site.join, node, *tokens) for node in others if node.runs_qyard]
             configure = partial(site.configure, controller, self.spec)
-            together([partial(configure, nodes_have_joined=False), *joins])
+            accounts = partial(site.add_accounts, controller, self.spec)
+            together([partial(configure, nodes_have_joined=False), accounts, *joins])
             configure(nodes_have_joined=True)
         self._save()
         progress("ready")
@@ -262,7 +263,7 @@ class Lab:
             if node.directory.exists():  # Left by a change that was killed.
                 node.destroy()
             disk.make_directory(node.directory)
-            disk.create(node.disk, node.name, self.record)
+            disk.create(node.disk, node.spec, self.record)
             disk.edit_hosts(node.disk, add=_host_lines(self.nodes))
             if "munge" in node.logs:
                 disk.write(node.disk / "etc/munge/munge.key", self.munge_key.read_bytes(), 0o600)
@@ -287,6 +288,8 @@ class Lab:
             first = max((int(spec.name.rpartition("-")[2]) for spec in workers), default=-1) + 1
             names = [f"worker-{number}" for number in range(first, first + how_many)]
             specs = [replace(model, name=name, **changes) for name in names]
+            if specs[0].managed:
+                host.check_identity(self.spec.identity)
             token = site.token(self.controller) if specs[0].managed else ""
             self.hub.start()
             new = self._install(specs)

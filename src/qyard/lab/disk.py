@@ -7,7 +7,9 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
-from qyard.formats.sind_model import SYSTEM_IDS, ClusterSpec
+from msgspec.structs import replace
+
+from qyard.formats.sind_model import SYSTEM_IDS, ClusterSpec, NodeSpec
 from qyard.lab.mounts import OWN_ETC, OWN_TOP
 from qyard.lab.record import Record
 
@@ -35,7 +37,9 @@ def lines(each: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in each)
 
 
-def _account_files(spec: ClusterSpec) -> dict[str, str]:
+def _account_files(spec: ClusterSpec, node: NodeSpec) -> dict[str, str]:
+    if not spec.has_users(node):
+        spec = replace(spec, users=(), groups={})
     users = ["root:x:0:0:root:/root:/bin/bash"]
     users += [
         f"{name}:x:{n}:{n}::/nonexistent:/usr/sbin/nologin" for name, n in SYSTEM_IDS.items() if n
@@ -63,17 +67,19 @@ def _copy_from_host(source: str, target: Path, skipped: Iterable[str], *, files:
             write(target / name, path.read_bytes(), mode & 0o755)
 
 
-def create(disk: Path, name: str, record: Record) -> None:
+def create(disk: Path, node: NodeSpec, record: Record) -> None:
     var = ("var", "var/cache", "var/empty", "var/lib", "var/lib/munge", "var/log", "var/spool")
     for directory in ("", "root", "etc", *(f"etc/{each}" for each in OWN_ETC), *var):
         make_directory(disk / directory)
     make_directory(disk / "etc/systemd/system")
+    if node.managed and record.spec.auth != "munge":
+        os.symlink(os.devnull, disk / "etc/systemd/system/munge.service")
     make_directory(disk / "var/tmp", 0o1777)
     os.symlink("/run", disk / "var/run")
     os.symlink("/run/lock", disk / "var/lock")
     variables = record.surroundings.environment.items()
-    etc = _account_files(record.spec) | {
-        "hostname": f"{name}\n",
+    etc = _account_files(record.spec, node) | {
+        "hostname": f"{node.name}\n",
         "hosts": "127.0.0.1 localhost\n::1 localhost\n",
         "machine-id": f"{uuid.uuid4().hex}\n",
         "nsswitch.conf": lines(f"{kind}: {how}" for kind, how in _NAME_SERVICES.items()),

@@ -12,11 +12,12 @@ from functools import cache
 from typing import Any
 
 from qyard.formats.sind_model import SYSTEM_IDS
-from qyard.local import locks
+from qyard.local import locks, userdb
 from qyard.local.home import SYSTEM_PATH
 from qyard.local.polling import READ, wait_ready
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
+from qyard.model.users import IdentityMode
 
 PATIENCE = 120
 
@@ -133,6 +134,12 @@ def check(highest_id: int = SYSTEM_IDS["nobody"]) -> None:
         raise Unavailable(
             f"the id {highest_id} lies beyond your ranges in /etc/subuid and /etc/subgid"
         )
+
+
+def check_identity(mode: IdentityMode) -> None:
+    """Nodes have the host's libraries."""
+    if mode != "local" and (reason := userdb.missing_module()):
+        raise Unavailable(f"workers cannot run jobs under the identity {mode}: {reason}")
 
 
 def start_init(

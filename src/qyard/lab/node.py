@@ -54,7 +54,7 @@ class Node:
 
     @property
     def runs_qyard(self) -> bool:
-        return self.spec.managed and self.spec.role not in ("db", "api")
+        return self.spec.managed and self.spec.role != "api"
 
     @property
     def logs(self) -> dict[str, str]:
@@ -65,6 +65,8 @@ class Node:
             found["relay"] = f"{SITE_HOME}/relay.log"
         elif self.runs_qyard:
             found["agent"] = f"{SITE_HOME}/agent.log"
+            if self.spec.role == "submitter" and self._record.spec.identity == "clientIds":
+                found["sackd"] = found["agent"]  # Slurm's name for what signs the users' tokens.
         if self.spec.managed and self._record.spec.auth == "munge":
             found["munge"] = "/var/log/munged.log"
         if self._record.surroundings.has_ssh:
@@ -113,7 +115,10 @@ class Node:
         rows = os.fsdecode((self.disk / "etc/passwd").read_bytes()).splitlines()
         accounts = {row[0]: row for row in (line.split(":") for line in rows) if len(row) == 7}
         if user not in accounts:
-            raise QyardError(f"{self.name} has no user {quoted(user)}{suggestion(user, accounts)}")
+            spec, hint = self._record.spec, suggestion(user, accounts)
+            if not spec.has_users(self.spec) and any(each.name == user for each in spec.users):
+                hint = f": the identity {spec.identity} gives it no accounts; {spec.login} has them"
+            raise QyardError(f"{self.name} has no user {quoted(user)}{hint}")
         _, _, uid, gid, _, home, shell = accounts[user]
         return uid, gid, home, shell
 
@@ -146,10 +151,12 @@ class Node:
         return done.stdout
 
     def qyard(self, *argv: str) -> str:
+        return self.python(f"run 'qyard {' '.join(argv[:2])}'", "qyard", *argv)
+
+    def python(self, what: str, module: str, *argv: str, stdin: bytes = b"") -> str:
         """As root, and of the lab's own installation."""
-        command = self.command([self._record.surroundings.python, "-P", "-m", "qyard", *argv])
-        what = f"run 'qyard {' '.join(argv[:2])}' on {self.name}"
-        return os.fsdecode(host.run(what, command))
+        command = self.command([self._record.surroundings.python, "-P", "-m", module, *argv])
+        return os.fsdecode(host.run(f"{what} on {self.name}", command, stdin))
 
     def boot(self) -> None:
         """Start all but qyard."""

@@ -2,6 +2,8 @@
 
 import json
 
+import msgspec
+
 from qyard.formats.sind_model import SERVICE_USER, ClusterSpec
 from qyard.lab.node import Node
 from qyard.model.settings import Settings
@@ -12,7 +14,7 @@ def create(controller: Node, spec: ClusterSpec) -> str:
     answer = controller.qyard(
         *("site", "create", "--name", spec.name, "--address", controller.name),
         *("--service-user", SERVICE_USER, "--auth", spec.auth, "--security", spec.security),
-        *("--no-compute", "--json"),
+        *("--identity", spec.identity, "--no-compute", "--json"),
     )
     return str(json.loads(answer)["token"])
 
@@ -45,6 +47,12 @@ def configure(controller: Node, spec: ClusterSpec, *, nodes_have_joined: bool) -
         controller.qyard("config", "set", "--", key, value)
     if shipped not in (*spec.queues, *spec.settings.values()):
         controller.qyard("queue", "delete", shipped)
+
+
+def add_accounts(controller: Node, spec: ClusterSpec) -> None:
+    if spec.accounts:
+        edits = msgspec.msgpack.encode(spec.accounts)
+        controller.python("make the accounts", "qyard.lab.accounts", stdin=edits)
 
 
 def forget(controller: Node, node: Node) -> None:
