@@ -1,11 +1,12 @@
 """`qyard up`, `qyard down` and `qyard status`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
 from qyard.cli import nodes, queues, reservations
+from qyard.cli.config import setting_type
 from qyard.cli.control import live_jobs
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
@@ -17,7 +18,6 @@ from qyard.local.home import host_name
 from qyard.model.actions import Cancel
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
-from qyard.model.settings import KEYS
 from qyard.model.task import LIVE, State
 from qyard.model.text import counted, printable
 from qyard.model.units import format_size, parse_integer
@@ -25,12 +25,6 @@ from qyard.wire.requests import Status
 
 _CANCEL_SECONDS = 90
 _MOST_NODES = 64
-
-
-def _setting(key: str) -> Callable[[str], str]:
-    """An argument's type that checks a value and keeps its spelling."""
-    parse = KEYS[key].parse
-    return checked(lambda text: text if text == "auto" or parse(text) != 0 else "auto")
 
 
 def up(argv: Sequence[str], context: Context) -> int:
@@ -43,9 +37,11 @@ def up(argv: Sequence[str], context: Context) -> int:
         "--cpus 8 --memory 32G",
         "--cpus auto",
     )
-    parser.add_argument("--cpus", type=_setting("cpus"), metavar="N", help="to offer, or auto")
     parser.add_argument(
-        "--memory", type=_setting("memory"), metavar="SIZE", help="to offer, or auto"
+        "--cpus", type=setting_type("cpus", "auto"), metavar="N", help="to offer, or auto"
+    )
+    parser.add_argument(
+        "--memory", type=setting_type("memory", "auto"), metavar="SIZE", help="to offer, or auto"
     )
     parser.add_argument(
         "--gpus", type=_setting("gpus"), metavar="[TYPE:]N", help="to offer, or none, or auto"

@@ -1,15 +1,26 @@
 """`qyard config`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from qyard.cli.parser import Parser, Verb, dispatch
+from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model.errors import QyardError
 from qyard.model.settings import KEYS, Assignment, Settings, check_key, usual_key
 from qyard.model.text import counted, printable
 from qyard.model.units import format_moment
+
+
+def setting_type(key: str, *other_words: str) -> Callable[[str], str]:
+    """An argument's type that checks a value of a setting and keeps its spelling."""
+
+    def check(text: str) -> str:
+        if text not in other_words:
+            KEYS[key].parse(text)
+        return text
+
+    return checked(check)
 
 
 class _Row(NamedTuple):

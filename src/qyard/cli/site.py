@@ -15,6 +15,7 @@ from qyard.admin import setup, units
 from qyard.auth import certificates, keys
 from qyard.auth.dial import renew_certificate
 from qyard.auth.tokens import parse_token
+from qyard.cli.config import setting_type
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client import daemons
@@ -26,7 +27,6 @@ from qyard.formats.pbs_conf import parse_pbs_conf
 from qyard.local.home import SITE_HOME, Home, host_name
 from qyard.local.site import DEFAULT_PORT, Auth, Security, SiteConfig, load
 from qyard.model.errors import QyardError
-from qyard.model.settings import KEYS
 from qyard.model.text import check_identifier, printable
 from qyard.model.units import format_moment, parse_duration, parse_integer
 from qyard.model.users import IdentityMode
@@ -56,18 +56,13 @@ def _service_user(context: Context) -> str:
 
 def _add_resources(parser: Parser) -> None:
     for key, metavar in zip(DECLARABLE, ("N", "SIZE", "[TYPE:]N", "NAMES"), strict=True):
-        valid = checked(partial(_valid_setting, key))
+        valid = setting_type(key)
         about = "that jobs can ask for" if key == "features" else "default: as detected"
         parser.add_argument(f"--{key}", type=valid, metavar=metavar, help=about)
 
 
 def _declared(options: Namespace) -> dict[str, str]:
     return {key: value for key in DECLARABLE if (value := getattr(options, key))}
-
-
-def _valid_setting(key: str, text: str) -> str:
-    KEYS[key].parse(text)
-    return text
 
 
 def _bring_up(home: Home, context: Context) -> None:
@@ -109,7 +104,7 @@ def _create(argv: Sequence[str], context: Context) -> int:
     add("--munge-socket", metavar="PATH", help="default: MUNGE's own")
     about = "where users need accounts: on every host (local, the default), on the head and login"
     add("--identity", choices=get_args(IdentityMode), help=f"{about} hosts, or on login hosts only")
-    reconnect = checked(partial(_valid_setting, "ijs_reconnect_timeout"))
+    reconnect = setting_type("ijs_reconnect_timeout")
     about = "how long a session keeps its CPUs for a user who was cut off, such as 10m; default: 0"
     add("--reconnect", type=reconnect, metavar="TIME", help=about)
     _add_resources(parser)
