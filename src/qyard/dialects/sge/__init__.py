@@ -14,6 +14,7 @@ COMMANDS: dict[str, str] = {
     "qrsh": "qrsh",
     "qlogin": "qrsh",
     "qsh": "qsh",
+    **dict.fromkeys(("qrsub", "qrstat", "qrdel"), "reservations"),
     "qrsh_starter": "starter",
 }
 """The module of this package that has each command's `main`."""

@@ -20,6 +20,7 @@ ALTERABLE = (
     Option("-hold_jid", "JOB,...", "wait until these jobs, by id or name, have ended"),
     Option("-hold_jid_ad", "JOB,...", "each task waits for the same task of these to end"),
     Option("-a", "DATE", "start no sooner than [[CC]YY]MMDDhhmm[.SS]"),
+    Option("-ar", "ID", "run in this advance reservation"),
     Option("-p", "PRIORITY", "from -1023 to 1024"),
     Option("-r", "y|n", "run again if a failure of the host interrupts it"),
     Option("-R", "y|n", "recorded; narrow jobs do not starve a wide one either way"),
@@ -37,7 +38,6 @@ ALTERABLE = (
     refused("-ckpt", "NAME", "there are no checkpointing environments"),
     refused("-A", "ACCOUNT", "there are no accounts"),
     refused("-P", "PROJECT", "there are no projects"),
-    refused("-ar", "ID", "there are no advance reservations"),
     refused("-masterq", "QUEUE,...", "a job runs on one host; use -q"),
     refused("-jsv", "URL", "there are no job submission verifiers"),
 )

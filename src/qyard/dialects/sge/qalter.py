@@ -37,6 +37,7 @@ _CHANGED = {
     "-e": "stderr path list",
     "-i": "stdin path list",
     "-R": "reservation behaviour",
+    "-ar": "advance reservation",
     "-j": "output merge behaviour",
     "-l": "hard resource list",
     "-m": "mail options",

@@ -98,6 +98,9 @@ def script_at(path: str | None, context: Context) -> Script:
 def refusal(error: QyardError, job: Submission) -> QyardError:
     if error.cause is Cause.UNKNOWN_QUEUE:
         return Rejection(str(error), unknown_queue(job.spec.queue), explain=True)
+    if error.cause is Cause.UNKNOWN_RESERVATION:
+        reason = f"the advance reservation id {job.spec.reservation.removeprefix('R')} is invalid"
+        return Rejection(str(error), unable(reason))
     if error.cause in MISFITS:
         return Rejection(str(error), unable("error: no suitable queues"), explain=True)
     reason = f"denied: {error}" if error.cause is Cause.DENIED else str(error)

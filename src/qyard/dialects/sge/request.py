@@ -11,7 +11,7 @@ from qyard.dialects.options import Given, Options
 from qyard.dialects.sge import labels, paths, placement, resources
 from qyard.dialects.sge.frontend import bad_value, items, listed, unable
 from qyard.dialects.sge.site import Site
-from qyard.dialects.sge.values import parse_date, split_pairs
+from qyard.dialects.sge.values import parse_date, reservation_name, split_pairs
 from qyard.model.errors import QyardError
 from qyard.model.spec import Condition, Dependency, JobSpec
 from qyard.model.text import printable, quoted
@@ -184,6 +184,8 @@ class Request:
                     "specified to -a option"
                 )
                 raise bad_value(given, str(error), original, 7) from None
+        if given := options.last("-ar"):
+            self._fields["reservation"] = reservation_name(given.value)
         if given := options.last("-tc"):
             self._fields["throttle"] = given.parsed(parse_integer)
             if not self._array:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices
-from qyard.model.text import quoted
+from qyard.model.text import printable, quoted
 
 INFINITY = "INFINITY"
 
@@ -70,6 +70,11 @@ def parse_date(text: str) -> float:
         return time.mktime(time.strptime(f"{year} {match[2]} {match[3] or '00'}", form))
     except (ValueError, OverflowError):
         raise QyardError(f"{quoted(text)} is not a date: write [[CC]YY]MMDDhhmm[.SS]") from None
+
+
+def reservation_name(text: str) -> str:
+    """Of an id. One that another front door named goes by that name."""
+    return "" if text == "0" else "R" * text.isdigit() + printable(text)
 
 
 def format_tasks(runs: Iterable[Indices]) -> str:
