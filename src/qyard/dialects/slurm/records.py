@@ -6,6 +6,7 @@ from qyard.dialects.slurm.notation import NULL, Calendar, clock, mebibytes, size
 from qyard.dialects.slurm.steps import JobStep
 from qyard.dialects.slurm.values import MAIL_TYPES
 from qyard.formats import hostlist
+from qyard.local.site import SiteConfig
 from qyard.model import bounds
 from qyard.model.site import Queue
 from qyard.model.text import printable
@@ -140,12 +141,26 @@ def license_record(name: str, status: Status) -> Record:
     ]
 
 
-def configuration(status: Status, calendar: Calendar) -> list[str]:
+def _authentication(config: SiteConfig | None) -> dict[str, str]:
+    """One machine goes by the kernel's word, for which Slurm has no name."""
+    kinds = {"key": "slurm", "munge": "munge", "unsafe-trust-names": "none"}
+    kind = kinds[config.auth] if config and config.server else "none"
+    identity = config.identity if config else "local"
+    return {
+        "AuthInfo": "use_client_ids" if identity == "clientIds" else NULL,
+        "AuthType": f"auth/{kind}",
+        "CredType": f"cred/{kind}",
+        "LaunchParameters": NULL if identity == "local" else "enable_nss_slurm",
+    }
+
+
+def configuration(status: Status, config: SiteConfig | None, calendar: Calendar) -> list[str]:
     settings = status.settings
     entries = {
-        "AccountingStorageEnforce": "none",
+        "AccountingStorageEnforce": ",".join(settings.accounting_storage_enforce) or "none",
         # Tools take any other value to mean that sacct does not work.
         "AccountingStorageType": "accounting_storage/slurmdbd",
+        **_authentication(config),
         "BOOT_TIME": calendar.show(status.started),
         "ClusterName": settings.cluster_name,
         "GresTypes": "gpu" if any(node.gpus for node in status.nodes) else NULL,
@@ -166,5 +181,8 @@ def configuration(status: Status, calendar: Calendar) -> list[str]:
     }
     return [
         f"Configuration data as of {calendar.show(calendar.now)}",
-        *(f"{key:<23} = {value}" for key, value in entries.items()),
+        *(
+            f"{key:<23} = {value}"
+            for key, value in sorted(entries.items(), key=lambda entry: entry[0].lower())
+        ),
     ]

@@ -11,6 +11,7 @@ from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.records import Record
 from qyard.dialects.slurm.steps import steps_of
 from qyard.formats import hostlist
+from qyard.local import site
 from qyard.model.filters import Filter
 from qyard.model.text import printable, quoted
 
@@ -116,9 +117,9 @@ def _reservations(name: str, options: Options, context: Context) -> int:
 
 
 def _configuration(_: str, options: Options, context: Context) -> int:
-    context.print(
-        *records.configuration(context.client.status(), Calendar(context.environment)), ""
-    )
+    client, calendar = context.client, Calendar(context.environment)
+    config = site.load(client.home) if client.home.is_site else None
+    context.print(*records.configuration(client.status(), config, calendar), "")
     return ping([], options, context)
 
 

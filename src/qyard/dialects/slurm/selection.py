@@ -48,7 +48,7 @@ def users(options: Options, context: Context, on_unknown: Callable[[str], None])
     names = [login(context).user] if "--me" in options.grammar.by_name and "--me" in options else []
     for given in listed(options, "--user"):
         name = user_name(given)
-        if name is None:
+        if name is None and given not in context.client.users():
             on_unknown(printable(given))
         names.append(name or printable(given))
     return tuple(names)
