@@ -49,5 +49,6 @@ def open_nodes(status: Status, spec: JobSpec) -> list[NodeStatus]:
         and node.name not in spec.excluded_nodes
         and all(set(choice) & set(node.settings.features) for choice in spec.features)
         and node.memory - node.used_memory >= spec.memory
+        and sum(not (gpu.holders or gpu.foreign) for gpu in node.gpus) >= spec.gpus
         and not (spec.exclusive and node.used_cpus)
     ]

@@ -24,7 +24,8 @@ def free_text(text: bytes | str) -> str:
 
 
 def pairs(prefix: str, values: Mapping[str, str | int]) -> str:
-    return " ".join(f"{prefix}.{name}={value}" for name, value in values.items())
+    words = (free_text(f"{prefix}.{name}={value}") for name, value in values.items())
+    return " ".join(word.replace(" ", "\\x20") for word in words)
 
 
 def queued(task: Task) -> str:

@@ -1,7 +1,14 @@
 """A job in the words of PBS, which its accounting log and its commands share."""
 
+from collections.abc import Mapping
+from math import ceil
+
+from msgspec.structs import replace
+
 from qyard.model.indices import Indices
+from qyard.model.spec import Chunk, JobSpec
 from qyard.model.task import Outcome, State, Task
+from qyard.model.text import printable
 
 MPIPROCS_LABEL = "pbs.mpiprocs"
 
@@ -54,26 +61,58 @@ def exec_host(task: Task) -> str:
 
 def exec_vnode(task: Task) -> str:
     return "+".join(
-        f"({share.node}:ncpus={share.cpus}{f':mem={size(share.memory)}' if share.memory else ''})"
+        f"({share.node}{_joined(_amounts(share.cpus, share.memory, len(share.gpus)))})"
         for share in task.allocation
     )
 
 
-def node_count(task: Task) -> int:
-    return len(task.allocation) or 1
+def _amounts(cpus: int, memory: int, gpus: int, slots: int = 0) -> dict[str, str | int]:
+    amounts: dict[str, str | int] = {
+        "ncpus": cpus,
+        "mem": memory and size(memory),
+        "mpiprocs": slots,
+        "ngpus": gpus,
+    }
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _joined(amounts: Mapping[str, str | int]) -> str:
+    return "".join(f":{name}={value}" for name, value in amounts.items())
+
+
+def chunks(spec: JobSpec) -> list[Chunk]:
+    """With what the job asks of each node. A job on one node is one chunk, perhaps of no slots."""
+    mpiprocs = spec.labels.get(MPIPROCS_LABEL, b"")
+    slots = int(mpiprocs) if mpiprocs.isdigit() and len(mpiprocs) < 10 else 0
+    if spec.layout is None:
+        return [Chunk(1, spec.cpus, spec.memory, ceil(spec.gpus), slots, spec.features)]
+    return [
+        replace(each, slots=each.slots * (each.slots > 1), features=each.features + spec.features)
+        for each in spec.layout.chunks
+    ]
+
+
+def _select(chunk: Chunk, spec: JobSpec) -> str:
+    amounts = _amounts(chunk.cpus, chunk.memory, chunk.gpus, chunk.slots)
+    named = {"gpu_type": spec.gpu_type * bool(chunk.gpus), "host": chunk.node}
+    features = ("|".join(choice) for choice in chunk.features)
+    return f"{chunk.count}{_joined(amounts | {k: v for k, v in named.items() if v})}" + "".join(
+        f":{name}" if "=" in name else f":{name}=True" for name in features
+    )
+
+
+def _place(spec: JobSpec) -> str:
+    layout = spec.layout
+    arrangement = "pack" if layout is None else "scatter" if layout.most_per_node == 1 else "free"
+    return arrangement + ":excl" * spec.exclusive
 
 
 def resource_list(task: Task) -> dict[str, str | int]:
-    spec = task.spec
-    mpiprocs = spec.labels.get(MPIPROCS_LABEL, b"")
-    chunk: dict[str, str | int] = {"ncpus": spec.cpus}
-    if spec.memory:
-        chunk["mem"] = size(spec.memory)
-    if mpiprocs.isdigit() and len(mpiprocs) < 10:
-        chunk["mpiprocs"] = int(mpiprocs)
-    listed = {**spec.resources, **chunk, "nodect": node_count(task)}
-    listed["place"] = "pack:excl" if spec.exclusive else "pack"
-    listed["select"] = "1" + "".join(f":{name}={value}" for name, value in chunk.items())
+    spec, pieces = task.spec, chunks(task.spec)
+    slots = sum(chunk.count * chunk.slots for chunk in pieces)
+    totals = _amounts(spec.cpus, spec.total_memory, ceil(spec.total_gpus), slots)
+    listed = {**spec.resources, **totals, "nodect": task.node_count, "place": _place(spec)}
+    listed["select"] = printable("+".join(_select(chunk, spec) for chunk in pieces))
     if spec.cpu_time_limit:
         listed["cput"] = clock(spec.cpu_time_limit)
     if spec.time_limit:

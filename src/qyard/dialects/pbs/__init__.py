@@ -12,6 +12,8 @@ COMMANDS: dict[str, str] = {
     **dict.fromkeys(("qstart", "qstop", "qenable", "qdisable"), "queue_control"),
     "qmgr": "qmgr",
     "pbsnodes": "pbsnodes",
+    "pbsdsh": "pbsdsh",
+    "pbs_tmrsh": "pbsdsh",
     "tracejob": "tracejob",
     "pbs_probe": "pbs_probe",
 }

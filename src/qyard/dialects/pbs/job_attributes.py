@@ -17,7 +17,7 @@ from qyard.dialects.pbs.render import Attributes, Scalar, Value
 from qyard.formats import accounting_fields as fields
 from qyard.model.errors import QyardError
 from qyard.model.indices import format_indices, normalise
-from qyard.model.spec import JobSpec, unpack_environment
+from qyard.model.spec import Chunk, JobSpec, unpack_environment
 from qyard.model.task import State, Task
 from qyard.model.templates import expand_path, facts
 
@@ -25,7 +25,7 @@ HOLD_LETTERS = {"user": "u", "operator": "o", "system": "s", "error": "s"}
 
 _MAIL_LETTERS = {"fail": "a", "start": "b", "end": "e"}
 _SUBSTATES = {"Q": 10, "H": 20, "W": 30, "R": 42, "S": 43, "E": 51, "B": 70, "C": 59}
-_DEPENDENCY_HOLD, _TERMINATED, _FINISHED, _FAILED = 22, 91, 92, 93
+_DEPENDENCY_HOLD, _PRERUN, _TERMINATED, _FINISHED, _FAILED = 22, 41, 91, 92, 93
 
 
 class Describer:
@@ -144,6 +144,8 @@ def _exit_status(entry: Entry, describer: Describer) -> int | None:
 def _substate(entry: Entry, _: Describer) -> int:
     if entry.state == "H" and not entry.task.holds:
         return _DEPENDENCY_HOLD
+    if entry.state == "R" and entry.task.state is State.STARTING:
+        return _PRERUN
     if entry.state in _SUBSTATES:
         return _SUBSTATES[entry.state]
     states = {task.state for task in entry.rows or [entry.task]}
@@ -161,11 +163,21 @@ def _path(entry: Entry, describer: Describer, template: bytes) -> bytes:
 def _resource_list(entry: Entry, describer: Describer) -> Value:
     listed = fields.resource_list(entry.task)
     if describer.torque:
-        each_node = [share.cpus for share in entry.task.allocation] or [entry.task.cpus]
-        listed["nodes"] = "+".join(f"1:ppn={cpus}" for cpus in each_node)
-        for name in ("select", "place", "mpiprocs"):
+        listed["nodes"] = "+".join(map(_torque_nodes, fields.chunks(entry.task.spec)))
+        for name in ("select", "place", "mpiprocs", "ngpus"):
             listed.pop(name, None)
     return listed
+
+
+def _torque_nodes(chunk: Chunk) -> str:
+    gpus = [f"gpus={chunk.gpus}"] * bool(chunk.gpus)
+    first = chunk.node if chunk.node and chunk.count == 1 else str(chunk.count)
+    return ":".join([first, f"ppn={chunk.cpus}", *gpus, *map("|".join, chunk.features)])
+
+
+def _exec_gpus(entry: Entry, _: Describer) -> str | None:
+    shares = entry.task.allocation if entry.has_run else ()
+    return "+".join(f"{share.node}-gpu/{gpu}" for share in shares for gpu in share.gpus) or None
 
 
 def _depend(entry: Entry, _: Describer) -> str | None:
@@ -227,6 +239,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "Error_Path": lambda e, d: _path(e, d, e.task.spec.stderr or e.task.spec.stdout),
     "exec_host": lambda e, d: exec_host(e.task, d.torque) if e.has_run else None,
     "exec_vnode": lambda e, d: fields.exec_vnode(e.task) if e.has_run else None,
+    "exec_gpus": _exec_gpus,
     "Execution_Time": lambda e, d: float(e.task.spec.start_after) or None,
     "Hold_Types": lambda e, d: hold_types(e.task) if e.state == "H" else "n",
     "interactive": lambda e, d: "True" if e.task.spec.attached else None,
@@ -276,7 +289,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
 _ONLY_TORQUE = frozenset(
     {
         *("exit_status", "start_time", "start_count", "comp_time", "submit_host"),
-        *("init_work_dir", "job_array_id", "job_array_request"),
+        *("init_work_dir", "job_array_id", "job_array_request", "exec_gpus"),
     }
 )
 _ONLY_PRO = frozenset(

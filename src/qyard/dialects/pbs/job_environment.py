@@ -2,6 +2,7 @@
 
 import os
 
+from qyard.client.mpi import launcher_variables
 from qyard.command.context import Context
 from qyard.dialects.environment import login, login_environment
 from qyard.dialects.inherited import without_job_variables
@@ -13,6 +14,7 @@ from qyard.dialects.pbs.resources import Request
 from qyard.local.home import host_name
 from qyard.model.text import quoted
 
+_NODEFILE = b"{tmpdir}/.nodefile"
 _REMEMBERED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
 
 
@@ -47,7 +49,6 @@ def environment(options: Options, workdir: str, context: Context) -> dict[str, s
         "PBS_O_SYSTEM": os.uname().sysname,
         "PBS_O_HOST": host_name(),
         "PBS_JOBDIR": login(context).home,
-        "PBS_NODENUM": "0",
         "PBS_TASKNUM": "1",
     }
 
@@ -55,23 +56,28 @@ def environment(options: Options, workdir: str, context: Context) -> dict[str, s
 def templates(
     request: Request, array: bool, named: dict[str, str], context: Context
 ) -> dict[bytes, bytes]:
-    threads = b"%d" % request.threads if request.threads else b"{cpus}"
+    threads = b"%d" % request.threads if request.threads else b"{node_cpus}"
+    spread = request.fields().get("layout") is not None
     variables = {
         b"PBS_JOBID": id_template(array),
         b"PBS_JOBNAME": b"{name}-{index}" if array and is_torque(context) else b"{name}",
         b"PBS_QUEUE": b"{queue}",
         b"PBS_O_QUEUE": b"{queue}",
         b"PBS_SERVER": b"{cluster}",
-        b"PBS_NODEFILE": b"{tmpdir}/.nodefile",
-        b"PBS_NP": b"{cpus}",
-        b"PBS_NUM_PPN": b"{cpus}",
-        b"PBS_NUM_NODES": b"1",
+        b"PBS_NODEFILE": _NODEFILE,
+        b"PBS_NODENUM": b"{node_index}",
+        b"PBS_NP": b"{slots}" if spread else b"{cpus}",
+        b"PBS_NUM_PPN": b"{node_slots}" if spread else b"{node_cpus}",
+        b"PBS_NUM_NODES": b"{nodes}",
         b"PBS_WALLTIME": b"{time_limit}",
     }
     if "NCPUS" not in named:
         variables[b"NCPUS"] = threads
     if "OMP_NUM_THREADS" not in named and (request.threads or not is_torque(context)):
         variables[b"OMP_NUM_THREADS"] = threads
+    if request.mpiprocs:
+        for_mpirun = launcher_variables(b"pbs_tmrsh", _NODEFILE)
+        variables |= {name: each for name, each in for_mpirun.items() if name.decode() not in named}
     if array:
         variables[b"PBS_ARRAY_INDEX"] = variables[b"PBS_ARRAYID"] = b"{index}"
         variables[b"PBS_ARRAY_ID"] = b"{job}[].{cluster}"
@@ -79,5 +85,8 @@ def templates(
 
 
 def files(request: Request) -> dict[str, bytes]:
-    per_cpu = request.mpiprocs == request.fields().get("cpus")
-    return {"nodefile": b"{host_per_cpu}" if per_cpu else b"{host}\n" * (request.mpiprocs or 1)}
+    fields = request.fields()
+    if fields.get("layout") or not request.mpiprocs:
+        return {"nodefile": b"{each_slot}{host}\n"}
+    per_cpu = request.mpiprocs == fields.get("cpus")
+    return {"nodefile": b"{each_cpu}{host}\n" if per_cpu else b"{host}\n" * request.mpiprocs}

@@ -12,7 +12,7 @@ from qyard.dialects.pbs import depend, values
 from qyard.dialects.pbs.resources import Request
 from qyard.formats.accounting_fields import MPIPROCS_LABEL
 from qyard.model.errors import QyardError
-from qyard.model.spec import MailEvent
+from qyard.model.spec import JobSpec, MailEvent
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
 
@@ -28,7 +28,7 @@ OPTIONS = (
     Option("-r", "y|n", "whether it may be run again; y unless given"),
     Option("-m", "abe|n", "mail when it fails, begins or ends"),
     Option("-M", "ADDRESS,...", "who gets the mail"),
-    Option("-n", "", "share the node with no other job"),
+    Option("-n", "", "share its nodes with no other job"),
     Option("-u", "USER", "must be the caller"),
     Option("-W", "ATTRIBUTE=VALUE,...", "depend, block, umask, max_run_subjobs"),
     ignored("-c", "INTERVAL", "jobs are not checkpointed"),
@@ -51,9 +51,9 @@ _REFUSED_ATTRIBUTES = {
 class Attributes:
     """`fields` has only those of `JobSpec` that an option named."""
 
-    def __init__(self, options: Options, context: Context, cpus: int = 1) -> None:
+    def __init__(self, options: Options, context: Context, before: JobSpec | None = None) -> None:
         self.request = Request(options.all("-l"))
-        self.fields: dict[str, Any] = self.request.fields(cpus)
+        self.fields: dict[str, Any] = self.request.fields(before)
         self.warnings = self.request.warnings
         self.labels: dict[str, bytes] = {}
         self.block = False

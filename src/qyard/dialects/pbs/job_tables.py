@@ -7,7 +7,7 @@ from qyard.command.columns import Column, line
 from qyard.dialects.options import Options
 from qyard.dialects.pbs.job_attributes import comment, exec_host, job_name
 from qyard.dialects.pbs.listing import Entry
-from qyard.formats.accounting_fields import clock, node_count, size
+from qyard.formats.accounting_fields import clock, size
 from qyard.model.task import LIVE
 from qyard.model.text import printable
 
@@ -102,8 +102,11 @@ def alternate(
         task, spec = entry.task, entry.task.spec
         row = [entry.id, _word(task.owner.name), spec.queue, _word(job_name(entry, torque))]
         row += [str(task.pid) if entry.has_run and task.pid else _NONE]
-        row += [str(node_count(task)), str(task.cpus)]
-        row += [_memory(spec.memory, options), span(spec.time_limit) if spec.time_limit else _NONE]
+        row += [str(task.node_count), str(task.cpus)]
+        row += [
+            _memory(spec.total_memory, options),
+            span(spec.time_limit) if spec.time_limit else _NONE,
+        ]
         row += [entry.state, span(task.elapsed(now)) if entry.has_run and not estimate else _NONE]
         text = line(columns, row)[:-1]
         if "-n" in options:

@@ -45,7 +45,8 @@ def shown_for(settings: Settings, label: str) -> int:
 
 def letter(task: Task, now: float) -> str:
     if task.state in ON_NODE:
-        return "E" if task.stop else "S" if task.state is State.SUSPENDED else "R"
+        exiting = task.stop or task.state is State.FINISHING
+        return "E" if exiting else "S" if task.state is State.SUSPENDED else "R"
     if task.state is not State.PENDING:
         return "F"
     if task.holds or task.awaits_dependencies:

@@ -7,7 +7,7 @@ from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.pbs import frame, render
 from qyard.dialects.pbs.ids import Server
-from qyard.dialects.pbs.site import Site
+from qyard.dialects.pbs.site import Site, used_gpus
 from qyard.formats.accounting_fields import job_id
 from qyard.model.errors import QyardError
 from qyard.model.task import State
@@ -159,7 +159,7 @@ def _summary(site: Site, node: NodeStatus) -> render.Attributes:
         "mem": _rounded(node.memory),
         "ncpus": node.cpus,
         "nmics": 0,
-        "ngpus": 0,
+        "ngpus": len(node.gpus),
         "comment": node.note or "--",
     }
 
@@ -175,6 +175,6 @@ def _job_summary(site: Site, node: NodeStatus) -> render.Attributes:
         "mem(f/t)": f"{_rounded(max(node.memory - node.used_memory, 0))}/{_rounded(node.memory)}",
         "ncpus(f/t)": f"{max(node.cpus - node.used_cpus, 0)}/{node.cpus}",
         "nmics(f/t)": "0/0",
-        "ngpus(f/t)": "0/0",
+        "ngpus(f/t)": f"{len(node.gpus) - used_gpus(node)}/{len(node.gpus)}",
         "jobs": [job_id(task, task.indices) for task in tasks],
     }

@@ -62,7 +62,7 @@ def _alter(options: Options, context: Context) -> int:
 
 
 def _changes(options: Options, task: Task, context: Context) -> dict[str, Any]:
-    attributes = job_options.Attributes(options, context, task.spec.cpus)
+    attributes = job_options.Attributes(options, context, task.spec)
     changes = attributes.fields
     remembered: dict[str, bytes | None] = dict(attributes.labels)
     if "cpus" in changes:

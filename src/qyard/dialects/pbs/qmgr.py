@@ -207,6 +207,8 @@ class _Manager:
             attributes = {
                 "state": "offline" if node.drained else "free",
                 "resources_available": {"mem": f"{node.memory}b", "ncpus": node.cpus},
+                "gpus": ",".join(node.settings.gpus or ()) or None,
+                "properties": ",".join(node.settings.features) or None,
                 "comment": node.note or None,
             }
         else:

@@ -11,8 +11,9 @@ from qyard.dialects.pbs import labels, values
 from qyard.dialects.pbs.qmgr_language import Setting
 from qyard.dialects.pbs.resources import HONOURED, REFUSED
 from qyard.dialects.pbs.site import Site
-from qyard.model import bounds
+from qyard.model import bounds, setting_values
 from qyard.model.errors import QyardError
+from qyard.model.settings import resolve
 from qyard.model.site import Queue
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
@@ -48,6 +49,7 @@ _NODE_SETTINGS = {
     "resources_available.ncpus": "cpus",
     "resources_available.mem": "memory",
 }
+_NODE_GPUS = ("gpus", "resources_available.ngpus")
 
 QUEUE_ATTRIBUTES = (
     "queue_type",
@@ -63,7 +65,10 @@ SERVER_ATTRIBUTES = (
     *_SHOWN_FOR,
     *_ALWAYS_TRUE,
 )
-NODE_ATTRIBUTES = ("state", "comment", "note", *_NODE_SETTINGS)
+NODE_ATTRIBUTES = (
+    *("state", "comment", "note", *_NODE_SETTINGS, *_NODE_GPUS),
+    *("properties", "resources_available.FEATURE"),
+)
 
 Edit = Callable[[], None]
 
@@ -137,7 +142,38 @@ class Editor:
             amount = self._number(setting, getattr(node, key), key)
             value = f"{amount}{'B' * (key == 'memory')}" if setting.operator else None
             return partial(self._client.configure, key, value, node.name)
+        if name in _NODE_GPUS:
+            return partial(self._client.configure, "gpus", _plain(setting) or None, node.name)
+        family, _, resource = setting.name.partition(".")
+        if name == "properties" or (family.lower() == "resources_available" and resource):
+            return self._feature_edit(node.name, resource, setting)
         raise _undefined(setting, "node", NODE_ATTRIBUTES)
+
+    def _feature_edit(self, node: str, resource: str, setting: Setting) -> Edit:
+        if not resource:
+            named = values.split_list(setting.value)
+        elif resource in (*HONOURED, *REFUSED, "arch") or _plain(setting).isdecimal():
+            raise QyardError(
+                f"{quoted(setting.name)} cannot be set: a node's own resources are True or a word"
+            )
+        else:
+            word = setting.value.lower()
+            feature = resource if word == "true" else f"{resource}={setting.value}"
+            named = [] if word in ("", "false") else [feature]
+        setting_values.features(",".join(named))
+
+        def edit() -> None:
+            """An earlier setting of the directive may have changed them."""
+            had = resolve(self._client.status().assignments, node).features
+            if resource:
+                wanted = [*(each for each in had if each.partition("=")[0] != resource), *named]
+            elif setting.operator == "-=":
+                wanted = [each for each in had if each not in named]
+            else:
+                wanted = [*had, *named] if setting.operator == "+=" else named
+            self._client.configure("features", ",".join(wanted) or None, node)
+
+        return edit
 
     def _warn(self, message: str) -> None:
         self._context.advise([message])

@@ -13,7 +13,6 @@ from qyard.dialects.pbs import frame, values
 from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.job_attributes import hold_types
 from qyard.dialects.pbs.listing import FINISHED, Entry, Listing
-from qyard.formats.accounting_fields import node_count
 from qyard.model.errors import QyardError
 from qyard.model.task import Task
 from qyard.model.text import quoted
@@ -137,8 +136,8 @@ def _resource_test(item: str, context: Context) -> Test:
     size, duration = partial(values.size, warn=warn), partial(values.duration, warn=warn)
     known: dict[str, tuple[Measure, Callable[[str], float]]] = {
         "ncpus": (lambda task: task.spec.cpus, parse_integer),
-        "nodect": (node_count, parse_integer),
-        "mem": (lambda task: task.spec.memory or None, size),
+        "nodect": (lambda task: task.node_count, parse_integer),
+        "mem": (lambda task: task.spec.total_memory or None, size),
         "walltime": (lambda task: task.spec.time_limit or None, duration),
         "cput": (lambda task: task.spec.cpu_time_limit or None, duration),
     }

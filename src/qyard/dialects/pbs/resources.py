@@ -4,20 +4,34 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
+from qyard.dialects import layouts
 from qyard.dialects.options import Given, Problem
 from qyard.dialects.pbs import values
+from qyard.dialects.pbs.chunks import GPU_TYPES, OTHER_DEVICES, Pieces
 from qyard.model import bounds
 from qyard.model.errors import QyardError
+from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import parse_integer
 
-_ONE_NODE = "a job runs on one node"
-_NO_PROPERTIES = "nodes have no properties"
 _SIZES = ("mem", "pmem", "vmem", "pvmem", "file")
 _TIMES = ("walltime", "cput", "pcput")
 _COUNTS = ("ncpus", "procs", "mpiprocs", "ompthreads")
 _PROCESS_LIMITS = {"pvmem": "as", "pcput": "cpu", "file": "fsize"}
-_DEVICES = ("ngpus", "gpus", "nmics", "mics", "naccelerators")
+_OF_CHUNKS = {
+    "ncpus": "cpus",
+    "procs": "cpus",
+    "mem": "memory",
+    "mpiprocs": "slots",
+    "ngpus": "gpus",
+}
+_ARRANGEMENTS = {
+    **dict.fromkeys(("pack", "group=host", "group=vnode"), "pack"),
+    **dict.fromkeys(("scatter", "vscatter"), "scatter"),
+    "free": "free",
+}
 _SHARING = {"excl": True, "exclhost": True, "shared": False}
 _ACCESS = {"singlejob": True, "singletask": True, "shared": False}
 
@@ -26,13 +40,13 @@ HONOURED = (
     *_COUNTS,
     *_SIZES,
     *_TIMES,
+    *("ngpus", "gpus", *GPU_TYPES, "feature"),
     *("nice", "naccesspolicy", "gres"),
 )
 REFUSED = {
-    **dict.fromkeys(_DEVICES, "GPUs and other devices are not scheduled"),
+    **dict.fromkeys(OTHER_DEVICES, "the only devices that are scheduled are GPUs"),
     "qos": "there are no qualities of service",
     "advres": "there are no reservations",
-    "feature": _NO_PROPERTIES,
     **dict.fromkeys(("min_walltime", "max_walltime", "soft_walltime"), "give one walltime"),
     **dict.fromkeys(("prologue", "epilogue"), "put its commands into the script"),
 }
@@ -48,9 +62,11 @@ class Request:
         self.threads = 0
         """For each process, if that is not all the job's CPUs."""
         self._counted: dict[str, int] = {}
-        self._hosts: set[str] = set()
+        self._plain: dict[str, Any] = {}
+        """Fields that need no further work."""
         self._exclusive: bool | None = None
-        self._chunks = 1
+        self._chunks: tuple[Chunk, ...] = ()
+        self._arrangement = ""
         self._named: dict[str, tuple[str, Given]] = {}
         for given in lists:
             for item in values.split_list(given.value):
@@ -62,16 +78,11 @@ class Request:
         for name in sorted(self._named, key=lambda name: name not in ("select", "nodes")):
             self._read(name, *self._named[name])
 
-    def fields(self, cpus: int = 1) -> dict[str, Any]:
-        """The fields of `JobSpec` that were asked about. `cpus` counts where none are named."""
+    def fields(self, before: JobSpec | None = None) -> dict[str, Any]:
+        """The fields of `JobSpec` that were asked about, for a new job or one to alter."""
         amounts = self.amounts
-        fields: dict[str, Any] = {}
-        if asked := amounts.get("ncpus") or amounts.get("procs"):
-            fields["cpus"] = cpus = asked
-        if "pmem" in amounts or "vmem" in amounts:
-            fields["memory"] = amounts.get("pmem", 0) * cpus or amounts.get("vmem", 0)
+        fields = self._plain | self._size(before)
         plain = {
-            "mem": "memory",
             "walltime": "time_limit",
             "cput": "cpu_time_limit",
             "nice": "nice",
@@ -80,15 +91,49 @@ class Request:
         limits = {
             kind: amounts[name] for name, kind in _PROCESS_LIMITS.items() if amounts.get(name)
         }
-        optional = {"process_limits": limits, "resources": self._counted, "nodes": (*self._hosts,)}
+        optional = {"process_limits": limits, "resources": self._counted}
         fields |= {field: value for field, value in optional.items() if value}
         if self._exclusive is not None:
             fields["exclusive"] = self._exclusive
         return fields
 
+    def _size(self, before: JobSpec | None) -> dict[str, Any]:
+        amounts, chunks = self.amounts, self._chunks
+        kept = before.layout if before and "ncpus" not in amounts else None
+        asked = amounts.keys() & {"ncpus", "mem", "pmem", "vmem", "ngpus"}
+        chunks = chunks or (kept.chunks if kept and (asked or self._arrangement) else ())
+        cpus = sum(chunk.count * chunk.cpus for chunk in chunks) or amounts.get("ncpus", 0)
+        memory = amounts.get("pmem", 0) * (cpus or (before.cpus if before else 1))
+        memory = amounts.get("mem") or memory or amounts.get("vmem", 0)
+        if not chunks:
+            fields: dict[str, Any] = {"cpus": cpus, "layout": None} if cpus else {}
+            fields |= {"memory": memory} if asked - {"ncpus", "ngpus"} else {}
+            return fields | ({"gpus": amounts["ngpus"]} if "ngpus" in asked else {})
+        if before and not (memory or any(chunk.memory for chunk in chunks)):
+            memory = before.total_memory
+        if memory and not (self._chunks and any(chunk.memory for chunk in chunks)):
+            chunks = tuple(replace(each, memory=-(-memory * each.cpus // cpus)) for each in chunks)
+        arrangement = self._arrangement or ("scatter" if kept and kept.most_per_node else "free")
+        layout = Layout(
+            chunks,
+            most_nodes=int(arrangement == "pack"),
+            most_per_node=int(arrangement == "scatter"),
+        )
+        gpus = 0 if any(chunk.gpus for chunk in chunks) else amounts.get("ngpus", 0)
+        fields = layouts.spec_fields(layout, gpus=gpus, features=self._plain.get("features", ()))
+        unsized = len(chunks) == chunks[0].count == 1 and not self._names("ncpus=", "ppn=")
+        return fields | {"cpus": 0} if unsized and "procs" not in self._named else fields
+
+    def _names(self, *words: str) -> bool:
+        texts = (f"{name}={value}" for name, (value, _) in self._named.items())
+        return any(word in text for text in texts for word in words)
+
     @property
     def mpiprocs(self) -> int:
-        return self.amounts.get("mpiprocs") or self.amounts.get("procs", 0)
+        """0 if nothing says that there are several processes."""
+        slots = sum(chunk.count * chunk.slots for chunk in self._chunks)
+        stated = slots > 1 or self._names("mpiprocs=", "ppn=", "procs=")
+        return self.amounts.get("mpiprocs") or slots * stated
 
     def _read(self, name: str, value: str, given: Given) -> None:
         def warn(message: str) -> None:
@@ -100,6 +145,7 @@ class Request:
             "place": self._place,
             "naccesspolicy": self._access,
             "gres": self._gres,
+            "feature": self._features,
         }
         try:
             if name in readers:
@@ -110,15 +156,32 @@ class Request:
             raise given.error(f"{quoted(name)}: {error}", Problem.BAD_VALUE) from None
 
     def _job_wide(self, name: str, value: str, warn: values.Warn) -> None:
-        amount = self._amount(name, value, warn)
-        if "select" in self._named and name in ("mem", *_COUNTS):
-            if self.amounts.get(name, amount) != amount:
-                raise QyardError("it cannot be used with select, which gives another amount")
-            warn("PBS would want it inside select; it counts for the whole job")
-        if name in ("ncpus", "procs") and "ppn" in self.amounts:
-            if amount != self.amounts["ppn"]:
-                raise QyardError("it cannot be used with nodes, whose ppn gives another amount")
-        elif name in ("vmem", "pmem") and ("mem" in self._named or "mem" in self.amounts):
+        if name in GPU_TYPES:
+            self._plain["gpu_type"] = value.lower()
+        elif name in ("host", "vnode"):
+            self._plain["nodes"] = (value,)
+        elif name == "nodect":
+            if parse_integer(value) != (sum(chunk.count for chunk in self._chunks) or 1):
+                raise QyardError("ask for nodes with select or nodes")
+        else:
+            self._count("ngpus" if name == "gpus" else name, self._amount(name, value, warn), warn)
+
+    def _count(self, name: str, amount: int, warn: values.Warn) -> None:
+        if self._chunks and name in _OF_CHUNKS:
+            style = next(each for each in ("select", "nodes", "procs") if each in self._named)
+            each = [getattr(chunk, _OF_CHUNKS[name]) for chunk in self._chunks]
+            total = sum(chunk.count * own for chunk, own in zip(self._chunks, each, strict=True))
+            if len(each) == self._chunks[0].count == 1 and total <= (name in _COUNTS):
+                self._chunks = (replace(self._chunks[0], **{_OF_CHUNKS[name]: amount}),)
+            elif total not in (0, amount):
+                raise QyardError(f"it cannot be used with {style}, which gives another amount")
+            if style == "select":
+                warn("PBS would want it inside select; it counts for the whole job")
+        elif name == "procs":
+            self._chunks = (Chunk(amount),)
+        elif name in ("vmem", "pmem") and (
+            "mem" in self._named or any(c.memory for c in self._chunks)
+        ):
             warn("ignored: the job has one limit on memory, which is mem")
         self._keep(name, amount)
 
@@ -127,19 +190,13 @@ class Request:
             return values.size(value, warn)
         if name in _TIMES:
             return values.duration(value, warn)
-        if name in _COUNTS or name == "ppn":
+        if name in _COUNTS:
             return parse_integer(value, int(name != "mpiprocs"), bounds.CPUS)
         if name == "nice":
             return parse_integer(value, 0, 19)
-        if name in ("host", "vnode"):
-            self._hosts.add(value)
-            if len(self._hosts) > 1:
-                raise QyardError(f"several hosts are not supported: {_ONE_NODE}")
-            return 0
-        if (name in _DEVICES and value == "0") or (name, value) in (
-            ("arch", "linux"),
-            ("nodect", "1"),
-        ):
+        if name in ("ngpus", "gpus"):
+            return parse_integer(value, 0, bounds.GPUS_PER_NODE)
+        if (name in OTHER_DEVICES and value == "0") or (name, value) == ("arch", "linux"):
             return 0
         if name in REFUSED:
             raise QyardError(f"{name} is not supported: {REFUSED[name]}")
@@ -159,67 +216,48 @@ class Request:
             self._counted[name] = amount
 
     def _select(self, text: str, warn: values.Warn) -> None:
-        """Chunks may share a node unless they are scattered, so they add up."""
         if "nodes" in self._named:
             raise QyardError("it cannot be used with nodes: write the request in one style")
-        totals: dict[str, int] = {}
-        self._chunks = 0
-        for chunk in text.split("+"):
-            parts = chunk.split(":")
-            count = parse_integer(parts.pop(0), 1, bounds.CPUS) if "=" not in parts[0] else 1
-            amounts = {"ncpus": 1}
-            for part in parts:
-                name, _, value = part.partition("=")
-                if not value or name in (*_TIMES, "nice", "select", "nodes", "place", "ppn"):
-                    raise QyardError(
-                        f"{quoted(part)} does not belong in a chunk; write it like "
-                        "select=1:ncpus=4:mem=8gb,walltime=1:00:00"
-                    )
-                amounts[name] = self._amount(name, value, warn)
-            threads = amounts.pop("ompthreads", 0)
-            if not self._chunks:
-                several = count > 1 or "+" in text
-                self.threads = threads or (amounts["ncpus"] if several else 0)
-            self._chunks += count
-            amounts.setdefault("mpiprocs", int(count > 1 or "+" in text))
-            for name, amount in amounts.items():
-                totals[name] = totals.get(name, 0) + count * amount
-        if "vmem" in totals and "mem" in totals:
+        pieces = Pieces(warn)
+        pieces.read_select(text)
+        self._take(pieces)
+        first, *others = self._chunks
+        self.threads = pieces.threads or (first.cpus if others or first.count > 1 else 0)
+        if "vmem" in pieces.totals and any(chunk.memory for chunk in self._chunks):
             warn("vmem is ignored: the job has one limit on memory, which is mem")
-        for name, total in totals.items():
-            if total and not (name == "ncpus" and "ncpus=" not in text and self._chunks == 1):
-                self._keep(name, total)
 
     def _nodes(self, text: str, warn: values.Warn) -> None:
-        first, *parts = text.split(":")
-        if "+" in text or (first.isdecimal() and parse_integer(first, 1) > 1):
-            raise QyardError(f"several nodes are not supported: {_ONE_NODE}")
-        if "=" in first:
-            parts.insert(0, first)
-        elif not first.isdecimal():
-            self._hosts.add(first)
-        for part in parts:
-            name, _, value = part.partition("=")
-            if name in ("ppn", "ncpus"):
-                count = self._amount(name, value, warn)
-                self.amounts |= {"ppn": count, "ncpus": count, "mpiprocs": count}
-            elif name in _DEVICES:
-                self._amount(name, value, warn)
-            elif value:
-                raise QyardError(f"{quoted(part)} does not belong here: put ',' before it, not ':'")
-            else:
-                raise QyardError(f"{quoted(part)} is not supported: {_NO_PROPERTIES}")
+        pieces = Pieces(warn)
+        pieces.read_nodes(text)
+        self._take(pieces)
+        self._arrangement = "scatter"
+
+    def _take(self, pieces: Pieces) -> None:
+        self._chunks = tuple(pieces.chunks)
+        self._exclusive = pieces.exclusive or None
+        if pieces.gpu_type:
+            self._plain["gpu_type"] = pieces.gpu_type
+        for name, total in pieces.totals.items():
+            self._keep(name, total)
 
     def _place(self, text: str, _: values.Warn) -> None:
         for word in text.split(":"):
             if word in _SHARING:
                 self._exclusive = _SHARING[word]
-            elif word in ("scatter", "vscatter") and self._chunks > 1:
-                raise QyardError(f"several nodes are not supported: {_ONE_NODE}; use place=pack")
-            elif word not in ("free", "pack", "scatter", "vscatter") and word[:6] != "group=":
+            elif word in _ARRANGEMENTS:
+                self._arrangement = _ARRANGEMENTS[word]
+            elif not word.startswith("group="):
                 raise QyardError(
                     f"{quoted(word)} is none of free, pack, scatter, excl, exclhost and shared"
                 )
+            elif sum(chunk.count for chunk in self._chunks) > 1:
+                raise QyardError(f"{quoted(word)} is not supported: name the feature in select")
+        if self._arrangement == "pack" and len({c.node for c in self._chunks if c.node}) > 1:
+            raise QyardError("the chunks name several hosts, and cannot be packed on one")
+
+    def _features(self, text: str, _: values.Warn) -> None:
+        """Moab's: `a:b` is both, and `a|b` is either."""
+        self._plain["features"] = tuple(tuple(each.split("|")) for each in re.split("[:&]", text))
 
     def _access(self, text: str, _: values.Warn) -> None:
         if text.lower() not in _ACCESS:

@@ -42,7 +42,7 @@ class Site:
     def _on_nodes(self) -> dict[str, list[tuple[Task, int]]]:
         found: dict[str, list[tuple[Task, int]]] = {}
         for task in self._client.tasks(Filter(states=ON_NODE)):
-            for share in task.allocation:
+            for share in task.held:
                 found.setdefault(share.node, []).append((task, share.cpus))
         return found
 
@@ -79,7 +79,7 @@ class Site:
 
     def _assigned(self, queue: str = "") -> dict[str, Scalar]:
         tasks = [t for t in self._live if t.state in ON_NODE and queue in ("", t.spec.queue)]
-        shares = [share for task in tasks for share in task.allocation]
+        shares = [share for task in tasks for share in task.held]
         counted: Counter[str] = Counter()
         for task in tasks:
             counted.update(task.spec.resources)
@@ -167,10 +167,12 @@ class Site:
             return {
                 "state": self.node_state(node),
                 "np": node.cpus,
+                "properties": ",".join(node.settings.features) or None,
                 "ntype": "cluster",
                 "jobs": ",".join(slots) or None,
                 "status": status if node.agent_pid else None,
                 "note": node.note or None,
+                "gpus": len(node.gpus) or None,
             }
         return {
             "Mom": node.name,
@@ -184,12 +186,30 @@ class Site:
                 "host": node.name,
                 "mem": _kilobytes(node.memory),
                 "ncpus": node.cpus,
+                **gpus_and_features(node),
                 "vnode": node.name,
             },
-            "resources_assigned": {"mem": _kilobytes(node.used_memory), "ncpus": node.used_cpus},
+            "resources_assigned": {
+                "mem": _kilobytes(node.used_memory),
+                "ncpus": node.used_cpus,
+                **({"ngpus": used_gpus(node)} if node.gpus else {}),
+            },
             "comment": node.note or None,
             "sharing": "default_shared",
         }
+
+
+def gpus_and_features(node: NodeStatus) -> dict[str, Scalar]:
+    """As `resources_available`."""
+    found: dict[str, Scalar] = {"ngpus": len(node.gpus)} if node.gpus else {}
+    if types := dict.fromkeys(gpu.device.type for gpu in node.gpus if gpu.device.type != "gpu"):
+        found["gpu_type"] = ",".join(types)
+    named = (feature.partition("=") for feature in node.settings.features)
+    return found | {name: value or "True" for name, _, value in named}
+
+
+def used_gpus(node: NodeStatus) -> int:
+    return sum(bool(gpu.holders or gpu.foreign) for gpu in node.gpus)
 
 
 def _kilobytes(count: int) -> str:

@@ -239,8 +239,8 @@ def _changes(settings: Mapping[str, str], job: Job) -> Changes:
         if "labels" in found:
             found["labels"] = changes.get("labels", {}) | found["labels"]
         changes |= found
-        if labels.SHAPE in found.get("labels", ()):  # The next key builds on this one.
-            sizes = {name: found[name] for name in ("layout", "cpus", "memory", "gpus")}
+        if "layout" in found:  # The next key builds on this one.
+            sizes = {name: found[name] for name in found if name != "labels"}
             kept = job.spec.labels | {labels.SHAPE: found["labels"][labels.SHAPE]}
             spec = replace(job.spec, labels=kept, **sizes)
             job = Job(replace(job.task, spec=spec), job.calendar)
