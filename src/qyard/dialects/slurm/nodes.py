@@ -1,10 +1,6 @@
 """Queues and nodes in Slurm's terms."""
 
-<<<<<<< Updated upstream
 from qyard.dialects.slurm import hardware
-=======
-from qyard.dialects.slurm.hardware import show_devices
->>>>>>> Stashed changes
 from qyard.dialects.slurm.notation import NULL
 from qyard.formats import hostlist
 from qyard.model.site import Queue
@@ -73,18 +69,8 @@ def features(node: NodeStatus) -> str:
     return ",".join(node.settings.features) or NULL
 
 
-<<<<<<< Updated upstream
 def gres(node: NodeStatus, *, used: bool = False) -> str:
     gpus = (gpu for gpu in node.gpus if not used or gpu.holders or gpu.foreign)
     return hardware.show_devices(gpu.device.type for gpu in gpus) or (
         "gpu:0" if node.gpus else NULL
     )
-=======
-def gres(node: NodeStatus) -> str:
-    return show_devices(gpu.device.type for gpu in node.gpus) or NULL
-
-
-def used_gres(node: NodeStatus) -> str:
-    used = show_devices(gpu.device.type for gpu in node.gpus if gpu.holders)
-    return used or ("gpu:0" if node.gpus else NULL)
->>>>>>> Stashed changes

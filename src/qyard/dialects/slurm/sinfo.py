@@ -111,11 +111,7 @@ _TABLE: tuple[Field[Group], ...] = (
     *_SUMS,
     *_SIZES,
     Field("G", "Gres", "GRES", _of_nodes(nodes.gres, NULL)),
-<<<<<<< Updated upstream
     Field("", "GresUsed", "GRES_USED", _of_nodes(partial(nodes.gres, used=True), NULL)),
-=======
-    Field("", "GresUsed", "GRES_USED", _of_nodes(nodes.used_gres, NULL)),
->>>>>>> Stashed changes
     Field("f", "Features", "AVAIL_FEATURES", _of_nodes(nodes.features, NULL)),
     Field("b", "Features_Act", "ACTIVE_FEATURES", _of_nodes(nodes.features, NULL)),
     Field("Y", "Cores", "CORES", constant(1)),
