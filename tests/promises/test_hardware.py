@@ -47,7 +47,7 @@ def test_a_process_that_cannot_be_killed_drains_its_node(unstarted):
     require_root()
     require("freezer" in own_cgroups(), "needs the freezer of cgroup v1")
     cluster = unstarted
-    shorter = "import qyard.node.attempt as attempt\nattempt.UNKILLABLE_SECONDS = 1\n"
+    shorter = "import qyard.node.wards as wards\nwards.UNKILLABLE_SECONDS = 1\n"
     cluster.write("patch/sitecustomize.py", shorter)
     cluster.ok("qyard", "up", env={"PYTHONPATH": str(cluster.directory / "patch")})
     cluster.client.configure("kill_grace", "0")

@@ -44,7 +44,10 @@ def up(argv: Sequence[str], context: Context) -> int:
         "--memory", type=setting_type("memory", "auto"), metavar="SIZE", help="to offer, or auto"
     )
     parser.add_argument(
-        "--gpus", type=_setting("gpus"), metavar="[TYPE:]N", help="to offer, or none, or auto"
+        "--gpus",
+        type=setting_type("gpus", "auto"),
+        metavar="[TYPE:]N",
+        help="to offer, or none, or auto",
     )
     parser.add_argument(
         "--nodes",

@@ -156,7 +156,7 @@ class Client:
             for task, waiting in zip(page.tasks, page.waiting, strict=True):
                 task.waiting = waiting
                 if page.nodes_down and task.state in ON_NODE:
-                    task.unknown = task.node in page.nodes_down
+                    task.unknown = any(share.node in page.nodes_down for share in task.held)
             yield from page.tasks
 
     def job(self, job: JobId) -> list[Task]:

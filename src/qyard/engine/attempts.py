@@ -5,14 +5,14 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from qyard.engine import lanes, lifecycle
+from qyard.engine import lanes, lifecycle, parts
 from qyard.engine.admission import memory_ceiling
 from qyard.engine.cluster import Cluster
 from qyard.model import bounds
 from qyard.model.reports import Acknowledge, Disown, Report, Steer
 from qyard.model.site import Machine, Node
 from qyard.model.spec import JobSpec
-from qyard.model.task import Outcome, State, Task
+from qyard.model.task import Ending, Outcome, State, Stop, Task
 from qyard.model.units import format_duration, format_size
 
 REST_SECONDS = 2
@@ -40,16 +40,17 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
         reported(cluster, name, report)
     for task in list(host.tasks.values()):
         if task.attempt_id in known:
-            _end_steps_unknown_to_node(cluster, task, known[task.attempt_id])
-            cluster.order(task, Steer(task.attempt_id, task))
+            _end_steps_unknown_to_node(cluster, task, name, known[task.attempt_id])
+            cluster.effects.orders.append((name, Steer(task.attempt_id, task)))
     for task in unreported:
-        if not records_kept:
-            give_up(cluster, task, f"was interrupted by a restart of node {name}")
-        elif task.stop or task.lane:
-            _take_back(cluster, task, "was sent ahead and never began")
+        if not records_kept or (task.parts and parts.on(task, name).ready):
+            give_up(cluster, task, name, f"was interrupted by a restart of node {name}")
+        elif task.stop or task.lane or task.ending:
+            outcome = Outcome(State.CANCELLED, cluster.now, detail="was sent ahead and never began")
+            leave(cluster, task, name, Ending(outcome, "take_back"))
         else:
             # A node records an attempt before it starts it, so this one never began.
-            _end_steps_unknown_to_node(cluster, task, Report(task.attempt_id))
+            _end_steps_unknown_to_node(cluster, task, name, Report(task.attempt_id))
             cluster.effects.launches.append(task)
 
 
@@ -68,16 +69,20 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
         order = Acknowledge(report.attempt) if report.outcome else Disown(report.attempt)
         orders.append((node, order))
         return
-    task.pid = report.pid or task.pid
-    task.usage, task.detached = report.usage, report.detached
+    if node == task.node:
+        task.pid, task.detached = report.pid or task.pid, report.detached
+    if task.parts:
+        parts.heard(cluster, task, node, report)
+    else:
+        task.usage = report.usage
     cluster.save(task)
-    ended_steps = [step for step in report.steps if step.outcome]
-    for step in ended_steps:
-        lifecycle.end_step(cluster, task, step)
+    ended_steps = {step.number: step for step in report.steps if step.outcome}
+    for step in task.steps:
+        if (ended := ended_steps.get(step.number)) and ended.outcome:
+            lifecycle.end_place(cluster, task, step, node, ended.outcome, ended.usage)
     if report.outcome is None:
         if ended_steps:
-            numbers = tuple(step.number for step in ended_steps)
-            orders.append((node, Acknowledge(report.attempt, numbers)))
+            orders.append((node, Acknowledge(report.attempt, tuple(ended_steps))))
         return
 
     orders.append((node, Acknowledge(report.attempt)))
@@ -88,32 +93,51 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
     if task.array:
         (cluster.brief_jobs.add if report.brief else cluster.brief_jobs.discard)(task.job)
     if report.handed_back:
-        _take_back(cluster, task, report.outcome.detail)
+        leave(cluster, task, node, Ending(report.outcome, "take_back"))
     elif report.interrupted:
-        give_up(cluster, task, report.outcome.detail)
+        give_up(cluster, task, node, report.outcome.detail)
     elif report.unstarted and not task.stop:
         _rest(cluster, node, report.outcome.detail)
-        _take_back(cluster, task, report.outcome.detail)
+        leave(cluster, task, node, Ending(report.outcome, "take_back"))
     else:
-        conclude(cluster, task, report.outcome)
+        leave(cluster, task, node, Ending(report.outcome))
 
 
-def _take_back(cluster: Cluster, task: Task, why: str) -> None:
+def give_up(cluster: Cluster, task: Task, node: str, detail: str) -> None:
+    """What it had on this node is known to be gone, through no fault of its own."""
+    leave(cluster, task, node, Ending(Outcome(State.LOST, cluster.now, detail=detail), "give_up"))
+
+
+def leave(cluster: Cluster, task: Task, node: str, ending: Ending) -> None:
+    """A task is done with a node. Once it is done with all, it meets its fate."""
+    last = parts.end(cluster, task, node, ending) if task.parts else ending
+    if last:
+        _FATES[last.fate](cluster, task, last.outcome)
+
+
+def _take_back(cluster: Cluster, task: Task, told: Outcome) -> None:
     """An attempt that is known never to have begun."""
     outcome = Outcome(State.CANCELLED, cluster.now)
     if task.stop:
         conclude(cluster, task, outcome)
     else:
         lanes.pass_on(cluster, task, cluster.now)
-        lifecycle.requeue(cluster, task, why, outcome, ran=False)
+        lifecycle.requeue(cluster, task, told.detail, outcome, ran=False)
 
 
-def give_up(cluster: Cluster, task: Task, detail: str) -> None:
-    """The attempt is gone through no fault of its own."""
-    outcome = Outcome(State.LOST, cluster.now, detail=detail)
+def _abandon(cluster: Cluster, task: Task, outcome: Outcome) -> None:
+    """A part may still run on a silent node, so there must be no other attempt."""
+    if task.stop and not task.stop.requeue:
+        outcome = _as_stopped(outcome, task.stop)
+    elif outcome.state is State.CANCELLED:
+        outcome = replace(outcome, state=State.LOST, detail="was lost with one of its nodes")
+    lifecycle.end(cluster, task, outcome)
+
+
+def _give_up(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     if task.spec.rerunnable and not task.stop:
         lanes.pass_on(cluster, task, cluster.now)
-        lifecycle.requeue(cluster, task, detail, outcome)
+        lifecycle.requeue(cluster, task, outcome.detail, outcome)
     else:
         conclude(cluster, task, outcome)
 
@@ -123,13 +147,10 @@ def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     lanes.pass_on(cluster, task, outcome.at)
     spec, stop = task.spec, task.stop
     status = outcome.exit_code if outcome.state is State.FAILED else None
+    outcome = _as_stopped(outcome, stop) if stop else outcome
     if stop and stop.requeue:
-        lifecycle.requeue(cluster, task, f"by {stop.by.name}", outcome)
-    elif stop:
-        # If it ended by itself before the node heard of the wish, that is what happened.
-        if outcome.state in (State.CANCELLED, State.LOST, State.LAUNCH_FAILED):
-            detail = f"was cancelled by {stop.by.name}"
-            outcome = replace(outcome, state=State.CANCELLED, detail=detail)
+        lifecycle.requeue(cluster, task, stop.why or f"by {stop.by.name}", outcome)
+    elif stop and stop.state is State.CANCELLED:
         lifecycle.end(cluster, task, outcome)
     elif status in spec.requeue_on_exit:
         lifecycle.requeue(cluster, task, outcome.detail, outcome)
@@ -144,6 +165,16 @@ def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
         lifecycle.requeue(cluster, task, why, outcome, spec=grown)
     else:
         lifecycle.end(cluster, task, outcome)
+
+
+_FATES = {"conclude": conclude, "take_back": _take_back, "give_up": _give_up, "abandon": _abandon}
+
+
+def _as_stopped(outcome: Outcome, stop: Stop) -> Outcome:
+    """If it ended by itself before the node heard of the wish, that is what happened."""
+    if outcome.state in (State.CANCELLED, State.LOST, State.LAUNCH_FAILED, stop.state):
+        return replace(outcome, state=stop.state, detail=stop.detail)
+    return outcome
 
 
 def _grown(cluster: Cluster, spec: JobSpec, state: State) -> tuple[JobSpec, str]:
@@ -170,9 +201,9 @@ def _rest(cluster: Cluster, name: str, fault: str) -> None:
     cluster.update_accepting(name)
 
 
-def _end_steps_unknown_to_node(cluster: Cluster, task: Task, report: Report) -> None:
+def _end_steps_unknown_to_node(cluster: Cluster, task: Task, node: str, report: Report) -> None:
     known = {step.number for step in report.steps}
     for step in task.steps:
         if step.number not in known:
             outcome = Outcome(State.LOST, cluster.now, detail="never reached its node")
-            lifecycle.end_step(cluster, task, replace(step, outcome=outcome))
+            lifecycle.end_place(cluster, task, step, node, outcome)

@@ -147,7 +147,8 @@ class Cluster:
         self.changes.events.append((Event(task.job, indices, self.now, happening, detail), task))
 
     def order(self, task: Task, order: Order) -> None:
-        self.effects.orders.append((task.node, order))
+        """To every node that it is on."""
+        self.effects.orders += ((share.node, order) for share in task.held)
 
     def enter(self, task: Task) -> None:
         """Take in a live row that is not yet in memory."""
@@ -225,7 +226,7 @@ class Cluster:
                 self.timers.discard((task.spec.start_after, task.key, task))
 
     def _occupy(self, task: Task, sign: int) -> None:
-        for share in task.allocation:
+        for share in task.held:
             host = self.hosts[share.node]
             if not task.behind:
                 host.capacity.used_cpus += sign * share.cpus

@@ -1,6 +1,6 @@
 """Carrying out an action on the tasks that a reference names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from qyard.engine import lifecycle
@@ -95,16 +95,17 @@ def _resume(cluster: Cluster, by: Owner, _: actions.Resume, rows: list[Task]) ->
         _steer(cluster, task, Happening.RESUMED, f"by {by.name}")
 
 
-def check_reachable(cluster: Cluster, rows: list[Task]) -> None:
+def check_reachable(cluster: Cluster, task: Task, nodes: Iterable[str]) -> None:
     """For orders that are not kept, and so would be lost on the way to a node that is down."""
-    for task in rows:
-        if not cluster.hosts[task.node].connected:
-            raise QyardError(f"job {task.id} is on node {task.node}, which is down", Cause.BUSY)
+    for node in nodes:
+        if not cluster.hosts[node].connected:
+            raise QyardError(f"job {task.id} is on node {node}, which is down", Cause.BUSY)
 
 
 def _signal(cluster: Cluster, by: Owner, action: actions.SendSignal, rows: list[Task]) -> None:
     check_range("the signal", action.signal, 1, 64)
-    check_reachable(cluster, rows)
+    for task in rows:
+        check_reachable(cluster, task, (share.node for share in task.held))
     for task in rows:
         cluster.note(task, Happening.SIGNALLED, f"{format_signal(action.signal)} by {by.name}")
         cluster.order(task, Signal(task.attempt_id, action.signal, action.target, action.step))
@@ -112,9 +113,11 @@ def _signal(cluster: Cluster, by: Owner, action: actions.SendSignal, rows: list[
 
 def _message(cluster: Cluster, _: Owner, action: actions.SendMessage, rows: list[Task]) -> None:
     check_length("message", len(action.text), bounds.LABEL_BYTES)
-    check_reachable(cluster, rows)
     for task in rows:
-        cluster.order(task, Message(task.attempt_id, action.text, action.to_stdout))
+        check_reachable(cluster, task, [task.node])
+    for task in rows:
+        message = Message(task.attempt_id, action.text, action.to_stdout)
+        cluster.effects.orders.append((task.node, message))
 
 
 def _requeue(cluster: Cluster, by: Owner, action: actions.Requeue, rows: list[Task]) -> None:

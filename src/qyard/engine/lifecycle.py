@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from qyard.engine.cluster import Cluster
 from qyard.model.changes import Happening
 from qyard.model.spec import Hold, JobSpec
-from qyard.model.task import Outcome, Share, State, Step, Task, Usage
+from qyard.model.task import Outcome, Part, Share, State, Step, Task, Usage, severity
 from qyard.model.text import counted
+
+_UNUSED = Usage()
 
 
 def start(cluster: Cluster, row: Task, share: Share, lane: int = 0) -> None:
@@ -18,6 +20,8 @@ def start(cluster: Cluster, row: Task, share: Share, lane: int = 0) -> None:
         task.state = State.RUNNING
         task.attempt += 1
         task.allocation, task.lane, task.behind = (share,), lane, bool(lane)
+        if len(task.allocation) > 1:
+            task.state, task.parts = State.STARTING, (Part(),) * len(task.allocation)
         task.started = cluster.now
         task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
         task.awaits_dependencies = False
@@ -31,7 +35,7 @@ def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     _close_attempt(cluster, task, outcome)
     with cluster.changing(task):
         task.state = outcome.state
-        task.outcome = outcome
+        task.outcome, task.parts, task.ending = outcome, (), None
     cluster.note(task, Happening.ENDED, outcome.detail or "completed")
     cluster.moved.append(task)
 
@@ -55,7 +59,7 @@ def requeue(
             task.restarts += 1
         task.state = State.PENDING
         task.spec = spec or task.spec
-        task.allocation = ()
+        task.allocation, task.parts, task.ending = (), (), None
         task.started = task.outcome = task.stop = None
         task.suspended_seconds = task.pid = 0
         task.usage = Usage()
@@ -64,7 +68,24 @@ def requeue(
     cluster.note(task, Happening.REQUEUED, why)
 
 
-def end_step(cluster: Cluster, task: Task, step: Step) -> None:
+def end_place(
+    cluster: Cluster, task: Task, step: Step, node: str, outcome: Outcome, usage: Usage = _UNUSED
+) -> None:
+    """If the step still runs on this node. It ends with its last place, as the worst of them."""
+    running = [place for place in step.places if place.outcome is None]
+    if running and all(place.node != node for place in running):
+        return
+    places = tuple(replace(p, outcome=outcome) if p.node == node else p for p in step.places)
+    step = replace(step, places=places, usage=step.usage + usage)
+    if len(running) > 1:
+        task.steps = tuple(step if each.number == step.number else each for each in task.steps)
+        cluster.save(task)
+    else:
+        worst = max((p.outcome for p in places if p.outcome), key=severity, default=outcome)
+        _end_step(cluster, task, replace(step, outcome=replace(worst, at=outcome.at)))
+
+
+def _end_step(cluster: Cluster, task: Task, step: Step) -> None:
     task.steps = tuple(other for other in task.steps if other.number != step.number)
     cluster.changes.steps.append(step)
     cluster.save(task)
@@ -80,4 +101,4 @@ def _close_attempt(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     stop_suspension_clock(task, outcome.at)
     for step in task.steps:
         cut_short = Outcome(State.CANCELLED, outcome.at, detail="ended with its job")
-        end_step(cluster, task, replace(step, outcome=cut_short))
+        _end_step(cluster, task, replace(step, outcome=cut_short))

@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from qyard.engine.attempts import give_up
+from qyard.engine import parts
+from qyard.engine.attempts import give_up, leave
 from qyard.engine.cluster import Cluster
 from qyard.model.errors import Cause, QyardError
 from qyard.model.settings import KEYS, Assignment
 from qyard.model.site import Member
-from qyard.model.task import Task
+from qyard.model.task import Ending, Outcome, State, Task
 from qyard.model.text import quoted
 
 HEALTH_NOTE = "the health check "
@@ -67,7 +68,7 @@ def give_up_jobs(cluster: Cluster, name: str, why: str) -> None:
     if host.connected:
         raise QyardError(f"node {name} is up", Cause.BUSY)
     for task in list(host.tasks.values()):
-        give_up(cluster, task, why)
+        give_up(cluster, task, name, why)
 
 
 def lease_margin(lease: int) -> float:
@@ -86,7 +87,35 @@ def overdue(cluster: Cluster, name: str, silent_seconds: float) -> list[Task]:
 
 def expire_leases(cluster: Cluster, name: str, silent_seconds: float) -> None:
     for task in overdue(cluster, name, silent_seconds):
-        give_up(cluster, task, f"outlasted its lease while node {name} was out of reach")
+        give_up(cluster, task, name, f"outlasted its lease while node {name} was out of reach")
+
+
+def stranded(cluster: Cluster, name: str, silent_seconds: float) -> list[Task]:
+    """The jobs on several nodes that are to wait no longer for this silent one."""
+    host = cluster.hosts[name]
+    if host.connected or silent_seconds < cluster.settings.node_timeout:
+        return []
+    shared = (task for task in host.tasks.values() if task.parts)
+    return [task for task in shared if not (task.ending and _awaits_proof(cluster, name, task))]
+
+
+def _awaits_proof(cluster: Cluster, name: str, task: Task) -> bool:
+    """Whether it could run again once a lease or the fence command shows its part to be dead."""
+    leased = task.lease and not cluster.site.nodes[name].leases_suspended
+    began = task.state is not State.STARTING and not (
+        task.ending and task.ending.fate == "take_back"
+    )
+    provable = leased or cluster.settings.fence_command
+    return bool(began and task.spec.rerunnable and provable and not task.stop)
+
+
+def stop_stranded(cluster: Cluster, name: str, silent_seconds: float) -> None:
+    outcome = Outcome(State.LOST, cluster.now, detail=f"was lost when node {name} fell silent")
+    for task in stranded(cluster, name, silent_seconds):
+        if _awaits_proof(cluster, name, task):
+            parts.stop(cluster, task, Ending(outcome, "give_up"))
+        else:
+            leave(cluster, task, name, Ending(outcome, "abandon"))
 
 
 def suspend_leases(cluster: Cluster, name: str, suspended: bool) -> None:

@@ -26,6 +26,7 @@ JOB_ID = 2**53
 CPUS = 1_000_000
 RANKS = 4096
 """On one node."""
+STEP_RANKS = 65_536
 CHUNKS = 1000
 """Different kinds, in one job."""
 GPUS_PER_NODE = 256

@@ -37,6 +37,8 @@ class State(StrEnum):
 ON_NODE = frozenset({State.STARTING, State.RUNNING, State.SUSPENDED, State.FINISHING})
 LIVE = ON_NODE | {State.PENDING}
 UNSUCCESSFUL = frozenset(State) - LIVE - {State.COMPLETED}
+BY_ITSELF = frozenset({State.COMPLETED, State.FAILED, State.SIGNALLED})
+"""The ends that a program comes to without qyard's doing."""
 
 
 class Owner(Struct, frozen=True, array_like=True, gc=False):
@@ -105,8 +107,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
 
 def severity(outcome: Outcome) -> tuple[int, int]:
     """Of the outcomes of a step's places, the greatest is the step's."""
-    by_itself = outcome.state in (State.COMPLETED, State.FAILED, State.SIGNALLED)
-    return 0 if by_itself else 1 if outcome.state is State.CANCELLED else 2, outcome.exit_code or 0
+    imposed = 1 if outcome.state is State.CANCELLED else 2
+    return 0 if outcome.state in BY_ITSELF else imposed, outcome.exit_code or 0
 
 
 class Stop(Struct, frozen=True, array_like=True, gc=False):
@@ -139,7 +141,7 @@ class Ending(Struct, frozen=True, array_like=True, gc=False):
 
     outcome: Outcome
     fate: Literal["conclude", "take_back", "give_up", "abandon"] = "conclude"
-    """See the functions of these names in `engine.fates`."""
+    """See the functions of these names in `engine.attempts`."""
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):

@@ -12,6 +12,9 @@ from qyard.model.task import Task
 
 Facts = Mapping[bytes, bytes | int]
 
+HOST_FILE = "hosts"
+"""Among the files of a job with a layout: one line for each slot."""
+
 _FIELD = re.compile(rb"\{(\{|[a-z_]+)(?::([0-9]{1,2}))?\}")
 
 

@@ -100,7 +100,12 @@ def check_payload(payload: Payload) -> None:
         check_ticket(payload.ticket)
     elif payload.terminal or payload.x11:
         raise QyardError("only a job that is attached to a command can have a terminal or X11")
-    if payload.script is None and not (payload.argv and payload.argv[0]):
+    if payload.idle and not payload.ticket:
+        raise QyardError("a job without a program needs a command that holds it")
+    spread = payload.spread
+    for count in (spread.least_nodes, spread.most_nodes, spread.most_per_node):
+        check_range("a count of nodes or ranks", count, 0, bounds.CPUS)
+    if payload.script is None and not (payload.idle or (payload.argv and payload.argv[0])):
         raise QyardError("the job has neither a script nor a command")
     check_length("script", len(payload.script or b""), bounds.SCRIPT_BYTES)
     _check_text("command line", b" ".join(payload.argv), bounds.ARGUMENT_BYTES)

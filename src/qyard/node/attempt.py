@@ -1,7 +1,10 @@
-"""One attempt under its shepherd: limits, signals, steps, and the order of its ending.
+"""One attempt under its shepherd: orders, steps, reports, and the order of its ending.
 
-A part ends in three moves. Its processes get TERM and later KILL; its runner says that none is
-left; its runner is told to finish. The main part finishes last, once containment is empty.
+A ward ends in three moves. Its processes get TERM and later KILL; its runner says that none is
+left; its runner is told to finish. The main ward finishes last, once containment is empty.
+
+Of a job on several nodes this is one part. Its runner gets ready and waits for the server's word
+that all have. On all nodes but the first, it then has no program and waits to be released.
 """
 
 import math
@@ -27,32 +30,20 @@ from qyard.model.reports import (
 )
 from qyard.model.settings import Settings
 from qyard.model.site import Gpu
-from qyard.model.spec import Payload, SignalTarget
-from qyard.model.task import Outcome, Owner, Place, State, Step, Task, Usage
+from qyard.model.spec import Payload
+from qyard.model.task import Outcome, Owner, State, Step, Task, Usage
 from qyard.node import limits, processes
 from qyard.node.containment import Containment
-from qyard.node.freezer import DETACHED, PAUSED, SUSPENDED, Freezer
+from qyard.node.freezer import DETACHED, PAUSED, SUSPENDED
 from qyard.node.hooks import PendingHook
-from qyard.node.part import Part, session_terms
 from qyard.node.runner_handle import RunnerHandle
 from qyard.node.trace import Trace
-from qyard.wire.shepherd import (
-    Abandoned,
-    Attached,
-    Ended,
-    Finished,
-    FromRunner,
-    Over,
-    Pause,
-    Run,
-    Started,
-)
+from qyard.node.ward import Ward, session_terms, verdict_of
+from qyard.node.wards import LEFTOVER_SECONDS, Wards
+from qyard.wire import shepherd as wire
+from qyard.wire.shepherd import Ended, FromRunner
 
-UNKILLABLE_SECONDS = 60
-_LEFTOVER_SECONDS = 2
-"""The grace for processes that the job itself left behind."""
 _BRIEF_SECONDS = 0.03
-_REKILL_SECONDS = 0.05
 _FINISH_SECONDS = 600
 _REPORT_SECONDS = 30
 
@@ -73,11 +64,16 @@ class Keeper(Protocol):
     def spool_script(self, script: bytes | None, step: int | None, uid: int) -> bytes: ...
 
 
+def _unstartable(why: str) -> Outcome:
+    return Outcome(State.LAUNCH_FAILED, time.time(), detail=f"could not start: {why}")
+
+
 class Attempt:
     def __init__(
         self,
         keeper: Keeper,
         task: Task,
+        part: int,
         settings: Settings,
         tmpdir: bytes,
         notices: dict[str, bytes],
@@ -86,18 +82,19 @@ class Attempt:
         self.tmpdir = tmpdir
         self.done = False
         self.interrupted = False
-        self.stuck = False
         self._keeper = keeper
         self._containment = keeper.containment
+        self._part, self._share = part, task.allocation[part]
         self._settings = settings
-        self._main = Part(keeper.main_runner(task.owner), task.spec, notices, None)
-        self._parts = [self._main]
+        self._trace = Trace(keeper.home, task, settings.keep_active)
+        self._main = Ward(keeper.main_runner(task.owner), task.spec, notices, None, part)
+        self._main.follow(task)
+        self.wards = Wards(self._main, self._containment, settings.kill_grace, self._trace)
         self._steps: dict[int, Step] = {}
         self._meter = limits.Meter(self._main.began)
         self._report_at = self._main.began
-        self._freezer = Freezer(self._containment)
-        self._hook = PendingHook()
-        self._trace = Trace(keeper.home, task, settings.keep_active)
+        self._hook = PendingHook(self._share)
+        self._ready = False
         self._fault = ""
         self._lease_ends = math.inf
         self._has_orphans = False
@@ -108,7 +105,7 @@ class Attempt:
     # Beginnings
 
     def start(self, payload: Payload) -> None:
-        if self.task.state is State.SUSPENDED or self.task.stop:
+        if self.task.state in (State.SUSPENDED, State.FINISHING) or self.task.stop:
             self._deferred.append(Steer(self.task.attempt_id, self.task))
         if prolog := self._settings.prolog:
             timeout, then = self._settings.script_timeout, partial(self._after_prolog, payload)
@@ -119,11 +116,9 @@ class Attempt:
     def _after_prolog(self, payload: Payload, fault: str) -> None:
         if fault or clock() >= self._lease_ends:
             self._fault = fault
-            detail = f"could not start: {fault or 'its lease had run out'}"
-            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
-            self.write_off(outcome, Usage(), unstarted=True)
+            self.write_off(_unstartable(fault or "its lease had run out"), Usage(), unstarted=True)
         else:
-            self._main.began = clock()
+            self._main.began, self._main.awaits_others = clock(), bool(self.task.parts)
             self._run(self._main, payload)
             self._catch_up()
 
@@ -131,43 +126,53 @@ class Attempt:
         """End an attempt that has no processes."""
         self._ended(self._main, Ended(outcome, usage, unstarted))
 
-    def _run(self, part: Part, payload: Payload) -> None:
-        step = part.step.number if part.step else None
+    def _run(self, ward: Ward, payload: Payload) -> None:
+        keeper, step = self._keeper, ward.step.number if ward.step else None
         try:
-            script_path = self._keeper.spool_script(payload.script, step, self.task.owner.uid)
+            script_path = keeper.spool_script(payload.script, step, self.task.owner.uid)
         except OSError as error:
-            detail = f"could not start: cannot spool its script: {error.strerror}"
-            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
-            self._ended(part, Ended(outcome, Usage(), unstarted=True))
+            outcome = _unstartable(f"cannot spool its script: {error.strerror}")
+            self._ended(ward, Ended(outcome, Usage(), unstarted=True))
             return
-        self._containment.admit(part.runner.pid)
-        home, data_limit = self._keeper.home, limits.data_limit(self.task.spec, self._containment)
+        self._containment.admit(ward.runner.pid)
+        data_limit = limits.data_limit(self._share.memory, self._containment)
         if payload.ticket:
-            part.terms = session_terms(part.spec, payload, self._settings)
-            self._trace.note("terms, terminal, X11:", (part.terms, payload.terminal, payload.x11))
-        places = (Place(self.task.node, tuple(range(part.spec.ranks)), self.task.cpus),)
-        paths = script_path, self.tmpdir, home
-        run = Run(
-            self.task, part.spec, payload, step, *paths, data_limit, part.terms, self._keeper.gpus
-        )
-        part.runner.assign(self.task.owner)
-        part.runner.send(replace(run, places=places))
+            ward.terms = session_terms(ward.spec, payload, self._settings)
+            self._trace.note("terms, terminal, X11:", (ward.terms, payload.terminal, payload.x11))
+        paths = script_path, self.tmpdir, keeper.home
+        places, index = ward.places(self._share)
+        where = keeper.gpus, self._part, places, index
+        run = wire.Run(self.task, ward.spec, payload, step, *paths, data_limit, ward.terms, *where)
+        ward.runner.assign(self.task.owner)
+        ward.runner.send(run)
+
+    def _got_ready(self) -> None:
+        self._ready = True
+        self._report()
+        if self._main.over:
+            return
+        try:
+            self.wards.spare = RunnerHandle(self._containment)
+        except OSError:
+            return  # The first step tries again, and tells of the failure.
+        self._containment.admit(self.wards.spare.pid)
+        self.wards.spare.send(wire.Warm(self._keeper.home))
 
     def _start_step(self, order: LaunchStep) -> None:
-        step = self._steps[order.step.number] = order.step
+        step = self._steps[order.step.number] = replace(order.step, places=())
         try:
-            if self._main.decided or self._main.ended:
+            if self._main.over:
                 raise OSError(0, "its job is ending")
-            runner = RunnerHandle(self._containment)
+            runner = self.wards.step_runner()
         except OSError as error:
-            detail = f"could not start: {error.strerror}"
-            outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=detail)
-            self._steps[step.number] = replace(step, outcome=outcome)
+            self._steps[step.number] = replace(step, outcome=_unstartable(str(error.strerror)))
             self._report()
             return
-        self._parts.append(Part(runner, order.spec, order.payload.notices, step))
+        self.wards.all.append(
+            Ward(runner, order.spec, order.payload.notices, order.step, self._part)
+        )
         self._report()  # On record before it starts, like the attempt itself.
-        self._run(self._parts[-1], order.payload)
+        self._run(self.wards.all[-1], order.payload)
 
     # Orders
 
@@ -177,6 +182,8 @@ class Attempt:
         self._trace.note(
             "order:", order.attachment.mode if isinstance(order, Connect) else type(order).__name__
         )
+        if isinstance(order, Steer):
+            order.task.owner = self.task.owner  # Only the launch has all of it.
         match order:
             case _ if self._hook:
                 self._deferred.append(order)
@@ -184,25 +191,27 @@ class Attempt:
                 for number in numbers:
                     self._steps.pop(number, None)
             case Disown():
-                self._stop(main, State.CANCELLED, "was given up by the server")
-            case Steer(task=Task(stop=stop)) if stop:
-                verb = "requeued" if stop.requeue else "cancelled"
-                self._stop(main, State.CANCELLED, f"was {verb} by {stop.by.name}")
-            case _ if not (main.pids or main.ended):
+                self.wards.stop(main, State.CANCELLED, "was given up by the server")
+            case Steer(task=task) if verdict := verdict_of(task):
+                self.wards.stop(main, *verdict)
+            case Steer(task=task) if main.awaits_others and task.state is not State.STARTING:
+                main.awaits_others, main.began = False, clock()
+                main.runner.send(wire.Begin(task))
+                self._deferred.append(order)
+            case _ if not (main.started or main.ended):
                 self._deferred.append(order)
             case Steer(task=task):
-                main.warned = main.warned and task.spec.time_limit == main.spec.time_limit
-                task.owner = self.task.owner  # Only the launch had the owner's entries.
-                self.task, main.spec = task, task.spec
-                self._freeze(SUSPENDED, task.state is State.SUSPENDED)
+                self.task = task
+                main.follow(task)
+                self.wards.freeze(SUSPENDED, task.state is State.SUSPENDED)
             case Signal(signal=number, target=target, step=step):
-                self._signal(number, target, step)
+                self.wards.signal(number, target, step)
             case Message():
                 main.runner.send(order)
             case Connect(attachment=attachment):
-                for part in self._parts:
-                    if (part.step.number if part.step else None) == attachment.step:
-                        part.runner.send(order)
+                for ward in self.wards.all:
+                    if (ward.step.number if ward.step else None) == attachment.step:
+                        ward.runner.send(order)
             case LaunchStep():
                 self._start_step(order)
 
@@ -213,80 +222,68 @@ class Attempt:
     def _lapse(self) -> None:
         """The server is about to run it elsewhere, so there is no grace."""
         self._lease_ends = math.inf
-        self._interrupt(f"outlasted its lease while node {self.task.node} was out of reach")
+        self._interrupt(f"outlasted its lease while node {self._share.node} was out of reach")
         if not self._main.outcome:
             self._kill(self._main, clock())
 
     def interrupt(self) -> None:
         if not self._hook:
-            self._interrupt(f"was interrupted by a shutdown of node {self.task.node}")
+            self._interrupt(f"was interrupted by a shutdown of node {self._share.node}")
 
     def _interrupt(self, detail: str) -> None:
-        self.interrupted = not (self._main.decided or self._main.ended) or self.interrupted
-        self._stop(self._main, State.LOST, detail)
-
-    def _signal(self, number: int, target: SignalTarget, step: int | None = None) -> None:
-        if step is None and target == "all":
-            pids = self._containment.pids()
-        elif step is None and target == "main":
-            pids = self._containment.pids().intersection(self._main.pids)
-        else:
-            parts = (part for part in self._parts if part.step and step in (None, part.step.number))
-            pids = set().union(*map(self._pids, parts))
-        processes.send_signal(pids, number)
-
-    def _freeze(self, reason: str, holds: bool) -> None:
-        """Only a suspension stops the clock of the time limit."""
-        lasted = self._freezer.set(reason, holds and not (self._main.decided or self._main.ended))
-        for part in self._parts if reason == SUSPENDED else ():
-            part.began += lasted
-
-    def _pids(self, part: Part) -> set[int]:
-        return processes.descendants(part.runner.pid) if part.step else self._containment.pids()
+        self.interrupted = not self._main.over or self.interrupted
+        self.wards.stop(self._main, State.LOST, detail)
 
     # What runners say
 
     def handlers(self) -> dict[int, Callable[[], None]]:
         if self._hook:
             return self._hook.handlers()
-        living = (part for part in self._parts if part.runner.alive)
-        return {part.runner.descriptor: partial(self._listen, part) for part in living}
+        living = (ward for ward in self.wards.all if ward.runner.alive)
+        handlers: dict[int, Callable[[], None]] = {
+            ward.runner.descriptor: partial(self._listen, ward) for ward in living
+        }
+        if self.wards.spare:
+            handlers[self.wards.spare.descriptor] = self.wards.dismiss_spare
+        return handlers
 
-    def _listen(self, part: Part) -> None:
-        messages = part.runner.arrivals() if part.runner.alive else []
+    def _listen(self, ward: Ward) -> None:
+        messages = ward.runner.arrivals() if ward.runner.alive else []
         if messages is None:
-            self._runner_died(part)
+            self._runner_died(ward)
         for message in messages or ():
-            self._hear(part, message)
+            self._hear(ward, message)
 
-    def _hear(self, part: Part, message: FromRunner) -> None:
+    def _hear(self, ward: Ward, message: FromRunner) -> None:
         self._trace.note("runner:", message)
         match message:
-            case Started(pids=pids):
-                part.pids = pids
-                if part.decided or self._main.decided:
-                    processes.send_signal(self._pids(part), signal.SIGTERM)
+            case wire.Ready():
+                self._got_ready()
+            case wire.Started(pids=pids):
+                ward.started, ward.pids = True, pids
+                if ward.decided or self._main.decided:
+                    processes.send_signal(self.wards.pids(ward), signal.SIGTERM)
                 self._catch_up()
             case Ended():
-                self._ended(part, message)
-            case Finished():
-                self._finished(part)
-            case Over():
-                self._terminate(part, min(_LEFTOVER_SECONDS, self._settings.kill_grace))
-            case Abandoned(end_job=end_job):
-                self._set_detached(part, clock() + (0 if end_job else part.terms.grace))
-            case Attached():
-                self._set_detached(part, math.inf)
-            case Pause(frozen=frozen):
-                self._freeze(PAUSED, frozen)
-                if not self._freezer:
-                    processes.send_signal(self._pids(part), signal.SIGCONT)
+                self._ended(ward, message)
+            case wire.Finished():
+                self._finished(ward)
+            case wire.Over():
+                self.wards.end_leftovers(ward)
+            case wire.Abandoned(end_job=end_job):
+                self._set_detached(ward, clock() + (0 if end_job else ward.terms.grace))
+            case wire.Attached():
+                self._set_detached(ward, math.inf)
+            case wire.Pause(frozen=frozen):
+                self.wards.freeze(PAUSED, frozen)
+                if not self.wards.freezer:
+                    processes.send_signal(self.wards.pids(ward), signal.SIGCONT)
 
-    def _set_detached(self, part: Part, until: float) -> None:
-        part.abandon_at = until
-        if not part.step:
-            self._freeze(DETACHED, until < math.inf and part.spec.when_detached == "freeze")
-            self._freeze(PAUSED, False)
+    def _set_detached(self, ward: Ward, until: float) -> None:
+        ward.abandon_at = until
+        if not ward.step:
+            self.wards.freeze(DETACHED, until < math.inf and ward.spec.when_detached == "freeze")
+            self.wards.freeze(PAUSED, False)
             self._report()
 
     def _catch_up(self) -> None:
@@ -294,129 +291,85 @@ class Attempt:
         for order in deferred:
             self.obey(order)
 
-    def _runner_died(self, part: Part) -> None:
+    def _runner_died(self, ward: Ward) -> None:
         self._has_orphans = True
-        if part.outcome:
-            self._finished(part)
-        elif not part.ended:
+        if ward.outcome:
+            self._finished(ward)
+        elif not ward.ended:
             outcome = Outcome(State.LOST, time.time(), detail="was lost: its parent was killed")
-            self._ended(part, Ended(outcome, Usage()))
+            self._ended(ward, Ended(outcome, Usage()))
 
     # Endings
 
-    def _stop(self, part: Part, state: State, detail: str) -> None:
-        if part.outcome and part.spec.attached:
-            part.give_up_at = min(part.give_up_at, clock() + self._settings.kill_grace)
-        if not (part.decided or part.ended):
-            part.verdict = state, detail
-            grace = 0 if state is State.OUT_OF_MEMORY else self._settings.kill_grace
-            self._terminate(part, grace, part.spec.stop_signal)
-
-    def _terminate(self, part: Part, grace: float, number: int = signal.SIGTERM) -> None:
-        if part.decided:
-            return
-        part.decided = True
-        part.kill_at = clock() + grace
-        part.give_up_at = part.kill_at + UNKILLABLE_SECONDS
-        pids = self._pids(part)
-        self._trace.note("ending, with signal", number)
-        processes.send_signal(pids, number)
-        if not part.step:
-            self._freezer.thaw()
-            for step in self._parts[1:]:
-                if not (step.decided or step.ended):
-                    step.verdict = part.verdict or (State.CANCELLED, "ended with its job")
-                    step.decided = True
-                elif step.outcome:
-                    step.give_up_at = min(step.give_up_at, part.kill_at + _LEFTOVER_SECONDS)
-        if not self._freezer:
-            processes.send_signal(pids, signal.SIGCONT)
-
-    def _kill(self, part: Part, now: float) -> None:
-        part.kill_at = now + _REKILL_SECONDS
-        for each in [part] if part.step else self._parts:
-            if not (each.pids or each.ended):
-                each.runner.kill()  # It is stuck before the start, for example opening a FIFO.
-        if part.step:
-            processes.send_signal(self._pids(part), signal.SIGKILL)
-        else:
-            self._containment.kill()
-        # A job may have stopped its parent, which could then never say that it has ended.
-        processes.send_signal(self._containment.runners, signal.SIGCONT)
-        if now >= part.give_up_at:
-            self.stuck = True
-            part.kill_at = math.inf
-            for each in [part] if part.step else self._parts:
-                each.runner.kill()
+    def _kill(self, ward: Ward, now: float) -> None:
+        self.wards.kill(ward, now)
         self._conclude()
 
-    def _ended(self, part: Part, ended: Ended) -> None:
-        part.ended, part.pids = ended, part.pids or ended.pids
+    def _ended(self, ward: Ward, ended: Ended) -> None:
+        ward.ended, ward.pids = ended, ward.pids or ended.pids
         self._meter.add(ended.usage)
-        if part.step:
-            self._finish(part)
+        if ward.step:
+            self._finish(ward)
         else:
             self._catch_up()
-            self._freezer.thaw()  # The cgroup may serve the next job.
+            self.wards.freezer.thaw()  # The cgroup may serve the next job.
             self._conclude()
 
     def _conclude(self) -> None:
-        """Finish the main part, if it has ended and nothing else is left."""
-        main = self._main
+        """Finish the main ward, if it has ended and nothing else is left."""
+        main, wards = self._main, self.wards
         if main.ended is None or main.outcome:
             return
-        if len(self._parts) > 1 or (self._has_orphans and not self.stuck and self._anything_left()):
-            self._terminate(main, min(_LEFTOVER_SECONDS, self._settings.kill_grace))
+        if len(wards.all) > 1 or (self._has_orphans and not wards.stuck and self._anything_left()):
+            wards.end_leftovers(main)
             return
-        if main.verdict is None and self._containment.ran_out_of_memory():
-            main.verdict = limits.out_of_memory(self.task.spec)
+        wards.dismiss_spare()
+        # On the other nodes of a job, being stopped may be the result of having run out.
+        if (main.verdict is None or self._part) and self._containment.ran_out_of_memory():
+            main.verdict = limits.out_of_memory(self.task, self._share)
         self._finish(main)
 
     def _anything_left(self) -> bool:
         processes.reap()
         return bool(self._containment.pids())
 
-    def _finish(self, part: Part) -> None:
-        assert part.ended
-        part.outcome = part.result()
-        part.kill_at = math.inf
-        order = part.finish_order(self.task, None if part.step else self.tmpdir)
-        if part.ended.unstarted:
+    def _finish(self, ward: Ward) -> None:
+        assert ward.ended
+        ward.outcome = ward.result()
+        ward.kill_at = math.inf
+        order = ward.finish_order(self.task, None if ward.step else self.tmpdir)
+        if ward.ended.unstarted:
             order.notice = b""
-        at_once = part.ended.tidy and not order.notice
+        at_once = ward.ended.tidy and not order.notice
         lingers = not at_once or self._settings.epilog
-        if lingers and not (part.step or part.ended.unstarted or self.interrupted):
-            self._keeper.remember(part.outcome)
+        if lingers and not (ward.step or ward.ended.unstarted or self.interrupted):
+            self._keeper.remember(ward.outcome)
         if at_once:
-            self._finished(part)
+            self._finished(ward)
             return
-        if not part.runner.alive:
-            part.runner = (
-                RunnerHandle(self._containment)
-                if part.step
-                else self._keeper.main_runner(self.task.owner)
-            )
+        if not ward.runner.alive:
+            owner = self.task.owner
+            ward.runner = self.wards.step_runner() if ward.step else self._keeper.main_runner(owner)
         # A reader may take as long as the job itself could have, unless it was told to stop.
-        patient = part.spec.attached and not (part.verdict or (part.step and self._main.decided))
-        deadline = part.began + (part.spec.time_limit or math.inf) if patient else 0
-        grace = self._settings.kill_grace if part.spec.attached else _FINISH_SECONDS
-        part.give_up_at = max(deadline, clock()) + max(grace, _LEFTOVER_SECONDS)
-        part.runner.assign(self.task.owner)
-        part.runner.send(order)
+        patient = ward.spec.attached and not (ward.verdict or (ward.step and self._main.decided))
+        deadline = ward.began + (ward.spec.time_limit or math.inf) if patient else 0
+        grace = self._settings.kill_grace if ward.spec.attached else _FINISH_SECONDS
+        ward.give_up_at = max(deadline, clock()) + max(grace, LEFTOVER_SECONDS)
+        ward.runner.assign(self.task.owner)
+        ward.runner.send(order)
 
-    def _finished(self, part: Part) -> None:
-        assert part.ended
-        self._parts.remove(part)
-        if part.step:
-            if part.runner.alive:
-                part.runner.dismiss()
-            step = replace(part.step, outcome=part.outcome, usage=part.ended.usage)
+    def _finished(self, ward: Ward) -> None:
+        assert ward.ended
+        self.wards.all.remove(ward)
+        if ward.step:
+            self.wards.keep_spare(ward.runner)
+            step = replace(ward.step, outcome=ward.outcome, usage=ward.ended.usage, places=())
             self._steps[step.number] = step
             self._report()
             self._conclude()
         elif (epilog := self._settings.epilog) and not self._fault:
             timeout = self._settings.script_timeout
-            self._hook.start("epilog", epilog, timeout, self.task, part.outcome, self._close)
+            self._hook.start("epilog", epilog, timeout, self.task, ward.outcome, self._close)
         else:
             self._close(self._fault)
 
@@ -434,10 +387,11 @@ class Attempt:
                 pid=main.pids[0] if main.pids else 0,
                 usage=self._meter.usage,
                 steps=tuple(self._steps.values()),
+                ready=self._ready,
                 outcome=main.outcome if self.done else None,
                 interrupted=self.interrupted,
                 unstarted=bool(ended and ended.unstarted),
-                stuck=self.stuck,
+                stuck=self.wards.stuck,
                 brief=self.done and clock() - main.began < _BRIEF_SECONDS,
                 detached=main.abandon_at < math.inf and not self.done,
                 fault=self._fault,
@@ -456,42 +410,31 @@ class Attempt:
         if now >= self._lease_ends:
             self._lapse()
         due = self._lease_ends
-        for part in self._parts.copy():
-            if part.outcome:
-                if now >= part.give_up_at:
-                    part.give_up_at = math.inf
-                    part.runner.kill()
-                due = min(due, part.give_up_at)
+        for ward in self.wards.all.copy():
+            if ward.outcome:
+                if now >= ward.give_up_at:
+                    ward.give_up_at = math.inf
+                    ward.runner.kill()
+                due = min(due, ward.give_up_at)
                 continue
-            if not part.decided:
-                due = min(due, self._enforce_times(part, now))
-            if now >= part.kill_at:
-                self._kill(part, now)
-            due = min(due, part.kill_at, part.give_up_at)
-        if not (self._main.ended or self._main.decided):
+            if not ward.decided:
+                due = min(due, self.wards.enforce_times(ward, now))
+            if now >= ward.kill_at:
+                self._kill(ward, now)
+            due = min(due, ward.kill_at, ward.give_up_at)
+        if not self._main.over:
             if now >= self._meter.due:
                 self._measure(now)
             due = min(due, self._meter.due, self._main.kill_at)
         return min(due, self._hook.due)
 
-    def _enforce_times(self, part: Part, now: float) -> float:
-        suspended = SUSPENDED in self._freezer
-        if now >= limits.warning_due(part, suspended=suspended) and part.spec.warning_signal:
-            part.warned = True
-            self._signal(part.spec.warning_signal.signal, part.spec.warning_signal.target)
-        deadline, verdict = limits.next_deadline(part, suspended=suspended)
-        if now >= deadline:
-            self._stop(part, *verdict)
-            return math.inf
-        return min(deadline, limits.warning_due(part, suspended=suspended))
-
     def _measure(self, now: float) -> None:
-        verdict = self._meter.look(self.task.spec, self._containment, now)
+        verdict = self._meter.look(self.task, self._share, self._containment, now)
         if self._containment.limits_memory:
             # Out of the way of the kernel's choice of a victim.
-            self._containment.evict(part.runner.pid for part in self._parts if part.pids)
+            self._containment.evict(ward.runner.pid for ward in self.wards.all if ward.started)
         if verdict:
-            self._stop(self._main, *verdict)
-        elif now >= self._report_at and self._main.pids:
+            self.wards.stop(self._main, *verdict)
+        elif now >= self._report_at and self._main.started:
             self._report_at = now + min(now - self._main.began + 1, _REPORT_SECONDS)
             self._report()

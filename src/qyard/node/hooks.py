@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 from qyard.local.hook import Hook, HookError
 from qyard.local.polling import clock
-from qyard.model.task import Outcome, Task
+from qyard.model.task import Outcome, Share, Task
 
 
 class PendingHook:
     """Calls `then` with why it failed, or with nothing, once it has ended or its time is up."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: Share) -> None:
+        self._share = share
         self._running: tuple[Hook, Callable[[str], None]] | None = None
         self.due = math.inf
 
@@ -33,8 +34,8 @@ class PendingHook:
             "QYARD_JOB_USER": task.owner.name,
             "QYARD_JOB_UID": str(task.owner.uid),
             "QYARD_QUEUE": task.spec.queue,
-            "QYARD_NODE": task.node,
-            "QYARD_CPUS": str(task.cpus),
+            "QYARD_NODE": self._share.node,
+            "QYARD_CPUS": str(self._share.cpus),
         }
         if outcome:
             variables["QYARD_JOB_STATE"] = outcome.state.value

@@ -2,43 +2,45 @@
 
 import math
 
-from qyard.model.spec import JobSpec
-from qyard.model.task import State, Usage
+from qyard.model.task import Share, State, Task, Usage
 from qyard.model.units import format_duration, format_size
 from qyard.node import processes
 from qyard.node.containment import Containment
-from qyard.node.part import Part, Verdict
+from qyard.node.ward import Verdict, Ward
 
 _FIRST_SECONDS = 0.1
 _DATA_HEADROOM = 4 << 30
 
 
-def out_of_memory(spec: JobSpec) -> Verdict:
-    return State.OUT_OF_MEMORY, f"ran out of memory: its limit is {format_size(spec.memory)}"
+def out_of_memory(task: Task, share: Share) -> Verdict:
+    where = f" on node {share.node}" if len(task.allocation) > 1 else ""
+    detail = f"ran out of memory{where}: its limit is {format_size(share.memory)}"
+    return State.OUT_OF_MEMORY, detail
 
 
-def data_limit(spec: JobSpec, containment: Containment) -> int:
+def data_limit(memory: int, containment: Containment) -> int:
     """Sampling can be outrun by one huge allocation; far below that, address space is not use."""
-    sampled = spec.memory and not containment.limits_memory
-    return 2 * spec.memory + _DATA_HEADROOM if sampled else 0
+    sampled = memory and not containment.limits_memory
+    return 2 * memory + _DATA_HEADROOM if sampled else 0
 
 
-def next_deadline(part: Part, *, suspended: bool) -> tuple[float, Verdict]:
-    """When a part must be stopped, and as what."""
-    limit = part.spec.time_limit
-    deadline = part.began + limit if limit and not suspended else math.inf
-    if deadline < part.abandon_at:
+def next_deadline(ward: Ward, *, suspended: bool) -> tuple[float, Verdict]:
+    """When a ward must be stopped, and as what."""
+    limit = ward.spec.time_limit
+    ticks = limit and not (suspended or ward.awaits_others)
+    deadline = ward.began + limit + ward.slack if ticks else math.inf
+    if deadline < ward.abandon_at:
         detail = f"was stopped at its time limit of {format_duration(limit)}"
         return deadline, (State.TIMEOUT, detail)
     detail = "was cancelled: the command that waited for it is gone"
-    return part.abandon_at, (State.CANCELLED, detail)
+    return ward.abandon_at, (State.CANCELLED, detail)
 
 
-def warning_due(part: Part, *, suspended: bool) -> float:
-    limit, warning = part.spec.time_limit, part.spec.warning_signal
-    if not (limit and warning and part.pids) or part.step or part.warned or suspended:
+def warning_due(ward: Ward, *, suspended: bool) -> float:
+    limit, warning = ward.spec.time_limit, ward.spec.warning_signal
+    if not (limit and warning and ward.started) or ward.step or ward.warned or suspended:
         return math.inf
-    return part.began + limit - warning.seconds_before
+    return ward.began + limit - warning.seconds_before
 
 
 class Meter:
@@ -61,13 +63,15 @@ class Meter:
     def sampled_peak(self) -> int:
         return self._sampled.peak_memory
 
-    def look(self, spec: JobSpec, containment: Containment, now: float) -> Verdict | None:
+    def look(
+        self, task: Task, share: Share, containment: Containment, now: float
+    ) -> Verdict | None:
         """Take a sample, and say why the attempt must be stopped, if it must."""
-        sampled_limit = 0 if containment.limits_memory else spec.memory
-        longest = 0.25 if sampled_limit else 1 if spec.memory or spec.cpu_time_limit else 5
+        spec, sampled_limit = task.spec, 0 if containment.limits_memory else share.memory
+        longest = 0.25 if sampled_limit else 1 if share.memory or spec.cpu_time_limit else 5
         self._sample(containment.pids(), now, longest)
         if containment.ran_out_of_memory() or 0 < sampled_limit < self.sampled_peak:
-            return out_of_memory(spec)
+            return out_of_memory(task, share)
         if 0 < spec.cpu_time_limit < self.usage.cpu_seconds:
             limit = format_duration(spec.cpu_time_limit)
             return State.TIMEOUT, f"was stopped at its limit of {limit} of CPU time"

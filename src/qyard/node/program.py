@@ -9,10 +9,11 @@ import termios
 from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, partial
 
+from qyard.model import templates
 from qyard.model.spec import Size, unpack_environment
 from qyard.model.templates import Facts, expand, expand_path
 from qyard.model.text import quoted
-from qyard.node.binding import show_gpus
+from qyard.node.binding import Affinity, show_gpus
 from qyard.node.facts import file_text
 from qyard.stream.job_end import JobEnd
 from qyard.wire.shepherd import Run
@@ -25,7 +26,21 @@ _SHELLS = (b"/bin/bash", b"/bin/sh")
 _PER_TASK = (b"{index", b"{number")
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 """By Python, and so by its children unless they are told otherwise."""
-_inherited = lru_cache(maxsize=1)(unpack_environment)
+_NO_OPEN_MPI = b"OMPI_MCA_ess_singleton_server"
+_NO_OPEN_MPI_WORDS = b"file:(qyard: Open MPI cannot join ranks that are started so. Use mpirun.)"
+"""Open MPI reads this only where it would run as rank 0 of 1, and then stops and prints it."""
+_OF_ANOTHER_RUN = (
+    *(b"QYARD_HOSTFILE", b"QYARD_STEP", b"QYARD_RANK", b"QYARD_RANKS", b"QYARD_LOCAL_RANK"),
+    *(b"QYARD_TASK_INDEX", b"PMI_FD", b"PMI_RANK", b"PMI_SIZE", _NO_OPEN_MPI),
+)
+
+
+@lru_cache(maxsize=1)
+def _inherited(packed: bytes) -> dict[bytes, bytes]:
+    environment = unpack_environment(packed)
+    for name in _OF_ANOTHER_RUN:
+        environment.pop(name, None)
+    return environment
 
 
 class LaunchError(Exception):
@@ -37,18 +52,39 @@ class LaunchError(Exception):
 
 def prepare(run: Run, known: Facts) -> None:
     """Make the private directory and the files in it."""
+    files = run.payload.files
+    if run.task.spec.layout and run.step is None:
+        files = {templates.HOST_FILE: b"{each_slot}{host}\n"} | files
     try:
         if run.step is None:
             os.mkdir(run.tmpdir, 0o700)
-        for name, template in run.payload.files.items():
+        for name, template in files.items():
             with open(b"%s/.%s" % (run.tmpdir, name.encode()), "wb") as file:
                 file.write(file_text(run, template, known))
+                if template.startswith(b"#!"):
+                    os.fchmod(file.fileno(), 0o700)
     except OSError as error:
         raise LaunchError(f"cannot make its TMPDIR {quoted(run.tmpdir, 200)}", error) from None
+    if len(run.places) > 1:
+        _empty_outputs(run, known)
+
+
+def _empty_outputs(run: Run, known: Facts) -> None:
+    """Before any node of a step starts a rank, which may write to the same file."""
+    for template in (run.spec.stdout, run.spec.stderr):
+        for local_rank, rank in enumerate(run.place.ranks):
+            if template and _truncates(run, template):
+                own = {**known, b"rank": rank, b"local_rank": local_rank}
+                with suppress(OSError):
+                    os.truncate(expand_path(template, run.spec.directory, own), 0)
 
 
 def start(
-    run: Run, known: dict[bytes, bytes | int], stream: JobEnd | None, pids: list[int]
+    run: Run,
+    known: dict[bytes, bytes | int],
+    stream: JobEnd | None,
+    affinity: Affinity,
+    pids: list[int],
 ) -> None:
     """Start each rank in a session of its own. `pids` has those started, even after a failure."""
     spec = run.spec
@@ -71,6 +107,14 @@ def start(
                     else:
                         stdio = _open_stdio(run, known, stream, outputs, shared, own)
                     environment = _environment(run, known) | display
+                    if stream and run.payload.spread.pmi:
+                        own.callback(os.close, pmi := stream.stdio.pmi_socket(rank))
+                        environment[b"PMI_FD"], environment[b"PMI_RANK"] = b"%d" % pmi, b"%d" % rank
+                        environment[b"PMI_SIZE"] = b"%d" % spec.ranks
+                    cores = (
+                        run.place.cores_of(local_rank) if run.payload.spread.pin != "never" else ()
+                    )
+                    affinity.keep_to(cores or run.share.cores)
                     pids.append(_spawn(run, argv, environment, stdio, first=rank == 0))
     except OSError as error:
         raise LaunchError("cannot set up its input and output", error) from None
@@ -103,14 +147,22 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
     environment[b"QYARD_HOME"] = run.home
     environment[b"QYARD_JOB_ID"] = b"%d" % task.job
     environment[b"QYARD_JOB_NAME"] = task.spec.name
-    environment[b"QYARD_CPUS"] = b"%d" % task.cpus
+    environment[b"QYARD_CPUS"] = b"%d" % run.share.cpus
     environment[b"QYARD_RESTARTS"] = b"%d" % task.restarts
     if task.array:
         environment[b"QYARD_TASK_INDEX"] = b"%d" % task.indices.first
-    else:
-        environment.pop(b"QYARD_TASK_INDEX", None)
-    share = task.allocation[0]
-    show_gpus(environment, run.gpus, share.gpus, share.gpu_part)
+    environment[b"QYARD_NODE"] = run.share.node.encode()
+    environment[b"QYARD_NODES"] = ",".join(share.node for share in task.allocation).encode()
+    if task.spec.layout:
+        environment[b"QYARD_HOSTFILE"] = b"%s/.%s" % (run.tmpdir, templates.HOST_FILE.encode())
+    if run.step is not None:
+        environment[b"QYARD_STEP"] = b"%d" % run.step
+    if run.step is not None or run.spec.ranks > 1:
+        for name in (b"rank", b"ranks", b"local_rank"):
+            environment[b"QYARD_" + name.upper()] = expand(b"{%s}" % name, known)
+    if run.spec.ranks > 1:
+        environment[_NO_OPEN_MPI] = _NO_OPEN_MPI_WORDS
+    show_gpus(environment, run.gpus, run.place.gpus or run.share.gpus, run.share.gpu_part)
     for name, template in run.payload.variables.items():
         environment[name] = expand(template, known)
         if template == b"{restarts_if_any}" and not task.restarts:
@@ -138,14 +190,16 @@ def _open_stdio(
             return closed_by(own, pipes.output_pipe(channel, rank)) if pipes else _null()
         path = expand_path(template, spec.directory, known)
         if path not in outputs:
-            outputs[path] = closed_by(shared, _open_output(path, _truncates(run, template)))
+            truncate = len(run.places) == 1 and _truncates(run, template)
+            outputs[path] = closed_by(shared, _open_output(path, truncate))
         return outputs[path]
 
     # stderr comes first, so that it is there to explain a failure with the other two.
     stderr = output(spec.stderr or spec.stdout, STDERR)
     stdout = output(spec.stdout, STDOUT)
     if not spec.stdin:
-        return closed_by(own, pipes.input_pipe()) if pipes else _null(), stdout, stderr
+        reads = rank == 0 or run.payload.spread.stdin == "all"
+        return closed_by(own, pipes.input_pipe()) if pipes and reads else _null(), stdout, stderr
     path = expand_path(spec.stdin, spec.directory, known)
     try:
         return closed_by(own, os.open(path, os.O_RDONLY | os.O_NOCTTY)), stdout, stderr
@@ -213,6 +267,7 @@ def _spawn(
             stdout=stdio[1],
             stderr=stdio[2],
             env=environment,
+            pass_fds=[int(environment[b"PMI_FD"])] if b"PMI_FD" in environment else [],
             start_new_session=True,
             preexec_fn=partial(_restrict, run.spec.nice, limits, on_terminal),
         )

@@ -29,6 +29,7 @@ class Record(Struct, omit_defaults=True):
     settings: Settings = Settings()
     outcome: Outcome | None = None
     """Known while the clearing up and the epilog are still to come."""
+    part: int = 0
 
 
 def unstarted_report(attempt: AttemptId, error: OSError) -> Report:

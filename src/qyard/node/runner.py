@@ -12,20 +12,37 @@ import stat
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
+from importlib import import_module
+
+from msgspec.structs import replace
 
 from qyard.local import identity, userdb
+from qyard.local.home import Home
 from qyard.local.polling import READ, clock, wait_ready
 from qyard.model.errors import QyardError
 from qyard.model.reports import Connect, Message
-from qyard.model.task import Outcome, Owner, State, Usage
+from qyard.model.task import LIVE, Outcome, Owner, State, Usage
 from qyard.model.templates import output_paths, unseen_output_path
+from qyard.model.text import printable
 from qyard.model.units import format_signal
 from qyard.node import facts, processes, program
 from qyard.node.binding import Affinity
 from qyard.node.program import LaunchError
 from qyard.stream.job_end import JobEnd
 from qyard.wire.link import Link
-from qyard.wire.shepherd import Ended, Finish, Finished, Over, Run, Started, ToRunner
+from qyard.wire.shepherd import (
+    Begin,
+    Ended,
+    Finish,
+    Finished,
+    Over,
+    Ready,
+    Release,
+    Run,
+    Started,
+    ToRunner,
+    Warm,
+)
 from qyard.wire.stream import Exit
 
 _QUIET_SECONDS = 0.01
@@ -51,6 +68,7 @@ class Runner:
         self._statuses: dict[int, int | None] = {}
         """By the pid of each rank: its exit status, or minus the signal that ended it."""
         self._usage = Usage()
+        self._released = False
         self._affinity = Affinity()
         processes.set_name(b"qyard-runner")
         processes.adopt_orphans()
@@ -67,6 +85,9 @@ class Runner:
                     self._link.send(Finished())
                 elif isinstance(order, Connect) and self._stream:
                     self._stream.attach(order.attachment)
+                elif isinstance(order, Warm) and Home(os.fsdecode(order.home)).is_site:
+                    import_module("qyard.stream.network")
+                    import_module("qyard.auth.tls")
         except ConnectionError:
             # The shepherd has gone, and nothing may run unwatched.
             while self._reap():
@@ -75,6 +96,7 @@ class Runner:
 
     def _run(self, run: Run, afterwards: ExitStack) -> Ended:
         self._usage, self._statuses, self._latest = Usage(), {}, run
+        self._released = False
         pids: list[int] = []
         failure, prepared = None, False
         try:
@@ -82,9 +104,14 @@ class Runner:
             known = facts.of_run(run)
             program.prepare(run, known)
             prepared = True
+            if run.task.parts and run.step is None and not self._await_other_parts(run):
+                return Ended(Outcome(State.CANCELLED, time.time()), self._usage)
             self._connect(run)
-            self._affinity.keep_to(run.task.allocation[0].cores)
-            program.start(run, known, self._stream, pids)
+            if run.payload.idle:
+                return Ended(self._hold(run), self._usage)
+            if self._stream and len(run.places) > 1:
+                self._stream.await_answer(self._link.fileno())
+            program.start(run, known, self._stream, self._affinity, pids)
             if self._stream:
                 self._affinity.keep_to(())  # Carrying the job's bytes must not take its CPUs.
         except LaunchError as error:
@@ -106,14 +133,36 @@ class Runner:
                 # While it is open its name goes at once, and the slow freeing of its block waits.
                 afterwards.callback(os.close, os.open(run.tmpdir, os.O_PATH | os.O_NOFOLLOW))
             tidy = _remove_if_empty(run.tmpdir)
-        return Ended(self._outcome(), self._usage, pids=pids, tidy=tidy)
+        return Ended(self._dictated() or self._outcome(), self._usage, pids=pids, tidy=tidy)
+
+    def _await_other_parts(self, run: Run) -> bool:
+        self._link.send(Ready())
+        while not isinstance(order := self._link.receive(), Begin):
+            if isinstance(order, Release):
+                return False
+        run.task = order.task
+        return True
+
+    def _hold(self, run: Run) -> Outcome:
+        """Keep open a part that has no program."""
+        self._link.send(Started([]))
+        while not (self._released or (self._stream and self._stream.halt)):
+            self._turn(run)
+        return self._dictated() or Outcome(State.COMPLETED, time.time(), 0)
+
+    def _dictated(self) -> Outcome | None:
+        """The outcome that the command has asked for."""
+        outcome = self._stream.halt.outcome if self._stream and self._stream.halt else None
+        if outcome is None or outcome.state in LIVE:
+            return None
+        return replace(outcome, at=time.time(), detail=printable(outcome.detail[:1000]))
 
     def _connect(self, run: Run) -> None:
         if ticket := run.payload.ticket:
             try:
-                self._stream = JobEnd(run.payload, run.task, run.terms, run.tmpdir, self._link.send)
+                self._stream = JobEnd(run, self._link.send)
             except (OSError, ValueError, QyardError) as error:
-                if not ticket.port:
+                if not ticket.port and len(run.places) == 1:
                     with suppress(OSError):
                         os.unlink(ticket.address)
                 cause = error if isinstance(error, OSError) else OSError(0, "its ticket is bad")
@@ -132,7 +181,8 @@ class Runner:
         while True:
             statuses = self._statuses.values()
             failed = run.spec.stop_on_failed_rank and any(statuses)
-            given_up = given_up or failed or None not in statuses
+            halted = stream is not None and stream.halt is not None
+            given_up = given_up or failed or halted or None not in statuses
             if given_up and not said_over:
                 said_over = True
                 link.send(Over())
@@ -143,16 +193,19 @@ class Runner:
         """Wait once, and serve the stream and the shepherd. True if a signal has come."""
         stream, link = self._stream, self._link
         watched = {self._signals: READ, link.fileno(): READ}
+        orders = link.buffered()
         if stream:
-            ready = wait_ready(watched | stream.interests(), stream.due - clock())
+            ready = wait_ready(watched | stream.interests(), 0 if orders else stream.due - clock())
             stream.service(ready)
         else:
-            ready = wait_ready(watched)
-        for order in link.arrivals() if link.fileno() in ready else ():
+            ready = wait_ready(watched, 0 if orders else None)
+        for order in orders + link.arrivals() if link.fileno() in ready else orders:
             if isinstance(order, Message):
                 self._write(run, order)
             elif isinstance(order, Connect) and stream:
                 stream.attach(order.attachment)
+            elif isinstance(order, Release):
+                self._released = True
         return self._signals in ready and bool(os.read(self._signals, 4096))
 
     def _reap(self) -> bool:

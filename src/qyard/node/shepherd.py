@@ -21,12 +21,13 @@ from qyard.model.reports import Acknowledge, Report
 from qyard.model.site import Gpu
 from qyard.model.task import Outcome, Owner, State
 from qyard.node import cgroups, devices, processes
-from qyard.node.attempt import UNKILLABLE_SECONDS, Attempt
+from qyard.node.attempt import Attempt
 from qyard.node.containment import Containment
 from qyard.node.program import MARKER
 from qyard.node.record import Record, RecordFile, unstarted_report
 from qyard.node.runner import signal_pipe
 from qyard.node.runner_handle import SEND_SECONDS, RunnerHandle
+from qyard.node.wards import UNKILLABLE_SECONDS
 from qyard.wire.agent import Contact, Launch, ToShepherd
 from qyard.wire.link import Link
 from qyard.wire.shepherd import Greeting, Hatch
@@ -64,11 +65,15 @@ class Shepherd:
     def _take_over(self, after_restart: bool, stuck: bool) -> None:
         report, task = self._record.report, self._record.task
         if report and task and not report.outcome:
-            cause = f"interrupted by a restart of node {task.node}"
+            part, settings = self._record.part, self._record.settings
+            cause = f"interrupted by a restart of node {task.allocation[part].node}"
             detail = f"was {cause}" if after_restart else "was lost: its shepherd died"
-            self._attempt = Attempt(self, task, self._record.settings, self._record.tmpdir, {})
+            self._attempt = Attempt(self, task, part, settings, self._record.tmpdir, {})
             known = self._record.outcome
-            self._attempt.interrupted, self._attempt.stuck = after_restart and not known, stuck
+            self._attempt.interrupted, self._attempt.wards.stuck = (
+                after_restart and not known,
+                stuck,
+            )
             lost = Outcome(State.LOST, time.time(), detail=detail)
             self._attempt.write_off(known or lost, report.usage)
         elif not report:
@@ -147,17 +152,19 @@ class Shepherd:
         last = self._record
         earlier = [*last.earlier, last.report] if last.report else last.earlier
         self._record = Record(last.cgroups, Report(launch.attempt), earlier, task, tmpdir, settings)
+        self._record.part, share = launch.part, task.allocation[launch.part]
         self._sync_at = math.inf
         try:
-            self._attempt = Attempt(self, task, settings, tmpdir, launch.payload.notices)
+            notices = launch.payload.notices
+            self._attempt = Attempt(self, task, launch.part, settings, tmpdir, notices)
             self._attempt.renew_lease(launch.contact)
             self._file.write(self._record)
         except OSError as error:
             self._attempt = None
             self.report(unstarted_report(launch.attempt, error))
             return
-        gpus = devices.allowed_minors(launch.gpus, task.allocation[0].gpus)
-        self.containment.prepare(task.spec.memory, gpus, use_cgroups=settings.containment == "auto")
+        gpus = devices.allowed_minors(launch.gpus, share.gpus)
+        self.containment.prepare(share.memory, gpus, use_cgroups=settings.containment == "auto")
         self._attempt.start(launch.payload)
 
     def main_runner(self, owner: Owner | None) -> RunnerHandle:

@@ -15,7 +15,8 @@ from qyard.engine.cluster import Cluster, Effects
 from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
 from qyard.model.reports import Report
-from qyard.model.task import ON_NODE, Outcome, State, Task
+from qyard.model.spec import Payload
+from qyard.model.task import ON_NODE, Outcome, Part, State, Task
 from qyard.store.schema import StoreError
 from qyard.store.writer import Intake, Store
 from qyard.wire.agent import ForShepherd, Launch
@@ -141,25 +142,32 @@ class Core:
         for node, order in effects.orders:
             outgoing.setdefault(node, []).append(order)
         for task in effects.launches:
-            if task.state in ON_NODE and (launch := self._launch(task)):
-                outgoing.setdefault(task.node, []).append(launch)
+            for launch in self._launches(task) if task.state in ON_NODE else ():
+                outgoing.setdefault(task.allocation[launch.part].node, []).append(launch)
         for node, messages in outgoing.items():
             if agent := self.agents.get(node):
                 agent.send(*messages)
 
-    def _launch(self, task: Task) -> Launch | None:
+    def _launches(self, task: Task) -> list[Launch]:
+        """For each node that has not been heard from. An agent drops one that it has already."""
         try:
             payload = self.store.payload(task.payload)
         except StoreError as error:
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=f"could not start: {error}")
             with self.changing() as cluster:
-                attempts.reported(cluster, task.node, Report(task.attempt_id, outcome=outcome))
-            return None
+                for share in task.held:
+                    attempts.reported(cluster, share.node, Report(task.attempt_id, outcome=outcome))
+            return []
         if payload.entry:
             task = copy(task)
             task.owner = replace(task.owner, entry=payload.entry)
-        settings = self.cluster.hosts[task.node].settings
         if task.spec.dependencies:
             task = copy(task)
             task.spec = replace(task.spec, dependencies=())
-        return Launch(task.attempt_id, task, payload, settings)
+        launches = []
+        for index, part in enumerate(task.parts or [Part()]):
+            if not (part.ready or part.ended):
+                settings = self.cluster.hosts[task.allocation[index].node].settings
+                own = Payload(files=payload.files, idle=True) if index else payload
+                launches.append(Launch(task.attempt_id, task, own, settings, part=index))
+        return launches

@@ -57,6 +57,8 @@ class Watch:
 
     def _lose(self, name: str) -> None:
         del self._core.agents[name]
+        if name in self._configured and not self._configured[name].heartbeat:
+            self._heard[name] = time.monotonic()  # Its connection was the only sign of life.
         if silence := self._silences.pop(name, None):
             silence.cancel()
         with self._core.changing() as cluster:
@@ -120,10 +122,14 @@ class Watch:
             if membership.overdue(cluster, name, silent):
                 with self._core.changing():
                     membership.expire_leases(cluster, name, silent)
+            shared = any(task.parts for task in host.tasks.values())
+            if shared and membership.stranded(cluster, name, silent):
+                with self._core.changing():
+                    membership.stop_stranded(cluster, name, silent)
             fences = bool(cluster.settings.fence_command)
             if fences and silent >= cluster.settings.node_timeout and name not in self._fencing:
                 self._fencing[name] = asyncio.create_task(self._fence(name))
-            again = again or fences or any(task.lease for task in host.tasks.values())
+            again = again or fences or shared or any(task.lease for task in host.tasks.values())
         self._next_review = self._loop.call_later(_REVIEW_SECONDS, self._review) if again else None
 
     async def _fence(self, name: str) -> None:

@@ -1,19 +1,21 @@
 """The end of a stream that a command holds. It outlasts the connections that carry it."""
 
-import math
 import os
 from _queue import SimpleQueue
 from _thread import start_new_thread
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING
 
 from qyard.local.polling import READ, clock, wait_ready
-from qyard.stream.conduit import CHUNK, Conduit
-from qyard.stream.ledger import Ledger
+from qyard.model.task import Outcome
+from qyard.stream.conduit import CHUNK
 from qyard.stream.listener import Arrival
+from qyard.stream.pmi import Exchange
+from qyard.stream.strand import Break as Break
+from qyard.stream.strand import Strand
+from qyard.stream.teamwork import Teamwork
 from qyard.wire import stream as wire
 from qyard.wire.stream import Data, Exit, StreamMessage
 
@@ -28,23 +30,13 @@ Sink = Callable[[int, int, bytes], None]
 _FOREGROUND_POLL_SECONDS = 0.5
 
 
-class Break(Enum):
-    """Why a stream stopped before its job ended."""
-
-    CLOSED = "the connection was closed"
-    SILENT = "no keepalive response from remote host"
-    LEFT = "this command left"
-    REPLACED = "another command took over"
-
-
 class _Writer:
     """Writes in a thread, so that a slow reader holds up neither input nor the keepalive."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
-        self._work: SimpleQueue[tuple[Callable[[], None], int] | None] = SimpleQueue()
+        self._work: SimpleQueue[tuple[Callable[[], None], Strand, int] | None] = SimpleQueue()
         self._wake = wake
         self._given = self._done = 0
-        self.bytes_done = 0
         self.failure: BaseException | None = None
         start_new_thread(self._run, ())
 
@@ -52,53 +44,77 @@ class _Writer:
     def idle(self) -> bool:
         return self._given == self._done
 
-    def give(self, write: Callable[[], None], size: int) -> None:
+    def give(self, write: Callable[[], None], strand: Strand, size: int) -> None:
         self._given += 1
-        self._work.put((write, size))
+        self._work.put((write, strand, size))
 
     def stop(self) -> None:
         self._work.put(None)
 
     def _run(self) -> None:
-        for write, size in iter(self._work.get, None):
+        for write, strand, size in iter(self._work.get, None):
             try:
                 if not self.failure:
                     write()
             except BaseException as error:
                 self.failure = error
-            self.bytes_done += size
+            strand.written += size
             self._done += 1
             self._wake()
 
 
 class CommandEnd:
-    def __init__(self, arrival: Arrival, *, watching: bool = False) -> None:
-        self.opening = arrival.opening
-        self.ledger = Ledger()
+    """Joins the strands of all places into one stream, with one `Exit`."""
+
+    def __init__(
+        self,
+        arrivals: Sequence[Arrival],
+        *,
+        watching: bool = False,
+        teamwork: Teamwork | None = None,
+    ) -> None:
+        self.strands = list(map(Strand, arrivals))
+        """By place."""
+        self.holder: Strand | None = None
+        """That of an idle allocation, which is let go when the others have ended."""
+        self.opening = arrivals[0].opening
         self.display: LocalDisplay | None = None
         self.keys: Callable[[bytes], bytes] | None = None
         """Sees input before it is sent, and returns what to send."""
+        self._team = teamwork or Teamwork()
+        self._pmi: Exchange | None = None
         self._watching = watching
         self._input_ended = False
         self._errands: list[Callable[[], None]] = []
         self._alarm = open(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK), "r+b", 0)  # noqa: SIM115
         self._writer = _Writer(self._wake)
-        self._result: Exit | Break | None = None
-        self.use(arrival)
 
-    def use(self, arrival: Arrival) -> None:
-        """Go on over a new connection."""
-        self._conduit: Conduit = arrival.conduit
-        self._arrivals, self._result = arrival.early, None
-        self.ledger.confirm(arrival.opening.received)
-        self._conduit.send(self.ledger.ack(), *self.ledger.unconfirmed)
+    def enlist(self, arrivals: Sequence[Arrival], teamwork: Teamwork) -> None:
+        """What it had is an idle allocation, and these are the places of that job's step."""
+        self.holder, self.strands = self.strands[0], list(map(Strand, arrivals))
+        self.opening, self._team = arrivals[0].opening, teamwork
+
+    @property
+    def _all(self) -> list[Strand]:
+        return [*self.strands, self.holder] if self.holder else self.strands
+
+    @property
+    def _readers(self) -> list[Strand]:
+        first = self._team.nodes[0]
+        wanted = self.strands if self._team.input_to_all else [self.strands[first]]
+        return [strand for strand in wanted if not isinstance(strand.result, Exit)]
+
+    @property
+    def broken(self) -> list[Strand]:
+        return [each for each in self._all if each.result in (Break.CLOSED, Break.SILENT)]
 
     @property
     def networked(self) -> bool:
-        return self._conduit.networked
+        return self.strands[0].conduit.networked
 
     def close(self) -> None:
-        self._conduit.close()
+        for strand in self._all:
+            strand.conduit.close()
         self._writer.stop()
         self._alarm.close()
 
@@ -108,16 +124,26 @@ class CommandEnd:
         self._wake()
 
     def send(self, message: StreamMessage) -> None:
-        if isinstance(message, Data):
-            self.ledger.record(message)
-        self._conduit.send(message)
+        if isinstance(message, Data) and message.channel == wire.X11:
+            number, place = divmod(message.rank, len(self.strands))
+            self.strands[place].send(Data(wire.X11, number, message.data))
+            return
+        for strand in self._readers if isinstance(message, Data) else self._all:
+            strand.send(message)
 
     def leave(self, *, end_job: bool = False) -> None:
-        self._conduit.send(self.ledger.ack(), wire.Leave(end_job))
-        self._result = self._result or Break.LEFT
+        for strand in self._all:
+            strand.conduit.send(strand.ledger.ack(), wire.Leave(end_job))
+            strand.result = strand.result or Break.LEFT
+
+    def write_off(self, strand: Strand, outcome: Outcome) -> None:
+        """Give up on a broken strand, and end the ranks on the others."""
+        strand.result = Exit(outcome, [])
+        self._halt(None)
 
     def awoke(self) -> None:
-        self._conduit.heard_at = clock()
+        for strand in self._all:
+            strand.conduit.heard_at = clock()
 
     def _wake(self) -> None:
         with suppress(ValueError, OSError):
@@ -128,75 +154,93 @@ class CommandEnd:
         if stdin is None and not (self._input_ended or self._watching or self.opening.terminal):
             self._end_input()
         while True:
-            arrivals, self._arrivals = self._arrivals, []
-            for message in arrivals:
-                self._hear(message, sink)
+            for strand in self._all:
+                arrivals, strand.arrivals = strand.arrivals, []
+                for message in arrivals:
+                    self._hear(strand, message, sink)
             while self._errands:
                 self._errands.pop(0)()
+            for strand in self._all:
+                strand.settle()
+            result = self._result()
+            done = isinstance(result, Break) or (result and self._writer.idle)
             if self._writer.failure:
                 raise self._writer.failure
-            self.ledger.consumed = self._writer.bytes_done
-            if self.ledger.owes_ack:
-                self._conduit.send(self.ledger.ack())
-            self._result = self._result or self._lost()
-            if self._result:
-                self._conduit.close()
-                if self._writer.idle or not isinstance(self._result, Exit):
-                    if self._writer.failure:
-                        raise self._writer.failure
-                    return self._result
-            self._wait(None if self._input_ended or self._result else stdin)
+            if result and done:
+                return result
+            self._wait(None if self._input_ended or result else stdin)
 
-    def _hear(self, message: StreamMessage, sink: Sink) -> None:
+    def _result(self) -> Exit | Break | None:
+        for strand in self._all:
+            if isinstance(strand.result, Break):
+                return strand.result
+        exits = [each.result for each in self.strands if isinstance(each.result, Exit)]
+        if len(exits) < len(self.strands):
+            return None
+        joined = self._team.joined(exits)
+        if self.holder and self.holder.result is None:
+            self.holder.halt(wire.Halt(joined.outcome))
+            return None
+        return joined
+
+    def _halt(self, outcome: Outcome | None) -> None:
+        for strand in self.strands:
+            strand.halt(wire.Halt(outcome))
+
+    def _hear(self, strand: Strand, message: StreamMessage, sink: Sink) -> None:
+        if isinstance(message, Data | Exit):
+            strand.ledger.received += 1
         match message:
-            case Data(channel=wire.X11):
-                self.ledger.received += 1
-                target, data = self.display.route(message) if self.display else (None, b"")
-                self._writer.give(partial(_write_to_display, target, data), len(message.data))
-                if target is None and message.data:
-                    self.send(Data(wire.X11, message.rank, b""))
+            case Data(channel=wire.X11, data=data):
+                number = message.rank * len(self.strands) + strand.opening.place
+                routed = Data(wire.X11, number, data)
+                target, passed = self.display.route(routed) if self.display else (None, b"")
+                self._writer.give(partial(_write_to_display, target, passed), strand, len(data))
+                if target is None and data:
+                    self.send(Data(wire.X11, number, b""))
+            case Data(channel=wire.PMI, data=data):
+                strand.handled += len(data)
+                self._exchange(strand, message, sink)
             case Data(channel=channel, rank=rank, data=data):
-                self.ledger.received += 1
-                self._writer.give(partial(sink, channel, rank, data), len(data))
+                self._writer.give(partial(sink, channel, rank, data), strand, len(data))
             case Exit():
-                self.ledger.received += 1
-                self._conduit.send(self.ledger.ack())
-                self._result = message
+                strand.conduit.send(strand.ledger.ack())
+                strand.result = message
+                if strand is not self.holder and self._team.is_fatal(message):
+                    self._halt(None)
             case wire.Ack(received=received, consumed=consumed):
-                self.ledger.confirm(received, consumed)
+                strand.ledger.confirm(received, consumed)
             case wire.Leave():
-                self._result = Break.REPLACED
+                strand.result = Break.REPLACED
 
-    def _lost(self) -> Break | None:
-        if self._conduit.broken:
-            return Break.CLOSED
-        silent = clock() >= self._conduit.heard_at + self.opening.terms.silence
-        return Break.SILENT if silent and self.networked else None
-
-    def _keep_alive(self) -> float:
-        """Probe if it is time, and return when to look again."""
-        conduit, terms = self._conduit, self.opening.terms
-        if conduit.broken or not (conduit.networked and terms.keepalive_interval):
-            return math.inf
-        # Either end must hear from the other, so data in one direction is no reason not to.
-        if clock() >= conduit.probed_at + terms.keepalive_interval:
-            conduit.probed_at = clock()
-            conduit.send(wire.Probe())
-        return min(conduit.probed_at + terms.keepalive_interval, conduit.heard_at + terms.silence)
+    def _exchange(self, strand: Strand, request: Data, sink: Sink) -> None:
+        if not 0 <= request.rank < len(self._team.nodes):
+            return  # This command attached later, and knows nothing of the ranks.
+        pmi = self._pmi = self._pmi or Exchange(self._team.nodes)
+        had_problem = pmi.problem
+        for rank, reply in pmi.hear(request.rank, request.data):
+            self.strands[pmi.nodes[rank]].send(Data(wire.PMI, rank, reply))
+        if pmi.problem and not had_problem:
+            words = f"qyard: {pmi.problem}, so all ranks are stopped\n".encode()
+            self._writer.give(partial(sink, wire.STDERR, -1, words), strand, 0)
+            self._halt(pmi.verdict)
 
     def _wait(self, stdin: int | None) -> None:
-        timeout = self._keep_alive() - clock()
-        interests = self._conduit.interest | {self._alarm.fileno(): READ}
+        timeout = min(strand.keep_alive() for strand in self._all) - clock()
+        interests = {self._alarm.fileno(): READ}
+        for strand in self._all:
+            interests |= strand.conduit.interest
         if stdin is not None and _in_background(stdin):
             timeout = min(timeout, _FOREGROUND_POLL_SECONDS)
-        elif stdin is not None and self.ledger.has_credit:
+        elif stdin is not None and _have_credit(self._readers):
             interests[stdin] = READ
-        if self.display and self.ledger.has_credit and not self._result:
+        if self.display and _have_credit([each for each in self.strands if not each.result]):
             interests |= self.display.interests()
         ready = wait_ready(interests, timeout)
         if self._alarm.fileno() in ready:
             os.eventfd_read(self._alarm.fileno())
-        self._arrivals = self._conduit.service(ready)
+        for strand in self._all:
+            strand.arrivals = strand.conduit.service(ready)
         if stdin in ready and not _in_background(stdin):
             self._read_input(stdin)
         for message in self.display.service(ready) if self.display else ():
@@ -220,6 +264,10 @@ class CommandEnd:
         self._input_ended = True
         if not self._watching:
             self.send(Data(wire.STDIN, 0, b""))
+
+
+def _have_credit(strands: list[Strand]) -> bool:
+    return bool(strands) and all(strand.ledger.has_credit for strand in strands)
 
 
 def _write_to_display(target: "socket | None", data: bytes) -> None:

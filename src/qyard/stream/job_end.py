@@ -7,16 +7,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from qyard.local import sockets
-from qyard.local.polling import clock
-from qyard.model.spec import Attachment, Payload, Ticket
-from qyard.model.task import Task
+from qyard.local.polling import READ, clock, wait_ready
+from qyard.model.spec import Attachment, Ticket
 from qyard.stream.backlog import Scrollback, Spill
 from qyard.stream.conduit import Conduit
 from qyard.stream.ledger import Ledger
 from qyard.stream.stdio import Stdio
 from qyard.wire import stream as wire
-from qyard.wire.shepherd import Abandoned, Attached, Pause
-from qyard.wire.stream import Data, Exit, Numbered, Terms
+from qyard.wire.shepherd import Abandoned, Attached, Pause, Run
+from qyard.wire.stream import Data, Exit, Numbered
 
 if TYPE_CHECKING:
     from qyard.stream.x11 import ProxyDisplay
@@ -38,19 +37,19 @@ def _connect(ticket: Ticket) -> Conduit:
     return Conduit(network.connect(ticket), networked=True)
 
 
+def _for_people(message: Numbered) -> bool:
+    return not isinstance(message, Data) or message.channel in wire.TEXT
+
+
 class JobEnd:
     """One command drives the job, and others may watch. Raises `OSError` if the first has gone."""
 
-    def __init__(
-        self,
-        payload: Payload,
-        task: Task,
-        terms: Terms,
-        directory: bytes,
-        tell: Callable[[Abandoned | Attached | Pause], None],
-    ) -> None:
+    def __init__(self, run: Run, tell: Callable[[Abandoned | Attached | Pause], None]) -> None:
+        payload, directory = run.payload, run.tmpdir
         assert payload.ticket
-        self._task, self._terms, self._tell = task, terms, tell
+        self._task, self._terms, self._tell = run.task, run.terms, tell
+        self._place, self._alone = run.place_index, len(run.places) == 1
+        self.halt: wire.Halt | None = None
         self._has_terminal = payload.terminal is not None
         self._wants_x11 = payload.x11
         self._directory = directory
@@ -66,6 +65,11 @@ class JobEnd:
         """What follows the output, once no process is left."""
         self._conduit: Conduit | None = _connect(payload.ticket)
         self._conduit.send(self._opening(payload.ticket))
+
+    def await_answer(self, interruption: int) -> None:
+        """The command says nothing until all of a step's nodes have connected."""
+        assert self._conduit
+        wait_ready({self._conduit.descriptor: READ, interruption: READ})
 
     def open_display(self) -> dict[bytes, bytes]:
         """The job's variables for X11, if that is forwarded."""
@@ -85,6 +89,7 @@ class JobEnd:
             self._wants_x11,
             received,
             refusal,
+            self._place,
         )
 
     # Commands that come and go
@@ -114,9 +119,7 @@ class JobEnd:
 
     def _recent(self) -> list[Numbered]:
         messages = (*self._scrollback.messages, *self._ledger.unconfirmed)
-        return [
-            each for each in messages if not (isinstance(each, Data) and each.channel == wire.X11)
-        ]
+        return list(filter(_for_people, messages))
 
     def _hand_over(self, request: Attachment, conduit: Conduit) -> None:
         if self._conduit:
@@ -195,7 +198,7 @@ class JobEnd:
                 self._hear(message)
         if (conduit := self._conduit) and (conduit.broken or 0 < self.due <= clock()):
             self._lose(for_good=False)
-        self._ledger.consumed += self.stdio.feed()
+        self._ledger.consumed += self.stdio.feed(discard=not self._alone)
         if self._conduit and self._ledger.owes_ack:
             self._conduit.send(self._ledger.ack())
         while self._conduit and self._spill and self._ledger.has_credit:
@@ -214,12 +217,16 @@ class JobEnd:
         match message:
             case Data(channel=channel, data=data):
                 self._ledger.received += 1
-                if channel != wire.X11:
+                if channel == wire.STDIN:
                     self.stdio.take(data)
                     return
                 self._ledger.consumed += len(data)
-                if self.display:
+                if channel == wire.PMI:
+                    self.stdio.answer(message)
+                elif self.display:
                     self.display.deliver(message)
+            case wire.Halt():
+                self.halt = message
             case wire.Ack(received=received, consumed=consumed):
                 self._scrollback.keep(self._ledger.confirm(received, consumed))
             case wire.Probe():
@@ -251,7 +258,7 @@ class JobEnd:
             self._emit(self._ending.pop(0))
 
     def _emit(self, message: Numbered) -> None:
-        if not (isinstance(message, Data) and message.channel == wire.X11):
+        if _for_people(message):
             for watcher in self._watchers:
                 watcher.send(message)
         if self._spill or not (self._conduit or self._ledger.has_credit):
@@ -282,7 +289,7 @@ class JobEnd:
         while save and (self._ledger.unconfirmed or self._spill):
             pending = self._ledger.unconfirmed
             message = pending.popleft() if pending else self._spill.pop()
-            if isinstance(message, Data) and message.channel != wire.X11:
+            if isinstance(message, Data) and _for_people(message):
                 save(message.data)
         for conduit in filter(None, (self._conduit, *self._watchers)):
             with suppress(OSError):

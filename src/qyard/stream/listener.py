@@ -1,4 +1,6 @@
-"""Where a command waits for a job's runner to connect. Its ticket is good for one connection."""
+"""Where a command waits for a job's runner to connect. Its ticket is good for one connection from
+each place of the step, or for just one.
+"""
 
 import _socket
 import os
@@ -32,6 +34,8 @@ class Arrival(NamedTuple):
 class Listener:
     def __init__(self, socket: _socket.socket, ticket: Ticket) -> None:
         self._socket, self.ticket = socket, ticket
+        self.awaited = {0}
+        """The places that have yet to connect."""
         self._unproved: list[Conduit] = []
         self._relayed: Conduit | None = None
         # Most runners connect before this, and their commands never trouble the relay.
@@ -73,8 +77,15 @@ class Listener:
                     continue
                 self._unproved.remove(conduit)
                 first = arrivals[0] if arrivals else None
-                if isinstance(first, Open) and _compare_digest(first.token, self.ticket.token):
-                    self.close()
+                genuine = isinstance(first, Open) and _compare_digest(
+                    first.token, self.ticket.token
+                )
+                if genuine and isinstance(first, Open) and first.place in self.awaited:
+                    self.awaited.remove(first.place)
+                    if conduit is self._relayed:  # Others may be waiting there.
+                        self._relayed, self._relay_due = None, 0
+                    if not self.awaited:
+                        self.close()
                     return Arrival(conduit, first, arrivals[1:])
                 conduit.close()
             if self._socket.fileno() in ready:
@@ -98,6 +109,6 @@ class Listener:
 
             connection = network.secured(connection, self.ticket, server=True)
         self._unproved.append(Conduit(connection, networked=bool(self.ticket.port)))
-        if len(self._unproved) > _MOST_UNPROVED:
+        if len(self._unproved) >= _MOST_UNPROVED + len(self.awaited):
             self._unproved.pop(self._unproved[0] is self._relayed).close()
         return self._unproved[-1]

@@ -1,5 +1,6 @@
 """The pipes, or the terminal, of a job whose input and output go over a stream."""
 
+import _socket
 import fcntl
 import os
 import termios
@@ -10,19 +11,24 @@ from contextlib import suppress
 from qyard.local.polling import READ, WRITE
 from qyard.model.spec import Size
 from qyard.stream.conduit import CHUNK
-from qyard.wire.stream import STDOUT, Data
+from qyard.wire.stream import PMI, STDOUT, Data
 
 _REDRAW_SECONDS = 0.05
 
 
 class Stdio:
-    """Input goes to every rank. Each method that makes a descriptor returns the job's end."""
+    """Input goes to every rank that has a pipe for it.
+
+    Each method that makes a descriptor returns the job's end.
+    """
 
     def __init__(self) -> None:
         self.outputs: dict[int, tuple[int, int]] = {}
         """The channel and rank of each descriptor."""
         self._inputs: dict[int, bytearray] = {}
         """What each descriptor has yet to take."""
+        self._pmi: dict[int, int] = {}
+        """The descriptor of each rank."""
         self._held = 0
         self._input_ended = False
         self._mid_line = False
@@ -39,6 +45,18 @@ class Stdio:
         os.set_blocking(ours, False)
         self._inputs[ours] = bytearray()
         return theirs
+
+    def pmi_socket(self, rank: int) -> int:
+        ours, theirs = (end.detach() for end in _socket.socketpair())
+        os.set_blocking(ours, False)
+        os.set_inheritable(theirs, True)
+        self.outputs[ours], self._pmi[rank] = (PMI, rank), ours
+        return theirs
+
+    def answer(self, reply: Data) -> None:
+        """A rank waits for each reply before it asks again, so there is always room."""
+        with suppress(KeyError, OSError):
+            os.write(self._pmi[reply.rank], reply.data)
 
     def terminal(self, size: Size) -> int:
         self.master, slave = os.openpty()
@@ -77,8 +95,11 @@ class Stdio:
         """What the job has yet to take came from an earlier command."""
         self._held = 0
 
-    def feed(self) -> int:
-        """Write what the job has room for, and return how many more bytes it has all taken."""
+    def feed(self, *, discard: bool) -> int:
+        """Write what the job has room for, and return how many more bytes it has all taken.
+
+        With `discard`, input that no rank here can take does not hold up those on other nodes.
+        """
         for descriptor, pending in list(self._inputs.items()):
             try:
                 if pending:
@@ -91,7 +112,8 @@ class Stdio:
             if done:
                 del self._inputs[descriptor]
                 os.close(descriptor)
-        taken = max(self._held - max(map(len, self._inputs.values()), default=self._held), 0)
+        left = max(map(len, self._inputs.values()), default=0 if discard else self._held)
+        taken = max(self._held - left, 0)
         self._held -= taken
         return taken
 
@@ -109,8 +131,11 @@ class Stdio:
             if data:
                 yield Data(*self.outputs[descriptor], data)
             else:
-                del self.outputs[descriptor]
+                channel, rank = self.outputs.pop(descriptor)
                 os.close(descriptor)
+                if channel == PMI:
+                    del self._pmi[rank]
+                    yield Data(PMI, rank, b"")
 
     def close(self) -> None:
         for descriptor in (*self.outputs, *self._inputs):

@@ -29,6 +29,10 @@ class Link(Generic[Message]):
     def arrivals(self) -> list[Message]:
         """Read once from a socket that is ready, and return the messages that this completes."""
         self._read()
+        return self.buffered()
+
+    def buffered(self) -> list[Message]:
+        """Those that came along with one that `receive` returned."""
         return list(iter(self.unpacker.pop, None))
 
     def _read(self) -> None:

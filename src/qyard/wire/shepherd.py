@@ -77,7 +77,27 @@ class Finish(Struct, tag=True):
     tmpdir: bytes | None
 
 
-ToRunner = Run | Finish | Message | Connect
+class Warm(Struct, tag=True):
+    """Import what a step will need."""
+
+    home: bytes
+
+
+class Begin(Struct, tag=True):
+    """All parts of the job are `Ready`."""
+
+    task: Task
+
+
+class Release(Struct, tag=True):
+    """End a `Run` that has no process to be signalled. It means nothing to any other."""
+
+
+ToRunner = Run | Warm | Begin | Release | Finish | Message | Connect
+
+
+class Ready(Struct, tag=True):
+    """The directory for this part of a job on several nodes is made."""
 
 
 class Started(Struct, tag=True):
@@ -119,4 +139,4 @@ class Finished(Struct, tag=True):
     pass
 
 
-FromRunner = Started | Over | Abandoned | Attached | Pause | Ended | Finished
+FromRunner = Ready | Started | Over | Abandoned | Attached | Pause | Ended | Finished

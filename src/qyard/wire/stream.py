@@ -9,7 +9,8 @@ from msgspec import Struct
 from qyard.model.spec import Size
 from qyard.model.task import Outcome, Task
 
-STDIN, STDOUT, STDERR, X11 = 0, 1, 2, 3
+STDIN, STDOUT, STDERR, X11, PMI = 0, 1, 2, 3, 4
+TEXT = (STDOUT, STDERR)
 
 WINDOW = 2 << 20
 """Bytes of `Data` that either end may send before the other has consumed any."""
@@ -38,6 +39,8 @@ class Open(Struct, tag=True):
     x11: bool = False
     received: int = 0
     refusal: str = ""
+    place: int = 0
+    """Which of a step's nodes."""
 
 
 class Data(Struct, tag=True):
@@ -88,5 +91,12 @@ class Leave(Struct, tag=True):
     end_job: bool = False
 
 
+class Halt(Struct, tag=True):
+    """End the ranks, or let go of an idle allocation. Repeated on each new connection."""
+
+    outcome: Outcome | None = None
+    """To be recorded in place of that of the ranks."""
+
+
 Numbered = Data | Exit
-StreamMessage = Open | Numbered | Ack | Probe | Resize | Asleep | Awake | Leave
+StreamMessage = Open | Numbered | Ack | Probe | Resize | Asleep | Awake | Leave | Halt

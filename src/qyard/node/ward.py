@@ -10,16 +10,30 @@ from qyard.local.polling import clock
 from qyard.model import templates
 from qyard.model.settings import Settings
 from qyard.model.spec import JobSpec, Payload
-from qyard.model.task import Outcome, State, Step, Task
+from qyard.model.task import BY_ITSELF, Outcome, Place, Share, State, Step, Task
 from qyard.node.runner_handle import RunnerHandle
 from qyard.wire.shepherd import Ended, Finish
 from qyard.wire.stream import Terms
 
 Verdict = tuple[State, str]
-"""Why the shepherd ends a part."""
+"""Why the shepherd ends a ward."""
 
 _BREAK_SECONDS = 60
+_SLACK_SECONDS = 2
+"""A job's first node is to reach the time limit first, and the server to stop the others."""
 _UNREMARKABLE = (State.COMPLETED, State.FAILED)
+
+
+def verdict_of(task: Task) -> Verdict | None:
+    """Why the server wants it stopped, if it does."""
+    if task.stop:
+        return task.stop.state, task.stop.detail
+    if task.ending is None:
+        return None
+    outcome = task.ending.outcome
+    if outcome.state in BY_ITSELF:
+        return State.CANCELLED, "ended with its job"
+    return outcome.state, outcome.detail
 
 
 def session_terms(spec: JobSpec, payload: Payload, settings: Settings) -> Terms:
@@ -30,14 +44,25 @@ def session_terms(spec: JobSpec, payload: Payload, settings: Settings) -> Terms:
     return Terms(grace, *keepalive, settings.ijs_escape_char)
 
 
-class Part:
+class Ward:
     def __init__(
-        self, runner: RunnerHandle, spec: JobSpec, notices: dict[str, bytes], step: Step | None
+        self,
+        runner: RunnerHandle,
+        spec: JobSpec,
+        notices: dict[str, bytes],
+        step: Step | None,
+        part: int,
     ) -> None:
         self.runner = runner
         self.spec = spec
         self.step = step
         self._notices = notices
+        self._part = part
+        self.awaits_others = False
+        """The other parts of its job may not be ready."""
+        self.started = False
+        self.slack = 0.0
+        """How long it may run beyond its time limit."""
         self.began = clock()
         """Moved forward by the length of each suspension."""
         self.pids: list[int] = []
@@ -55,6 +80,31 @@ class Part:
         self.outcome: Outcome | None = None
         """Set when its runner is told to finish."""
 
+    @property
+    def over(self) -> bool:
+        return self.decided or self.ended is not None
+
+    def follow(self, task: Task) -> None:
+        """For the main ward: take on the limits of the row."""
+        self.warned = self.warned and task.spec.time_limit == self.spec.time_limit
+        self.spec = task.spec
+        self.slack = math.inf if task.lenient else _SLACK_SECONDS if self._part else 0
+
+    def places(self, share: Share) -> tuple[tuple[Place, ...], int]:
+        """Where all of its ranks are, and which of those places is this one."""
+        if self.step:
+            return self.step.places, [place.node for place in self.step.places].index(share.node)
+        ranks = self.spec.ranks
+        place = Place(share.node, tuple(range(ranks)), share.cpus, share.cores, pinned=ranks > 1)
+        return (place,), 0
+
+    def _speaks(self, task: Task, state: State) -> bool:
+        """What befalls all nodes alike is told by the first alone."""
+        if self.step is None:
+            return self._part == 0 and (not self.awaits_others or self.verdict is None)
+        first = self.step.places[0].node == task.allocation[self._part].node
+        return first or state not in (State.CANCELLED, State.TIMEOUT, State.SIGNALLED)
+
     def result(self) -> Outcome:
         assert self.ended
         if self.verdict is None:
@@ -64,8 +114,8 @@ class Part:
     def finish_order(self, task: Task, tmpdir: bytes | None) -> Finish:
         assert self.outcome
         notice, path = b"", None
-        if self.outcome.state not in _UNREMARKABLE:
-            known = templates.facts(task)
+        if self.outcome.state not in _UNREMARKABLE and self._speaks(task, self.outcome.state):
+            known = templates.facts(task, self._part)
             known[b"step"], known[b"rank"] = self.step.number if self.step else 0, 0
             known[b"detail"] = os.fsencode(self.outcome.detail)
             known[b"now"] = time.strftime("%Y-%m-%dT%H:%M:%S").encode()
