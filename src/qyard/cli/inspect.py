@@ -13,7 +13,7 @@ from qyard.formats import hostlist
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import JobSpec, Payload, unpack_environment
-from qyard.model.task import ON_NODE, WHOLE_GPU, Share, State, Task
+from qyard.model.task import ON_NODE, WHOLE_GPU, Obstacle, Share, State, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import counted, printable
 from qyard.model.units import format_duration, format_moment, format_signal, format_size
@@ -180,6 +180,10 @@ def why(argv: Sequence[str], context: Context) -> int:
         words = f"is {task.state} on {hosts_of(task)}"
     else:
         words = "has completed" if task.state is State.COMPLETED else summary.detail
+    if summary.reason == Obstacle.COUNTED_RESOURCE:
+        asked = tuple(f"server_dyn_res.{name} " for name in task.spec.resources)
+        warnings = context.client.status().warnings
+        words = "; ".join([words, *(each for each in warnings if each.startswith(asked))])
     sentence = f"Job {summary.id} {words}."
     if options.json:
         answer = {"id": summary.id, "state": summary.state, "reason": summary.reason}

@@ -11,6 +11,8 @@ Limits = dict[str, int]
 JOBS, CPUS, MEMORY, NODES, GPUS, TIME = "jobs", "cpus", "memory", "nodes", "gpus", "time"
 AMOUNTS = (CPUS, MEMORY, NODES, GPUS)
 """Memory is in bytes and time in seconds. A counted resource's name is a measure like these."""
+POOL = "size"
+"""The counted resource that stands for compute nodes which run no agent."""
 
 
 class Kind(StrEnum):

@@ -237,7 +237,7 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """See `pack_environment`."""
     variables: dict[bytes, bytes] = {}
     """Templates for variables to set on top of the environment. One that is just
-    `{restarts_if_any}` is unset in the first run."""
+    `{restarts_if_any}` or `{size_if_any}` is unset where there is none."""
     files: dict[str, bytes] = {}
     """Templates for the contents of files to write on each node, to `{tmpdir}/.NAME`."""
     notices: dict[str, bytes] = {}

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from qyard.model.limits import POOL
 from qyard.model.task import Task
 
 Facts = Mapping[bytes, bytes | int]
@@ -39,6 +40,7 @@ def facts(task: Task, part: int = 0) -> dict[bytes, bytes | int]:
         b"cpus": task.cpus,
         b"memory_mb": -(-spec.memory // 2**20),
         b"time_limit": spec.time_limit,
+        b"size_if_any": spec.resources.get(POOL) or b"",
         b"restarts": task.restarts,
         b"restarts_if_any": task.restarts or b"",
         b"restarted": int(task.restarts > 0),

@@ -1,6 +1,7 @@
 """The prolog and epilog of an attempt."""
 
 import math
+import re
 from collections.abc import Callable
 
 from qyard.local.hook import Hook, HookError
@@ -37,6 +38,8 @@ class PendingHook:
             "QYARD_NODE": self._share.node,
             "QYARD_CPUS": str(self._share.cpus),
         }
+        for name, count in task.spec.resources.items():
+            variables["QYARD_RESOURCE_" + re.sub(r"\W", "_", name).upper()] = str(count)
         if outcome:
             variables["QYARD_JOB_STATE"] = outcome.state.value
         try:

@@ -165,7 +165,7 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
     show_gpus(environment, run.gpus, run.place.gpus or run.share.gpus, run.share.gpu_part)
     for name, template in run.payload.variables.items():
         environment[name] = expand(template, known)
-        if template == b"{restarts_if_any}" and not task.restarts:
+        if template.endswith(b"_if_any}") and not environment[name]:
             del environment[name]
     return environment
 

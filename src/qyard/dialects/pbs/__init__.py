@@ -14,6 +14,7 @@ COMMANDS: dict[str, str] = {
     "pbsnodes": "pbsnodes",
     "pbsdsh": "pbsdsh",
     "pbs_tmrsh": "pbsdsh",
+    "pbsfs": "pbsfs",
     "tracejob": "tracejob",
     "pbs_probe": "pbs_probe",
 }

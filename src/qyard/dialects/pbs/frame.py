@@ -76,6 +76,10 @@ def run(
     return 0
 
 
+def is_over_limits(cause: Cause) -> bool:
+    return _ERRORS.get(cause) == _LIMITS
+
+
 def error_number(context: Context, cause: Cause) -> int:
     number = _ERRORS.get(cause, (1, ""))[0]
     # Torque has two more errors than OpenPBS after this one.

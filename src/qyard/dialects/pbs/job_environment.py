@@ -69,6 +69,7 @@ def templates(
         b"PBS_NP": b"{slots}" if spread else b"{cpus}",
         b"PBS_NUM_PPN": b"{node_slots}" if spread else b"{node_cpus}",
         b"PBS_NUM_NODES": b"{nodes}",
+        b"PBS_NNODES": b"{size_if_any}",
         b"PBS_WALLTIME": b"{time_limit}",
     }
     if "NCPUS" not in named:

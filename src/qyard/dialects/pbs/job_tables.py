@@ -5,9 +5,11 @@ from itertools import chain
 
 from qyard.command.columns import Column, line
 from qyard.dialects.options import Options
+from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.job_attributes import comment, exec_host, job_name
 from qyard.dialects.pbs.listing import Entry
 from qyard.formats.accounting_fields import clock, size
+from qyard.model.limits import POOL
 from qyard.model.task import LIVE
 from qyard.model.text import printable
 
@@ -73,8 +75,10 @@ def _percent_done(entry: Entry, now: float) -> str:
 
 
 def alternate(
-    entries: Iterator[Entry], options: Options, torque: bool, server: str, now: float
+    entries: Iterator[Entry], options: Options, torque: bool, server: Server, now: float
 ) -> Iterator[str]:
+    """Where there is a pool, size and the time in the queue take the places of TSK and memory."""
+    pool = server.status.settings.resource.get(POOL)
     first = next(entries, None)
     if first is None:
         return
@@ -84,14 +88,18 @@ def alternate(
         widths = (30, 15, 15, 15, -8, -4, -5, -6, -5, 1, -5)
     else:
         widths = (15, 8, 8, 10, -6, -3, -3, -6, -5, 1, -5)
+    if pool is not None:
+        widths = (*widths[:6], min(widths[6], -4), *widths[7:])
     columns, titles = _columns(widths, "" if torque else "*"), [Column(abs(w)) for w in widths]
     estimate = "-T" in options
-    yield from ("", f"{server}: ")
+    yield from ("", f"{server.name}: ")
     if estimate:
         yield line(titles, [""] * 10 + ["Est"]).rstrip()
     above = [""] * 7 + ["Req'd", "Req'd", "", "Start" if estimate else "Elap"]
     names = ["Job ID", "Username", "Queue", "Jobname", "SessID", "NDS", "TSK"]
     names += ["Memory", "Time", "S", "Time"]
+    if pool is not None:
+        above[6:8], names[6:8] = ["", "In"], ["Size", "Queue"]
     for cells in (above, names, ["-" * title.width for title in titles]):
         yield line(titles, cells).rstrip()
 
@@ -108,6 +116,9 @@ def alternate(
             span(spec.time_limit) if spec.time_limit else _NONE,
         ]
         row += [entry.state, span(task.elapsed(now)) if entry.has_run and not estimate else _NONE]
+        if pool is not None:
+            left = task.started or (task.outcome.at if task.outcome else now)
+            row[6:8] = str(spec.resources.get(POOL, _NONE)), span(max(left - task.submitted, 0))
         text = line(columns, row)[:-1]
         if "-n" in options:
             hosts = exec_host(task, torque) if entry.has_run else f" {_NONE} "

@@ -13,6 +13,7 @@ from qyard.dialects.pbs.resources import HONOURED, REFUSED
 from qyard.dialects.pbs.site import Site
 from qyard.model import bounds, setting_values
 from qyard.model.errors import QyardError
+from qyard.model.limits import POOL
 from qyard.model.settings import resolve
 from qyard.model.site import Queue
 from qyard.model.text import quoted, suggestion
@@ -27,13 +28,25 @@ _QUEUE_FIELDS = {
     "max_running": "run_limit",
     "max_user_run": "user_run_limit",
     "resources_available.ncpus": "cpu_limit",
+    "resources_max.nodect": "max_nodes",
+    "resources_max.nodes": "max_nodes",
     **{f"resources_max.{name}": f"max_{field}" for name, field in _MEASURES.items()},
     **{f"resources_default.{name}": f"default_{field}" for name, field in _MEASURES.items()},
 }
 _RUN_LIMITS = {"o:PBS_ALL": "run_limit", "u:PBS_GENERIC": "user_run_limit"}
 _ACCESS_LISTS = {"acl_users": "users", "acl_groups": "groups"}
 _ACCESS_SWITCHES = {"acl_user_enable": "acl_users", "acl_group_enable": "acl_groups"}
-_ONE_NODE = ("resources_default.nodes", "resources_default.nodect")
+_ONE_NODE = ("resources_default.nodes", "resources_default.nodect", "resources_default.neednodes")
+_COUNTED_FIELDS = {"resources_max": "max_resources", "resources_default": "default_resources"}
+_MOOT = {
+    "log_events": "the daemons' logs have one level",
+    "log_level": "the daemons' logs have one level",
+    "mail_from": "the mail program chooses the sender",
+    **dict.fromkeys(("scheduler_iteration", "node_check_rate", "node_ping_rate"), "nothing polls"),
+    "default_node": "the setting placement chooses nodes",
+    "tcp_timeout": "the setting node_timeout says when a node is down",
+}
+"""Lines that nearly every site's setup has."""
 _LISTS = ("managers", "operators", "submit_hosts")
 _ALWAYS_TRUE = {
     "scheduling": "stop the queues with qstop",
@@ -54,6 +67,7 @@ _NODE_GPUS = ("gpus", "resources_available.ngpus")
 QUEUE_ATTRIBUTES = (
     "queue_type",
     *_QUEUE_FIELDS,
+    *(f"{family}.NAME" for family in _COUNTED_FIELDS),
     "max_run",
     *_ACCESS_LISTS,
     *_ACCESS_SWITCHES,
@@ -61,6 +75,8 @@ QUEUE_ATTRIBUTES = (
 )
 SERVER_ATTRIBUTES = (
     *("default_queue", "resources_available.NAME", "comment"),
+    *(f"{family}.NAME" for family in _COUNTED_FIELDS),
+    *("node_pack", "acl_hosts", "acl_host_enable"),
     *_LISTS,
     *_SHOWN_FOR,
     *_ALWAYS_TRUE,
@@ -93,6 +109,10 @@ class Editor:
             elif listed := _ACCESS_SWITCHES.get(name):
                 field = _ACCESS_LISTS[listed]
                 self._check_switch(setting, listed, bool(changes.get(field, getattr(queue, field))))
+            elif counted := self._counted(setting):
+                field, resource = counted
+                amount = self._number(setting, getattr(queue, field).get(resource, 0), "count")
+                changes.setdefault(field, {})[resource] = amount or None
             elif name == "max_run":
                 changes |= _run_limits(setting)
             elif name == "comment":
@@ -112,7 +132,18 @@ class Editor:
             if not parse_flag(_plain(setting) or "false"):
                 raise QyardError(f"{name} is always True; {_ALWAYS_TRUE[name]}")
             return lambda: None
-        if name in _LISTS:
+        if name in _MOOT:
+            return partial(self._warn, f"{name} has no effect: {_MOOT[name]}")
+        if family.lower() in _COUNTED_FIELDS:
+            return self._edit_of_all_queues(setting)
+        if name == "acl_host_enable":
+            return partial(self._check_switch, setting, "acl_hosts", bool(current.submit_hosts))
+        if name == "acl_hosts":
+            key, value = "submit_hosts", ",".join(self._members(setting, current.submit_hosts))
+        elif name == "node_pack":
+            key = "placement"
+            value = _plain(setting) and ("pack" if parse_flag(setting.value) else "least_loaded")
+        elif name in _LISTS:
             value = ",".join(self._members(setting, getattr(current, name)))
         elif name in ("default_queue", "comment"):
             key, value = f"label.{labels.COMMENT}" if name == "comment" else name, _plain(setting)
@@ -126,6 +157,33 @@ class Editor:
         else:
             raise _undefined(setting, "server", SERVER_ATTRIBUTES)
         return partial(self._client.configure, key, value or None)
+
+    def _counted(self, setting: Setting) -> tuple[str, str] | None:
+        """The queue's field and the resource, for such as `resources_max.size`."""
+        family, _, resource = setting.name.partition(".")
+        field, known = _COUNTED_FIELDS.get(family.lower()), self._site.status.settings
+        # A site's setup has its queues first, and only then the pool.
+        declared = resource in (POOL, *known.resource, *known.server_dyn_res)
+        return (field, resource) if field and declared else None
+
+    def _edit_of_all_queues(self, setting: Setting) -> Edit:
+        """The server has no limits and defaults of its own, so the queues that lack one get it."""
+        if setting.operator != "=":
+            raise QyardError(f"{quoted(setting.name)} is kept by each queue: change it there")
+        family, _, resource = setting.name.partition(".")
+        edits = {}
+        for queue in self._site.status.queues:
+            own = self._site.queue_settings(queue)[family.lower()]
+            changes = self.queue_changes(queue, [setting])
+            if changes and isinstance(own, dict) and resource.lower() not in own:
+                edits[queue.name] = changes
+
+        def edit() -> None:
+            for name, changes in edits.items():
+                self._client.edit_queue(name, changes)
+                self._warn(f"{setting.name} was set on queue {name}; a later one needs its own")
+
+        return edit
 
     def node_edit(self, node: NodeStatus, setting: Setting) -> Edit:
         name = setting.name.lower()

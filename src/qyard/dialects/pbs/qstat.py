@@ -11,6 +11,9 @@ from qyard.dialects.pbs.ids import Server, parse_id
 from qyard.dialects.pbs.listing import FINISHED, Entry, Listing
 from qyard.dialects.pbs.site import Site
 from qyard.model.errors import Cause, QyardError
+from qyard.model.filters import Filter
+from qyard.model.limits import POOL
+from qyard.model.task import ON_NODE
 
 GRAMMAR = Grammar(
     "qstat [OPTION...] [ID | QUEUE | @SERVER]...",
@@ -119,8 +122,15 @@ class _Query:
             jobs = list(named)
             return ['<?xml version="1.0"?>', render.as_xml("Job", "Job_Id", jobs)] if jobs else []
         if options.last(*_ALTERNATE):
-            return job_tables.alternate(entries, options, torque, self._server.name, listing.now)
+            table = job_tables.alternate(entries, options, torque, self._server, listing.now)
+            return chain(table, self._pool_in_use())
         return job_tables.default(entries, options, torque, listing.now)
+
+    def _pool_in_use(self) -> Iterator[str]:
+        if (pool := self._server.status.settings.resource.get(POOL)) is not None:
+            running = self._context.client.tasks(Filter(states=ON_NODE))
+            used = sum(task.spec.resources.get(POOL, 0) for task in running)
+            yield from ("", f"Total compute nodes in use: {used} of {pool}")
 
     def _entries(self, listing: Listing) -> Iterator[Entry]:
         options = self._options

@@ -83,7 +83,12 @@ def _enqueue(
         warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
         job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
     depend.check(server, context.client, attributes.depend)
-    number = submit(job)
+    try:
+        number = submit(job)
+    except QyardError as error:
+        if frame.is_over_limits(error.cause):
+            raise QyardError(f"{error}\n{_about_limits(job, server)}", error.cause) from None
+        raise
     name = f"{number}{'[]' if job.array else ''}.{server.name}"
     if not options.last("-z", "-I"):
         context.print(name)
@@ -91,6 +96,17 @@ def _enqueue(
     context.advise((context.client.job(number)[0].spec if lowered else job.spec).warnings)
     depend.tell_followers(context.client, attributes.depend, number)
     return number, name
+
+
+def _about_limits(job: Submission, server: Server) -> str:
+    status = server.status
+    asked = job.spec.queue or status.settings.default_queue
+    dedicated = [q.name for q in status.queues if q.period == "dedicated" and q.name != asked]
+    shown = [queue.name for queue in status.queues if queue.name in (asked, *dedicated)]
+    advice = f"To see the limits: {' '.join(['qstat -Q -f', *shown])}"
+    if dedicated:
+        advice += f"\nThe job may belong in dedicated time: qsub -q {dedicated[0]}"
+    return advice
 
 
 def _server(context: Context) -> Server:

@@ -96,10 +96,15 @@ class Site:
             "queue_type": "Execution",
             "Priority": queue.priority or None,
             "max_running": queue.run_limit or None,
-            "resources_max": _amounts(queue.max_memory, queue.max_cpus, queue.max_time),
-            "resources_default": _amounts(
-                queue.default_memory, queue.default_cpus, queue.default_time
-            ),
+            "resources_max": {
+                **_amounts(queue.max_memory, queue.max_cpus, queue.max_time),
+                **({"nodect": queue.max_nodes} if queue.max_nodes else {}),
+                **queue.max_resources,
+            },
+            "resources_default": {
+                **_amounts(queue.default_memory, queue.default_cpus, queue.default_time),
+                **queue.default_resources,
+            },
             "resources_available": _amounts(0, queue.cpu_limit, 0),
             "acl_users": ",".join(queue.users) or None,
             "acl_user_enable": "True" if queue.users else None,
