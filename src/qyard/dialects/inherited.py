@@ -2,11 +2,24 @@
 
 from collections.abc import Mapping
 
-_PREFIXES = ("SLURM_", "SLURMD_", "PBS_", "SGE_TASK_", "SGE_O_", "SGE_STD", "SGE_CWD_", "SGE_JOB_")
+from qyard.client.mpi import launcher_variables
+
+_PREFIXES = (
+    "SLURM_",
+    "SLURMD_",
+    "PBS_",
+    "SGE_TASK_",
+    "SGE_O_",
+    "SGE_STD",
+    "SGE_CWD_",
+    "SGE_JOB_",
+    "SGE_PE_",
+)
 _GRID_ENGINE = frozenset(
     {"JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NSLOTS", "NHOSTS", "NQUEUES", "PE", "PE_HOSTFILE"}
     | {"QUEUE", "REQUEST", "RESTARTED"}
 )
+_LAUNCHERS = frozenset(name.decode() for name in launcher_variables(b"", b""))
 _SETTINGS = frozenset(
     {"PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT"}
 )
@@ -17,6 +30,7 @@ def without_job_variables(environment: Mapping[str, str]) -> Mapping[str, str]:
     if "QYARD_JOB_ID" not in environment and "SLURM_JOB_ID" not in environment:
         return environment
     others = _GRID_ENGINE if "SGE_TASK_ID" in environment else frozenset()
+    others |= _LAUNCHERS
     return {
         name: value
         for name, value in environment.items()

@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from qyard.dialects.sge import labels
 from qyard.dialects.sge.values import format_tasks, parse_slots
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices
 from qyard.model.spec import Condition, JobSpec
-from qyard.model.task import ON_NODE, State, Task
+from qyard.model.task import ON_NODE, Share, State, Task
 
+_LETTERS = {State.STARTING: "t", State.SUSPENDED: "s"}
 _FOR_EACH_TASK = (Condition.EACH_OK, Condition.EACH_ENDED)
 
 
@@ -18,6 +20,22 @@ class Entry(Struct, gc=False):
     row: Task
     state: str
     tasks: list[Indices]
+    share: Share | None = None
+    """If it stands for one host of the job."""
+    slot: int = 0
+    """If it stands for one slot of that host."""
+
+    @property
+    def node(self) -> str:
+        return self.share.node if self.share else self.row.node
+
+    @property
+    def slots(self) -> int:
+        return self.share.cpus if self.share else self.row.cpus
+
+    @property
+    def role(self) -> str:
+        return ("SLAVE" if self.slot or self.node != self.row.node else "MASTER") * self.running
 
     @property
     def running(self) -> bool:
@@ -29,7 +47,7 @@ class Entry(Struct, gc=False):
 
     @property
     def instance(self) -> str:
-        return f"{self.row.spec.queue}@{self.row.node}" if self.running else ""
+        return f"{self.row.spec.queue}@{self.node}" if self.running else ""
 
     @property
     def task_ids(self) -> str:
@@ -45,7 +63,7 @@ def state_letters(row: Task) -> str:
     restarted = "R" * (row.restarts > 0)
     if row.state in ON_NODE:
         deleted = "d" * (row.stop is not None and not row.stop.requeue)
-        return deleted + restarted + ("r" if row.state is State.RUNNING else "s")
+        return deleted + restarted + _LETTERS.get(row.state, "r")
     if row.state is not State.PENDING:
         return "z"
     if "error" in row.holds:
@@ -68,9 +86,21 @@ def entries(rows: Iterable[Task], each_task: bool = False) -> list[Entry]:
     )
 
 
+def by_host(found: Iterable[Entry], each_slot: bool = False) -> list[Entry]:
+    """What runs, once for each of its hosts or slots."""
+    return [
+        replace(entry, share=share, slot=slot)
+        for entry in found
+        for share in (entry.row.allocation if entry.running else (None,))
+        for slot in range(share.cpus if share and each_slot else 1)
+    ]
+
+
 def parallel_environment(spec: JobSpec) -> tuple[str, int, int] | None:
-    """Its name and range. A job that came by another way with several CPUs is in `smp`."""
-    name = labels.read(spec, labels.ENVIRONMENT) or ("smp" if spec.cpus > 1 else "")
+    """Its name and range. A job that came by another way with several CPUs is in a usual one."""
+    name = labels.read(spec, labels.ENVIRONMENT) or ("mpi" if spec.layout else "smp") * (
+        spec.cpus > 1
+    )
     try:
         least, most = parse_slots(labels.read(spec, labels.SLOT_RANGE))
     except QyardError:

@@ -9,6 +9,7 @@ from qyard.dialects.sge.frontend import Rejection, items
 from qyard.dialects.sge.instances import host_resources
 from qyard.dialects.sge.resources import COMPLEXES, join
 from qyard.dialects.sge.site import CONFIGURATION_LABEL, ENVIRONMENT_RESOURCE, Site
+from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.settings import check_key
 from qyard.model.text import printable
@@ -184,7 +185,9 @@ class Configurations(Kind):
 
 
 class ExecutionHosts(Kind):
-    """Hosts join by themselves. The `complex_values` of `global` are the counted resources."""
+    """Hosts join by themselves. The `complex_values` of `global` are the counted resources,
+    and those of a host are its GPUs and features.
+    """
 
     noun, name_key, width = "exechost", "hostname", 21
     effective = ("complex_values",)
@@ -211,19 +214,24 @@ class ExecutionHosts(Kind):
         (node,) = self.site.hosts(name)
         known = host_resources(node, self.site).items()
         loads = join({key: value for key, (source, value) in known if source == "hl"})
-        return self.template(name) | {"load_values": loads, "processors": str(node.cpus)}
+        own = {"gpu": str(len(node.gpus))} if node.gpus else {}
+        for feature, _, value in (each.partition("=") for each in node.settings.features):
+            own[feature] = value or "TRUE"
+        shown = {"complex_values": join(own) or NONE, "load_values": loads}
+        return self.template(name) | shown | {"processors": str(node.cpus)}
 
     def write(self, name: str, values: Values, before: Values | None) -> None:
         changed = {key for key in values if values[key] != (before or {}).get(key)}
-        if changed - {"complex_values", "load_values"} or (
-            name != GLOBAL and "complex_values" in changed
-        ):
+        if changed - {"complex_values", "load_values"}:
             raise QyardError(
-                "only the complex_values of global can be changed; for a host's CPUs and memory, "
-                "see qyard config"
+                "only complex_values can be changed; for a host's CPUs and memory, see qyard config"
             )
         text = values.get("complex_values", NONE)
         entries = (entry.partition("=") for entry in items(text) if text.upper() != NONE)
+        if name != GLOBAL:
+            if "complex_values" in changed:
+                self._equip(name, {key: value or "TRUE" for key, _, value in entries})
+            return
         wanted = {key: str(parse_integer(count)) for key, _, count in entries}
         for key in wanted:
             check_key(f"resource.{key}", "")
@@ -231,6 +239,19 @@ class ExecutionHosts(Kind):
                 raise QyardError(f"{key} is built in, and cannot be counted")
         for key in (self._counted() | wanted) if "complex_values" in changed else ():
             self.site.client.configure(f"resource.{key}", wanted.get(key))
+
+    def _equip(self, name: str, wanted: dict[str, str]) -> None:
+        gpus = parse_integer(wanted.pop("gpu", "0"), 0, bounds.GPUS_PER_NODE)
+        if taken := wanted.keys() & {*COMPLEXES, "slots", *self._counted()}:
+            raise QyardError(f"{min(taken)} cannot be set for a host: it has only gpu and features")
+        features = (
+            key if value.upper() == "TRUE" else f"{key}={value}"
+            for key, value in wanted.items()
+            if value.upper() != "FALSE"
+        )
+        self.site.client.configure("features", ",".join(features) or None, name)
+        if gpus != len(self.site.hosts(name)[0].gpus):
+            self.site.client.configure("gpus", str(gpus or "none"), name)
 
     def remove(self, name: str) -> None:
         self.site.client.remove_node(name)

@@ -12,7 +12,7 @@ from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, Instance, Site, slots
 from qyard.dialects.sge.values import format_time, scaled
 from qyard.model.filters import Filter
 from qyard.model.site import Queue
-from qyard.model.task import ON_NODE
+from qyard.model.task import ON_NODE, WHOLE_GPU
 from qyard.wire.requests import NodeStatus
 
 QUEUE_TYPE = "BIP"
@@ -103,6 +103,14 @@ def host_resources(node: NodeStatus, site: Site) -> dict[str, tuple[str, str]]:
     found = {n: ("gc", str(free[n])) for n in free if not n.startswith(ENVIRONMENT_RESOURCE)}
     if (average := load(node)) is not None:
         found["load_avg"] = "hl", f"{average:f}"
+    if node.gpus:
+        parts = (
+            WHOLE_GPU - sum(h.part for h in gpu.holders) for gpu in node.gpus if not gpu.foreign
+        )
+        found["gpu"] = "hc", f"{sum(parts) / WHOLE_GPU:g}"
+        found["gpu_type"] = "hf", "|".join(dict.fromkeys(gpu.device.type for gpu in node.gpus))
+    for name, _, value in (feature.partition("=") for feature in node.settings.features):
+        found[name] = "hf", value or "TRUE"
     return found | {
         "arch": ("hl", architecture()),
         "num_proc": ("hl", str(node.cpus)),
@@ -115,7 +123,7 @@ def host_resources(node: NodeStatus, site: Site) -> dict[str, tuple[str, str]]:
 def views(site: Site, instances: Sequence[Instance]) -> list[View]:
     found = {(queue.name, node.name): View(queue, node, 0) for queue, node in instances}
     for row in site.client.tasks(Filter(states=ON_NODE)):
-        for share in row.allocation:
+        for share in row.held:
             if view := found.get((row.spec.queue, share.node)):
                 view.used += share.cpus
     return list(found.values())

@@ -33,12 +33,12 @@ ALTERABLE = (
     ignored("-js", "SHARE", "there are no tickets"),
     ignored("-ot", "TICKETS", "there are no tickets"),
     ignored("-dl", "DATE", "deadlines do not raise a job's priority"),
-    ignored("-binding", "STRATEGY", "jobs are not bound to cores"),
+    ignored("-binding", "STRATEGY", "a job is always bound to the cores of its slots"),
     ignored("-c", "OCCASION", "no checkpoints are taken"),
     refused("-ckpt", "NAME", "there are no checkpointing environments"),
     refused("-A", "ACCOUNT", "there are no accounts"),
     refused("-P", "PROJECT", "there are no projects"),
-    refused("-masterq", "QUEUE,...", "a job runs on one host; use -q"),
+    refused("-masterq", "QUEUE,...", "all parts of a job are in one queue; use -q"),
     refused("-jsv", "URL", "there are no job submission verifiers"),
 )
 

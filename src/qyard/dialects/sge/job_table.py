@@ -69,10 +69,15 @@ FIELDS = (
     *(_none(title, 5, "-ext") for title in ("tckts", "ovrts", "otckt", "ftckt", "stckt")),
     Field("share", Column(5), lambda _: "0.00", "-ext"),
     Field("queue", Column(30, cut=""), lambda e: e.instance, hidden_by="-f"),
-    Field("slots", Column(5, right=True), lambda e: str(e.row.cpus), hidden_by="-t"),
-    Field("master", Column(6), lambda e: "MASTER" * e.running, "-t"),
+    Field("slots", Column(5, right=True), lambda e: str(e.slots), hidden_by="-t"),
+    Field("master", Column(6), lambda e: e.role, "-t"),
     Field("ja-task-ID ", Column(suffix=""), lambda e: e.task_ids or " " * 7),
 )
+
+
+def is_shown(field: Field, entry: Entry) -> bool:
+    """The lines for a host's further slots do not repeat the job."""
+    return not entry.slot or field.title in ("queue", "master", "ja-task-ID ")
 
 
 class Table:
@@ -92,8 +97,9 @@ class Table:
     def lines(self, entries: Sequence[Entry]) -> Iterator[str]:
         columns = [field.column for field in self._fields]
         for entry in entries:
-            yield line(columns, [field.value(entry) for field in self._fields])
-            if self._requests:
+            shown = (field.value(entry) * is_shown(field, entry) for field in self._fields)
+            yield line(columns, shown)
+            if self._requests and not entry.slot:
                 yield from (f"       {printable(text)}" for text in _requests(entry))
 
 

@@ -44,8 +44,8 @@ def _elements(entry: Entry, views: set[str]) -> Iterator[str]:
     if "-f" not in views:
         yield leaf("queue_name", entry.instance)
     if "-t" in views and entry.running:
-        yield leaf("master", "MASTER")
-    yield leaf("slots", row.cpus)
+        yield leaf("master", entry.role)
+    yield leaf("slots", 1 if "-t" in views and entry.running else entry.slots)
     if row.array:
         yield leaf("tasks", entry.task_ids)
     if "-r" in views:

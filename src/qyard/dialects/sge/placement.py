@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
+from qyard.dialects import layouts
 from qyard.dialects.options import Given
 from qyard.dialects.sge.frontend import Rejection, bad_value, items, matches, unable
-from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, STOCK_QUEUE, Site
+from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, ONE_HOST, ROUND_ROBIN, STOCK_QUEUE, Site
 from qyard.dialects.sge.values import parse_slots
 from qyard.model.errors import QyardError
+from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.text import printable, quoted
 
 
@@ -54,8 +58,8 @@ def _queue(wanted: list[str], site: Site, warnings: list[str]) -> dict[str, Any]
     return {"queue": chosen, "nodes": () if everywhere else tuple(hosts)}
 
 
-def parallel_environment(given: Given, site: Site) -> tuple[str, int]:
-    """Its name, and the slots that the job gets."""
+def parallel_environment(given: Given, spec: JobSpec, site: Site) -> tuple[str, int]:
+    """Its name, and the slots that the job gets. `spec` says which hosts may give them."""
     pattern, text = given.values
     try:
         least, most = parse_slots(text)
@@ -72,12 +76,39 @@ def parallel_environment(given: Given, site: Site) -> tuple[str, int]:
             "qconf -ap"
         )
         raise bad_value(given, message, unable(f"job rejected: {reason}"))
-    if least == most or not site.running:
-        return name, least
+    rule = site.environment(name)["allocation_rule"]
+    unit = _slots_per_host(rule) or 1
+    if (fewest := -(-least // unit) * unit) > most:
+        message = f"{name} gives {unit} slots on each host: ask for a multiple of that"
+        raise bad_value(given, message, unable("error: no suitable queues"))
+    if fewest == most or not site.running:
+        return name, fewest
     status = site.status
-    free = max((node.cpus - node.used_cpus for node in status.nodes), default=0)
+    rooms = [max(node.cpus - node.used_cpus, 0) for node in layouts.open_nodes(status, spec)]
+    if _slots_per_host(rule):
+        rooms = [unit for room in rooms if room >= unit]
+    free = max(rooms, default=0) if rule == ONE_HOST else sum(rooms)
     free = min(free, most, status.free_resources.get(ENVIRONMENT_RESOURCE + name, most))
-    return name, max(least, free)
+    return name, max(fewest, free // unit * unit)
+
+
+def _slots_per_host(rule: str) -> int:
+    return int(rule) if rule.isdecimal() and len(rule) < 10 else 0
+
+
+def arrangement(environment: str, slots: int, site: Site) -> Layout:
+    rule = site.environment(environment)["allocation_rule"]
+    if each := _slots_per_host(rule):
+        return Layout((Chunk(slots // each, each, slots=each),), most_per_node=1)
+    return Layout((Chunk(slots),), most_nodes=int(rule == ONE_HOST), widely=rule == ROUND_ROBIN)
+
+
+def spread(layout: Layout, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` have the memory of all slots together, which goes with them to their hosts."""
+    slots = sum(chunk.count * chunk.cpus for chunk in layout.chunks)
+    chunks = (replace(each, memory=fields["memory"] // slots * each.cpus) for each in layout.chunks)
+    layout = replace(layout, chunks=tuple(chunks))
+    return layouts.spec_fields(layout, 0, fields["gpus"], fields["features"])
 
 
 def counted(environment: str, slots: int, site: Site) -> dict[str, int]:

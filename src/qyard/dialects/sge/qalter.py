@@ -86,7 +86,7 @@ def _alter(options: Options, target: Target, rows: list[Task], site: Site, conte
         spec = request.apply(row.spec)
     except Rejection as rejection:
         raise QyardError(str(rejection)) from None
-    if row.state is not State.PENDING and not spec.memory:
+    if row.state is not State.PENDING and not spec.total_memory:
         spec = replace(spec, memory=row.spec.memory)  # What a job has been given, it keeps.
     context.advise(request.warnings)
     if changes := _changes(row.spec, spec):

@@ -226,12 +226,14 @@ def _complexes(_: Given, site: Site, context: Context) -> None:
     rows = {name: (known.shortcut, known.type) for name, known in COMPLEXES.items()}
     counted = [n for n in site.status.settings.resource if not n.startswith(ENVIRONMENT_RESOURCE)]
     rows |= {name: (name, "INT") for name in counted}
+    rows |= {n: (n, "STRING" if valued else "BOOL") for n, valued in site.features().items()}
     titles = "#name shortcut type relop requestable consumable default urgency"
     context.print(line(columns, titles.split()), "#" + "-" * 86)
     for name, (shortcut, kind) in sorted(rows.items()):
+        use = COMPLEXES[name].use if name in COMPLEXES else ""
         text = kind in ("STRING", "HOST")
-        consumed = kind == "INT" or COMPLEXES[name].use in ("memory", "exclusive")
-        relation = "==" if text else "EXCL" if kind == "BOOL" else "<="
+        consumed = kind == "INT" or use in ("memory", "exclusive", "gpu")
+        relation = "EXCL" if use == "exclusive" else "==" if text or kind == "BOOL" else "<="
         default = NONE if text else "0:0:0" if kind == "TIME" else "0"
         cells = (name, shortcut, kind, relation, "YES", "YES" if consumed else "NO", default, "0")
         context.print(line(columns, cells).rstrip())
@@ -271,8 +273,11 @@ def _actions() -> Iterator[tuple[Option, Handler]]:
     hosts = ExecutionHosts
     yield Option("-se", "HOST", "show an execution host, or global"), partial(_show, hosts)
     yield Option("-sel", "", "list the execution hosts"), partial(_list, hosts, "execution host")
-    yield Option("-me", "global", "set the counted resources in $EDITOR"), partial(_save, hosts)
-    yield Option("-Me", "FILE", "set the counted resources from a file"), partial(_save, hosts)
+    yield (
+        Option("-me", "HOST", "edit its GPUs and features, or global's counted resources"),
+        partial(_save, hosts),
+    )
+    yield Option("-Me", "FILE", "the same from a file"), partial(_save, hosts)
     yield Option("-de", "HOST,...", "forget a host that is down"), partial(_remove, hosts)
     for verb in ("add to", "modify", "replace", "delete from"):
         purpose = f"{verb} an attribute of a queue, pe, exechost or conf"
@@ -302,7 +307,7 @@ GRAMMAR = grammar(
     "qconf OPTION...",
     *_ACTIONS,
     refused("-ae -Ae", "HOST", "a host joins when its agent connects"),
-    refused("-mc -Mc", "FILE", "use -mattr exechost complex_values NAME=COUNT global"),
+    refused("-mc -Mc", "FILE", "use -mattr exechost complex_values NAME=VALUE HOST|global"),
     refused("-ssconf -msconf -Msconf -tsm", "", "the scheduler has no such configuration"),
     refused("-ahgrp -Ahgrp -mhgrp -Mhgrp -dhgrp", "GROUP", f"the one host group is {ALL_HOSTS}"),
     refused("-sprj -aprj -Aprj -mprj -Mprj -dprj", "NAME", "there are no projects"),

@@ -8,7 +8,7 @@ from qyard.command.columns import Column, line
 from qyard.command.context import Context
 from qyard.dialects.options import Option, Options, refused
 from qyard.dialects.sge import instances, job_table, markup
-from qyard.dialects.sge.entries import Entry, entries
+from qyard.dialects.sge.entries import Entry, by_host, entries
 from qyard.dialects.sge.frontend import (
     Rejection,
     architecture,
@@ -84,6 +84,7 @@ def _qhost(options: Options, context: Context) -> int:
     users = listed(options, "-u") or ["*"]
     running = context.client.tasks(Filter(states=ON_NODE)) if options.last("-j", "-u") else ()
     jobs = entries(row for row in running if matches_any(row.owner.name, users))
+    jobs = by_host(jobs, each_slot=True)
     hosts, wanted = [_Host("global")], listed(options, "-F")
     for name, node in sorted(nodes.items()):
         offered = instances.host_resources(node, site) if "-F" in options else {}
@@ -93,7 +94,7 @@ def _qhost(options: Options, context: Context) -> int:
                 _values(node),
                 {key: offered[key] for key in offered if not wanted or key in wanted},
                 [view for view in views if view.node.name == name],
-                [entry for entry in jobs if entry.row.node == name],
+                [entry for entry in jobs if entry.node == name],
             )
         )
     keys = [key for key in _VALUES if not ("-ncb" in options and key.startswith("m_"))]
@@ -126,7 +127,8 @@ def _text(hosts: Sequence[_Host], keys: Sequence[str]) -> Iterator[str]:
             yield f"   {view.queue.name:<20} {instances.QUEUE_TYPE:<5} {usage:<13} {view.states}"
         yield from _JOB_HEADER if host.jobs else ()
         for entry in host.jobs:
-            cells = [*(field.value(entry) for field in fields), entry.instance, "MASTER"]
+            cells = [field.value(entry) * job_table.is_shown(field, entry) for field in fields]
+            cells += [entry.instance, entry.role]
             yield f"   {line(job_columns, cells)}{entry.task_ids or ' ' * 7}"
 
 
@@ -166,7 +168,7 @@ def _xml(hosts: Sequence[_Host], keys: Sequence[str]) -> Iterator[str]:
                 job_state=entry.state,
                 start_time=int(entry.since),
                 queue_name=entry.instance,
-                pe_master="MASTER",
+                pe_master=entry.role,
                 **({"taskid": entry.task_ids} if row.array else {}),
             )
             yield " </job>"

@@ -129,7 +129,11 @@ def _queues(verb: str, pattern: str, force: bool, context: Context) -> int:
         return 1
     names = {(queue.name, node.name) for queue, node in found}
     running = context.client.tasks(Filter(states=ON_NODE))
-    rows = [row for row in running if (row.spec.queue, row.node) in names]
+    rows = [
+        row
+        for row in running
+        if any((row.spec.queue, each.node) in names for each in row.allocation)
+    ]
     if verb == "-r":
         return max((_task(verb, Target(str(r.job)), r, force, context) for r in rows), default=0)
     queues = {queue.name: queue for queue, _ in found}

@@ -11,8 +11,8 @@ from qyard.command.attached import cancelling
 from qyard.command.context import Context
 from qyard.command.terminal import forward_x11, interact, part, with_terminal
 from qyard.dialects.environment import login
-from qyard.dialects.options import Option, Options, refused
-from qyard.dialects.sge import interactive, qsub, submission, transport, variables
+from qyard.dialects.options import Option, Options
+from qyard.dialects.sge import inherit, interactive, qsub, submission, transport, variables
 from qyard.dialects.sge.frontend import Rejection, grammar, no_operands, run
 from qyard.dialects.sge.request import is_yes
 from qyard.dialects.sge.site import Site
@@ -38,7 +38,9 @@ GRAMMARS = {
         Option("-b", "y|n", "y, the default, runs a command; n sends a script, with its #$ lines"),
         submission.GRAMMAR.by_name["-S"],
         *interactive.OPTIONS,
-        refused("-inherit", "", "a job runs on one host, so start the command directly"),
+        Option(
+            "-inherit", "", "in a parallel job: qrsh -inherit HOST COMMAND... runs a task there"
+        ),
         permute=False,
     ),
     "qlogin": grammar("qlogin [OPTION...]", *_SESSION, *interactive.OPTIONS),
@@ -51,6 +53,8 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 
 def _qrsh(given: Options, context: Context) -> int:
+    if context.command == "qrsh" and "-inherit" in given:
+        return inherit.run_task(given, context)
     if "-reconnect" in given:
         return _reconnect(given, context)
     script, words = None, given.operands

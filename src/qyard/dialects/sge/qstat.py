@@ -8,7 +8,7 @@ from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Option, Options, ignored, refused
 from qyard.dialects.sge import instances, job_table, selection
-from qyard.dialects.sge.entries import Entry, entries, parallel_environment, predecessors
+from qyard.dialects.sge.entries import Entry, by_host, entries, parallel_environment, predecessors
 from qyard.dialects.sge.frontend import grammar, listed, matches_any, no_operands, run
 from qyard.dialects.sge.job_xml import job_lists
 from qyard.dialects.sge.markup import branch, document, leaf
@@ -27,7 +27,7 @@ GRAMMAR = grammar(
     Option("-f", "", "by queue and host"),
     Option("-F", "RESOURCE,...?", "as -f, with resources"),
     Option("-g", "c|d|t", "c: sum up the queues; d: a line for each task; t: as -t"),
-    Option("-t", "", "name the master queue in place of the slots"),
+    Option("-t", "", "a line for each slot: the MASTER, and each SLAVE"),
     Option("-r", "", "with each job's requests"),
     Option("-ext", "", "with usage"),
     Option("-pri", "", "with priorities"),
@@ -37,7 +37,7 @@ GRAMMAR = grammar(
     Option("-pe", "NAME,...", "only jobs in these parallel environments"),
     Option("-explain", "a|c|A|E", "as -f, saying why a host takes no jobs"),
     Option("-xml", "", "as XML"),
-    ignored("-ncb", "", "jobs are not bound to cores"),
+    ignored("-ncb", "", "bindings are never shown"),
     refused("-U", "USER,...", "select queues with -q"),
     refused("-l", "NAME=VALUE,...", "select queues with -q"),
 )
@@ -54,7 +54,7 @@ _STATES: dict[str, Callable[[Task], bool]] = {
     "ha": lambda row: row.state is State.PENDING and row.spec.start_after > time.time(),
     "h": lambda row: any(test(row) for key, test in _STATES.items() if len(key) == 2),
     "p": lambda row: row.state is State.PENDING,
-    "r": lambda row: row.state is State.RUNNING,
+    "r": lambda row: row.state in ON_NODE - {State.SUSPENDED},
     "s": lambda row: row.state is State.SUSPENDED,
     "z": lambda row: row.state not in LIVE,
     "a": lambda row: row.state in LIVE,
@@ -91,6 +91,8 @@ def _qstat(options: Options, context: Context) -> int:
         context.print(*(document("job_info", "qstat/qstat", lines) if xml else lines))
         return 0
     jobs = entries(_rows(options, queues, context), "d" in groups)
+    if views & {"-t", "-f"}:
+        jobs = by_host(jobs, each_slot="-t" in views)
     context.print(*(_xml if xml else _text)(jobs, queues, views, options, site))
     return 0
 
@@ -110,14 +112,16 @@ def _rows(options: Options, queues: Sequence[instances.View], context: Context) 
         rows = [row for row in rows if any(_STATES[state](row) for state in states)]
     if options.last("-q", "-qs"):
         places = {(view.queue.name, host) for view in queues for host in (view.node.name, "")}
-        rows = [
-            row for row in rows if (row.spec.queue, row.node * (row.state in ON_NODE)) in places
-        ]
+        rows = [row for row in rows if any((row.spec.queue, at) in places for at in _hosts(row))]
     if names := listed(options, "-pe"):
         rows = [
             r for r in rows if (pe := parallel_environment(r.spec)) and matches_any(pe[0], names)
         ]
     return rows
+
+
+def _hosts(row: Task) -> list[str]:
+    return [share.node for share in row.allocation if row.state in ON_NODE] or [""]
 
 
 def _by_queue(

@@ -7,13 +7,15 @@ import re
 from types import MappingProxyType
 from typing import Any
 
-from qyard.dialects.sge import attributes
 from qyard.dialects.sge.attributes import NONE, Kind, Values
 from qyard.dialects.sge.frontend import items
 from qyard.dialects.sge.site import (
     ALL_HOSTS,
     ENVIRONMENT_LABEL,
     ENVIRONMENT_RESOURCE,
+    FILL_UP,
+    ONE_HOST,
+    ROUND_ROBIN,
     USUAL_ENVIRONMENTS,
 )
 from qyard.dialects.sge.values import INFINITY, format_memory, format_time, parse_memory, parse_time
@@ -23,7 +25,7 @@ from qyard.model.filters import Filter
 from qyard.model.site import Queue
 from qyard.model.task import LIVE
 from qyard.model.text import check_identifier, quoted
-from qyard.model.units import parse_integer
+from qyard.model.units import parse_flag, parse_integer
 
 _QUEUE_LABEL = "sge."
 _LIMITS = ("rt", "cpu", "fsize", "data", "stack", "core", "rss", "vmem")
@@ -199,7 +201,7 @@ class Queues(Kind):
 
 class Environments(Kind):
     noun, name_key, width = "parallel environment", "pe_name", 18
-    effective = ("slots", "allocation_rule")
+    effective = ("slots", "allocation_rule", "control_slaves")
     defaults = MappingProxyType(
         {
             "slots": "9999",
@@ -225,9 +227,7 @@ class Environments(Kind):
     def read(self, name: str) -> Values | None:
         if name not in self.names():
             return None
-        values = self.template(name) | attributes.parse(
-            self.site.defined_environments().get(name, "")
-        )
+        values = self.template(name) | self.site.environment(name)
         slots = self.site.status.settings.resource.get(ENVIRONMENT_RESOURCE + name)
         return values if slots is None else values | {"slots": str(slots)}
 
@@ -236,10 +236,14 @@ class Environments(Kind):
         self.check(values, before or {})
         values = (before or self.template(name)) | values
         slots, rule = parse_integer(values["slots"]), values["allocation_rule"]
-        if rule in ("$fill_up", "$round_robin"):
-            self.warnings.append(f"with {rule} too, all of a job's slots are on one host")
-        elif rule != "$pe_slots":
-            raise QyardError(f"allocation_rule {quoted(rule)} is not supported: use $pe_slots")
+        if rule not in (ONE_HOST, FILL_UP, ROUND_ROBIN) and not re.fullmatch(
+            "[1-9][0-9]{0,5}", rule
+        ):
+            raise QyardError(
+                f"allocation_rule {quoted(rule)} is none of {ONE_HOST}, {FILL_UP}, {ROUND_ROBIN} "
+                "and a number of slots for each host"
+            )
+        values["control_slaves"] = str(parse_flag(values["control_slaves"])).upper()
         client = self.site.client
         client.configure(f"label.{ENVIRONMENT_LABEL}{name}", "\n".join(self.lines(name, values)))
         client.configure(f"resource.{ENVIRONMENT_RESOURCE}{name}", str(slots))

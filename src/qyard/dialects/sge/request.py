@@ -152,13 +152,16 @@ class Request:
             return
         hard = hard or resources.requested(spec)
         self._remember(labels.HARD, resources.join(hard))
-        slots = spec.cpus or 1
+        slots, layout, features = spec.cpus or 1, spec.layout, resources.features_among(hard, site)
         if parallel:
-            name, slots = placement.parallel_environment(parallel, site)
-            self._fields["cpus"] = slots
+            wanted = replace(spec, **self._fields | resources.spec_fields(hard, 1, features))
+            name, slots = placement.parallel_environment(parallel, wanted, site)
+            layout = placement.arrangement(name, slots, site)
             self._remember(labels.ENVIRONMENT, name)
             self._remember(labels.SLOT_RANGE, parallel.values[1])
-        self._fields |= resources.spec_fields(hard, slots)
+        self._fields |= resources.spec_fields(hard, slots, features)
+        if layout:
+            self._fields |= placement.spread(layout, self._fields)
         self._fields["resources"] |= placement.counted(
             self._recall(labels.ENVIRONMENT), slots, site
         )

@@ -1,7 +1,8 @@
 """What the requests of `-l` mean."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from math import ceil
 from typing import Any, NamedTuple
 
 from qyard.dialects.options import Given
@@ -18,7 +19,6 @@ NOTIFY_SECONDS = 60
 """From `s_rt` to the end, for a job without `h_rt`."""
 
 _SIGUSR1 = 10
-_GPU = re.compile(r"(?i)n?gpus?(_\w+)?|cuda\w*")
 _LITTLE_MEMORY = 1 << 20
 
 
@@ -31,6 +31,8 @@ class Complex(NamedTuple):
 COMPLEXES = {
     "arch": Complex("a", "STRING", "arch"),
     "exclusive": Complex("excl", "BOOL", "exclusive"),
+    "gpu": Complex("gpu", "DOUBLE", "gpu"),
+    "gpu_type": Complex("gpu_type", "STRING", "gpu_type"),
     "h_core": Complex("h_core", "MEMORY", "rlimit"),
     "h_cpu": Complex("h_cpu", "TIME", "cpu"),
     "h_data": Complex("h_data", "MEMORY", "memory"),
@@ -55,10 +57,12 @@ COMPLEXES = {
     "virtual_free": Complex("vf", "MEMORY", "memory"),
 }
 _FULL_NAMES = {known.shortcut: name for name, known in COMPLEXES.items()}
+_FULL_NAMES |= dict.fromkeys(("gpus", "ngpu", "ngpus", "gpu_card", "cuda"), "gpu")
 _NUMERIC: dict[str, Callable[[str], int]] = {
     "TIME": parse_time,
     "MEMORY": parse_memory,
     "BOOL": parse_flag,
+    "DOUBLE": lambda text: ceil(gpu_amount(text)),
 }
 
 
@@ -82,6 +86,25 @@ def amount(name: str, value: str) -> int:
     return parse(value) if parse else 0
 
 
+def gpu_amount(text: str) -> float:
+    if text.isalpha():
+        return int(parse_flag(text))
+    if not re.fullmatch(r"[0-9]{1,3}(\.0*)?|0?\.[0-9]{1,3}", text):
+        raise QyardError(f"{quoted(text)} is neither a number of GPUs nor a part of one, like 0.25")
+    return float(text)
+
+
+def features_among(requests: Mapping[str, str], site: Site) -> set[str]:
+    others = requests.keys() - COMPLEXES.keys()
+    return others & site.features().keys() if others else set()
+
+
+def _choices(name: str, value: str) -> tuple[str, ...]:
+    if value.upper() == "TRUE":
+        return (name,)
+    return tuple(f"{name}={each}" for each in value.split("|"))
+
+
 def read(given: Given, site: Site, warnings: list[str]) -> dict[str, str]:
     """The requests of one hard `-l`, checked."""
     requests = split(given.value)
@@ -89,6 +112,12 @@ def read(given: Given, site: Site, warnings: list[str]) -> dict[str, str]:
         raise given.error("give NAME=VALUE, such as h_rt=1:00:00")
     for name, value in requests.items():
         known = COMPLEXES.get(name)
+        if known is None and name in (features := site.features()):
+            if not features[name]:
+                if value.upper() not in ("TRUE", "1"):
+                    raise given.error(f"a job can only ask for hosts that have {name}")
+                requests[name] = "TRUE"
+            continue
         if known is None:
             _check_counted(given, name, value, site)
             continue
@@ -107,18 +136,13 @@ def read(given: Given, site: Site, warnings: list[str]) -> dict[str, str]:
 
 
 def _check_counted(given: Given, name: str, value: str, site: Site) -> None:
-    gpu = _GPU.fullmatch(name)
-    if gpu and value.upper() in ("0", "FALSE"):
-        return
     countable = re.fullmatch(r"(?i)[0-9]{1,15}|true|false", value)
-    declared = name in site.status.settings.resource if site.running else countable and not gpu
+    declared = name in site.status.settings.resource if site.running else countable
     if declared and not countable:
         raise given.error(f"{name} is counted: {quoted(value)} is not a whole number")
     if declared:
         return
-    if gpu:
-        message = f"{name} is not supported: there are no GPUs"
-    elif name in ("slots", "s", "num_proc", "p"):
+    if name in ("slots", "s", "num_proc", "p"):
         message = f"{name} is not supported: ask for CPUs with -pe smp COUNT"
     else:
         message = (
@@ -126,12 +150,14 @@ def _check_counted(given: Given, name: str, value: str, site: Site) -> None:
             "them, and a counted one is declared with: qyard config set resource.NAME COUNT"
         )
     original = unable(f'unknown resource "{printable(name)}"')
-    raise Rejection(str(given.error(message)), original, explain=bool(gpu or given.origin))
+    raise Rejection(str(given.error(message)), original, explain=bool(given.origin))
 
 
-def spec_fields(requests: Mapping[str, str], slots: int) -> dict[str, Any]:
-    """Of checked requests. Memory, CPU time and counts are for each slot."""
-    amounts = {name: amount(name, value) for name, value in requests.items()}
+def spec_fields(
+    requests: Mapping[str, str], slots: int, features: Collection[str]
+) -> dict[str, Any]:
+    """Of checked requests. Memory, CPU time and counts are for a slot, and GPUs for a host."""
+    amounts = {name: amount(name, requests[name]) for name in requests if name not in features}
 
     def used_for(use: str) -> dict[str, int]:
         return {
@@ -147,6 +173,9 @@ def spec_fields(requests: Mapping[str, str], slots: int) -> dict[str, Any]:
         "cpu_time_limit": slots * max(used_for("cpu").values(), default=0),
         "memory": slots * max(used_for("memory").values(), default=0),
         "exclusive": bool(amounts.get("exclusive")),
+        "gpus": gpu_amount(requests.get("gpu", "0")),
+        "gpu_type": requests.get("gpu_type", "").lower(),
+        "features": tuple(_choices(name, requests[name]) for name in requests if name in features),
         "process_limits": {n[2:]: size for n, size in rlimits if requests[n][0] not in "iI"},
         "resources": {
             n: slots * size for n, size in amounts.items() if n not in COMPLEXES and size
@@ -157,15 +186,23 @@ def spec_fields(requests: Mapping[str, str], slots: int) -> dict[str, Any]:
 def requested(spec: JobSpec) -> dict[str, str]:
     """A job's hard requests: as they were written, unless something else has set them since."""
     written = split(labels.read(spec, labels.HARD))
-    slots = spec.cpus or 1
+    slots, memory = spec.cpus or 1, spec.total_memory
+    features = {each.partition("=")[0] for choices in spec.features for each in choices}
     try:
-        meant = spec_fields(written, slots)
+        meant = spec_fields(written, slots, features)
     except QyardError:  # Anyone can write a label.
-        written, meant = {}, spec_fields({}, slots)
+        written, meant = {}, spec_fields({}, slots, ())
     if spec.time_limit and spec.time_limit != meant["time_limit"]:
         written["h_rt"] = str(spec.time_limit)
-    if spec.memory and spec.memory != meant["memory"]:
-        written["h_vmem"] = format_memory(-(-spec.memory // slots))
+    if memory and memory != meant["memory"]:
+        written["h_vmem"] = format_memory(-(-memory // slots))
+    if spec.gpus and spec.gpus != meant["gpus"]:
+        written["gpu"] = f"{spec.gpus:g}"
+    if spec.gpu_type != meant["gpu_type"]:
+        written["gpu_type"] = spec.gpu_type
+    for choices in spec.features:
+        name, _, value = choices[0].partition("=")
+        written.setdefault(name, value or "TRUE")
     if spec.exclusive:
         written.setdefault("exclusive", "TRUE")
     for name, count in spec.resources.items():

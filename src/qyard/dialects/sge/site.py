@@ -11,26 +11,14 @@ from qyard.wire.requests import NodeStatus, Status
 STOCK_QUEUE = "all.q"
 ALL_HOSTS = "@allhosts"
 
-USUAL_ENVIRONMENTS = (
-    "local",
-    "make",
-    "mpi",
-    "mpich",
-    "multicore",
-    "omp",
-    "ompi",
-    "openmp",
-    "openmpi",
-    "orte",
-    "parallel",
-    "serial",
-    "shared",
-    "sharedmem",
-    "shm",
-    "smp",
-    "threaded",
-    "threads",
-)
+ONE_HOST, FILL_UP, ROUND_ROBIN = "$pe_slots", "$fill_up", "$round_robin"
+USUAL_ENVIRONMENTS = {
+    **dict.fromkeys(("local", "multicore", "omp", "openmp", "serial", "shared"), ONE_HOST),
+    **dict.fromkeys(("sharedmem", "shm", "smp", "threaded", "threads"), ONE_HOST),
+    **dict.fromkeys(("mpi", "mpich", "ompi", "openmpi", "orte", "parallel"), FILL_UP),
+    **dict.fromkeys(("make", "mpi-rr"), ROUND_ROBIN),
+}
+"""With their allocation rules."""
 CONFIGURATION_LABEL = "sge.conf."
 """Before a key of a configuration, the `label` setting that holds its value."""
 ENVIRONMENT_LABEL = "sge.pe."
@@ -111,6 +99,21 @@ class Site:
 
     def environments(self) -> list[str]:
         return sorted({*USUAL_ENVIRONMENTS, *self.defined_environments()})
+
+    def environment(self, name: str) -> dict[str, str]:
+        """Its attributes, as far as they are defined; always the rule and `control_slaves`."""
+        rule = USUAL_ENVIRONMENTS.get(name, ONE_HOST)
+        lines = (
+            line.partition(" ") for line in self.defined_environments().get(name, "").split("\n")
+        )
+        usual = {"allocation_rule": rule, "control_slaves": str(rule != ONE_HOST).upper()}
+        return usual | {key: value.strip() for key, _, value in lines if key}
+
+    def features(self) -> dict[str, bool]:
+        """The names of the nodes' features, and whether each has a value, as in `rack=3`."""
+        nodes = self.status.nodes if self.running else []
+        named = (each.partition("=") for node in nodes for each in node.settings.features)
+        return {name: bool(value) for name, _, value in named}
 
 
 def slots(queue: Queue, node: NodeStatus) -> int:

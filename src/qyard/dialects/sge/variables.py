@@ -15,7 +15,7 @@ from qyard.model.templates import literal
 
 SUBMITTER = ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
 """Each is passed on as `SGE_O_NAME`."""
-HOST_FILE = {"pe_hostfile": b"{host} {cpus} {queue}@{host} UNDEFINED\n"}
+HOST_FILE = {"pe_hostfile": b"{each_node}{host} {node_cpus} {queue}@{host} UNDEFINED\n"}
 
 
 def environment(options: Options, context: Context) -> dict[str, str]:
@@ -45,8 +45,8 @@ def templates(spec: JobSpec, array: tuple[Indices, ...], context: Context) -> di
         b"JOB_ID": b"{job}",
         b"JOB_NAME": b"{name}",
         b"JOB_SCRIPT": literal(spec.labels[labels.BINARY]) if binary else b"{script}",
-        b"NHOSTS": b"1",
-        b"NQUEUES": b"1",
+        b"NHOSTS": b"{nodes}",
+        b"NQUEUES": b"{nodes}",
         b"NSLOTS": b"{cpus}",
         b"QUEUE": b"{queue}",
         b"REQNAME": b"{name}",
@@ -70,4 +70,6 @@ def templates(spec: JobSpec, array: tuple[Indices, ...], context: Context) -> di
     }
     if name := spec.labels.get(labels.ENVIRONMENT):
         result |= {b"PE": name, b"PE_HOSTFILE": b"{tmpdir}/.pe_hostfile"}
+    if spec.layout:
+        result[b"HYDRA_LAUNCHER_EXEC"] = b"qrsh"  # MPICH would look in $SGE_ROOT/bin/$ARC.
     return result
