@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from qyard.command.context import Context
 from qyard.dialects.install import commands_directory
+from qyard.model.templates import literal
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -47,3 +48,12 @@ def with_commands(environment: Mapping[str, str], context: Context) -> dict[str,
     path = environment.get("PATH", DEFAULT_PATH).split(":")
     first = [] if directory in path[:2] else [directory]
     return {**environment, "PATH": ":".join([*first, *path])}
+
+
+def in_login_shell(context: Context) -> dict[bytes, bytes]:
+    """Templates for variables with which bash finds the commands after a profile has set PATH."""
+    from shlex import quote
+
+    directory = quote(commands_directory(context.client.home, context.dialect))
+    mend = f"case :$PATH: in *:{directory}:*) ;; *) PATH={directory}:$PATH;; esac"
+    return {b"PROMPT_COMMAND": literal(os.fsencode(mend))}

@@ -52,7 +52,8 @@ def choose(
         cpus = len(own) * each or 1
         cores = share.cores[:cpus] if each and not overlaps else ()
         pinned = spread.pin == "always" or (spread.pin == "auto" and len(own) > 1)
-        places.append(Place(share.node, own, cpus, cores, share.gpus[: _gpus(spec)], pinned))
+        gpus = share.gpus[: max(_gpus(spec), len(own) * spread.gpus_per_rank)]
+        places.append(Place(share.node, own, cpus, cores, gpus, pinned))
     return tuple(places)
 
 
@@ -66,6 +67,8 @@ def _room(share: Share, spec: JobSpec, spread: Spread, each: int) -> int:
     if not allowed or share.cpus < 1 or len(share.gpus) < _gpus(spec):
         return 0
     most = min(spread.most_per_node or bounds.RANKS, bounds.RANKS)
+    if spread.gpus_per_rank > 0:
+        most = min(most, len(share.gpus) // spread.gpus_per_rank)
     return min(share.cpus // each, most) if each else most
 
 

@@ -223,6 +223,8 @@ class Spread(Struct, frozen=True, omit_defaults=True, gc=False):
     """`listed`: `required_nodes` has the node of each rank in turn."""
     pin: Literal["auto", "always", "never"] = "auto"
     """`auto` leaves a rank that is alone on its node unpinned: it may be a launcher's daemon."""
+    gpus_per_rank: int = 0
+    """Each rank sees only so many, its own."""
     stdin: Literal["all", "first"] = "all"
     pmi: bool = False
 

@@ -25,7 +25,6 @@ from qyard.wire.shepherd import Run
 _ON_DEMAND: dict[bytes, Callable[[Run], str]] = {
     b"hosts": lambda run: hostlist.compress(share.node for share in run.task.allocation),
     b"host_names": lambda run: ",".join(share.node for share in run.task.allocation),
-    b"host_per_cpu": lambda run: "".join(f"{s.node}\n" * s.cpus for s in run.task.allocation),
     b"cpus_per_node": lambda run: hostlist.repeats(share.cpus for share in run.task.allocation),
     b"slots_per_node": lambda run: hostlist.repeats(share.slots for share in run.task.allocation),
     b"step_hosts": lambda run: hostlist.compress(place.node for place in run.places),

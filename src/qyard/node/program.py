@@ -162,7 +162,12 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
             environment[b"QYARD_" + name.upper()] = expand(b"{%s}" % name, known)
     if run.spec.ranks > 1:
         environment[_NO_OPEN_MPI] = _NO_OPEN_MPI_WORDS
-    show_gpus(environment, run.gpus, run.place.gpus or run.share.gpus, run.share.gpu_part)
+    if run.share.cores:  # Open MPI would bind its ranks from core 0 up, whoever has that.
+        environment.setdefault(b"OMPI_MCA_hwloc_base_binding_policy", b"none")
+    gpus = run.place.gpus or run.share.gpus
+    if each := run.payload.spread.gpus_per_rank:
+        gpus = gpus[int(known[b"local_rank"]) * each :][:each]
+    show_gpus(environment, run.gpus, gpus, run.share.gpu_part)
     for name, template in run.payload.variables.items():
         environment[name] = expand(template, known)
         if template.endswith(b"_if_any}") and not environment[name]:

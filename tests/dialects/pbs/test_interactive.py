@@ -3,13 +3,15 @@ from terminals import Terminal
 
 
 def test_an_interactive_job_is_a_login_shell_that_can_be_left_and_found_again(cluster, pbs):
-    (cluster.user_home / ".bash_profile").write_text("profile=read\n")
+    (cluster.user_home / ".bash_profile").write_text("profile=read PATH=/usr/bin:/bin\n")
     pbs.write("job.sh", "#!/bin/sh\n#PBS -N named -l ncpus=2\ntouch $PBS_O_WORKDIR/ran\n")
     with Terminal(pbs) as terminal:
         terminal.enter_session("qsub -I -S /bin/bash job.sh; echo left=$?")
         terminal.see("qsub: waiting for job 1.qyard to start\nqsub: job 1.qyard ready\n\n")
         terminal.type("echo $PBS_ENVIRONMENT $PBS_JOBNAME $NCPUS $profile $(stty size)\r")
         terminal.see("PBS_INTERACTIVE named 2 read 24 100")
+        terminal.type("type pbsdsh\r")
+        terminal.see("/bin/pbs/pbsdsh")
         shown = pbs.attributes("1.qyard")
         assert (shown["interactive"], shown["Rerunable"]) == ("True", "False")
         terminal.type("~.")

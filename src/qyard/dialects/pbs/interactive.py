@@ -10,7 +10,7 @@ from qyard.command.attached import cancelling
 from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.command.terminal import forward_x11, interact, part, with_terminal
-from qyard.dialects.environment import login
+from qyard.dialects.environment import in_login_shell, login
 from qyard.dialects.options import Options, Problem
 from qyard.dialects.pbs import submission
 from qyard.dialects.pbs.job_options import Attributes
@@ -40,6 +40,9 @@ def describe(
     if attributes.fields.get("rerunnable"):
         warnings += ("-r: ignored: an interactive job is never run again",)
     spec = replace(job.spec, rerunnable=False, when_detached="freeze", warnings=warnings)
+    if job.payload.argv[1:] == (b"-l",):
+        variables = job.payload.variables | in_login_shell(context)
+        job = replace(job, payload=replace(job.payload, variables=variables))
     return with_terminal(replace(job, spec=spec), context), attributes
 
 

@@ -10,7 +10,7 @@ from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling
 from qyard.command.context import Context
 from qyard.command.terminal import forward_x11, interact, part, with_terminal
-from qyard.dialects.environment import login
+from qyard.dialects.environment import in_login_shell, login
 from qyard.dialects.options import Option, Options
 from qyard.dialects.sge import inherit, interactive, qsub, submission, transport, variables
 from qyard.dialects.sge.frontend import Rejection, grammar, no_operands, run
@@ -75,6 +75,8 @@ def _qrsh(given: Options, context: Context) -> int:
         name = b"QLOGIN" if service == "qlogin" else b"QRLOGIN"
         job = interactive.build(options, None, [login(context).shell, "-l"], site, context, name)
         job = _running(job, job.spec.shell or job.payload.argv[0], b"-l")
+        mended = job.payload.variables | in_login_shell(context)
+        job = replace(job, payload=replace(job.payload, variables=mended))
     program = transport.client_program(service, site)
     job = replace(job, spec=transport.on_matching_nodes(job.spec, service, bool(program), site))
     if program:

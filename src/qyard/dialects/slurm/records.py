@@ -171,7 +171,7 @@ def configuration(status: Status, config: SiteConfig | None, calendar: Calendar)
         "MaxArraySize": bounds.ARRAY_TASKS,
         "MaxTasksPerNode": bounds.RANKS,
         "MinJobAge": f"{MIN_JOB_AGE} sec",
-        "MpiDefault": "none",
+        "MpiDefault": "pmi2",
         "NEXT_JOB_ID": status.next_job,
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_MEMORY",

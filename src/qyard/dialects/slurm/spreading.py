@@ -88,8 +88,11 @@ def within(
         cpus = least * (shape.cpus_per_task or 1)
     elif not cpus:
         cpus = max(ranks, min(ranks * (job.cpus_per_task or 1), host.cpus))
-    gpus = shape.gpus_per_node or ceil((shape.gpus or shape.gpus_per_task * ranks) / least)
+    part_of_all = shape.gpus if shape.gpus != host.gpus else 0
+    gpus = shape.gpus_per_node or ceil(part_of_all / least)
     _check_amounts(host, spec, shape, gpus)
+    as_planned = ranks == job.task_count and not (gpus or shape.gpus)
+    spread = replace(spread, gpus_per_rank=shape.gpus_per_task or job.gpus_per_task * as_planned)
     allowed = named if choice else usable if len(usable) < len(host.allocation) else ()
     return replace(spec, ranks=ranks, cpus=cpus, gpus=gpus, nodes=allowed), spread
 
@@ -109,5 +112,5 @@ def _check_amounts(host: Task, spec: JobSpec, shape: Shape, gpus: float) -> None
     if 0 < max(share.memory for share in host.allocation) < shape.memory:
         raise no_step(host, "Memory required by task is not available")
     counted = any(n > host.spec.resources.get(name, 0) for name, n in spec.resources.items())
-    if counted or gpus > max(len(share.gpus) for share in host.allocation):
+    if counted or max(gpus, shape.gpus_per_task) > max(len(each.gpus) for each in host.allocation):
         raise no_step(host, BAD_GRES)

@@ -176,7 +176,9 @@ def _own_job(options: Options, context: Context) -> Submission:
         raise given.error("it is only for a step of a running job")
     spread = spreading.manner(options)
     spec = request.describe(options, context, "srun", **_own_fields(options, array=False))
-    spec = replace(spec, ranks=Shape.of(spec).task_count)
+    shape = Shape.of(spec)
+    spec = replace(spec, ranks=shape.task_count)
+    spread = replace(spread, gpus_per_rank=shape.gpus_per_task)
     if warning := spec.warning_signal:
         spec = replace(spec, warning_signal=replace(warning, target="all"))
     payload = _payload(spec, spec, options, without_job_variables(context.environment), context)
