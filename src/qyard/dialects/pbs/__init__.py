@@ -15,6 +15,7 @@ COMMANDS: dict[str, str] = {
     "pbsdsh": "pbsdsh",
     "pbs_tmrsh": "pbsdsh",
     "pbsfs": "pbsfs",
+    **dict.fromkeys(("pbs_rsub", "pbs_rstat", "pbs_rdel"), "reservations"),
     "tracejob": "tracejob",
     "pbs_probe": "pbs_probe",
 }

@@ -32,6 +32,7 @@ _ERRORS = {
     Cause.BUSY: (15044, "Resource temporarily unavailable"),
     Cause.BAD_DEPENDENCY: (15054, "Invalid Job Dependency"),
     Cause.UNKNOWN_NODE: (15062, "Unknown node"),
+    Cause.UNKNOWN_RESERVATION: (15084, "Unknown Reservation Id"),
     Cause.ENDED: (15139, "Job has finished"),
 }
 

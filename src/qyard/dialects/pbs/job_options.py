@@ -44,7 +44,7 @@ _REFUSED_ATTRIBUTES = {
     "stageout": _NO_STAGING,
     "sandbox": "a job starts in the home directory; it has a private $TMPDIR",
     "interactive": "use -I",
-    "x": "there are no reservations or other extensions of Moab",
+    "x": "there are no extensions of Moab; name a reservation with -l advres=NAME",
 }
 
 

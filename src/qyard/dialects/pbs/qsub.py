@@ -82,6 +82,9 @@ def _enqueue(
     if not server.answers_to(other := options.text("-q").partition("@")[2]):
         warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
         job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
+    queues, reservations = server.status.queues, server.status.reservations
+    if job.spec.queue in {each.name for each in reservations} - {each.name for each in queues}:
+        job = replace(job, spec=replace(job.spec, queue="", reservation=job.spec.queue))
     depend.check(server, context.client, attributes.depend)
     try:
         number = submit(job)

@@ -13,7 +13,7 @@ from qyard.dialects.pbs.chunks import GPU_TYPES, OTHER_DEVICES, Pieces
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.spec import Chunk, JobSpec, Layout
-from qyard.model.text import quoted, suggestion
+from qyard.model.text import printable, quoted, suggestion
 from qyard.model.units import parse_integer
 
 _SIZES = ("mem", "pmem", "vmem", "pvmem", "file")
@@ -41,12 +41,11 @@ HONOURED = (
     *_SIZES,
     *_TIMES,
     *("ngpus", "gpus", *GPU_TYPES, "feature"),
-    *("nice", "naccesspolicy", "gres"),
+    *("nice", "naccesspolicy", "advres", "gres"),
 )
 REFUSED = {
     **dict.fromkeys(OTHER_DEVICES, "the only devices that are scheduled are GPUs"),
     "qos": "there are no qualities of service",
-    "advres": "there are no reservations",
     **dict.fromkeys(("min_walltime", "max_walltime", "soft_walltime"), "give one walltime"),
     **dict.fromkeys(("prologue", "epilogue"), "put its commands into the script"),
 }
@@ -160,6 +159,8 @@ class Request:
             self._plain["gpu_type"] = value.lower()
         elif name in ("host", "vnode"):
             self._plain["nodes"] = (value,)
+        elif name == "advres":
+            self._plain["reservation"] = printable(value)
         elif name == "nodect":
             if parse_integer(value) != (sum(chunk.count for chunk in self._chunks) or 1):
                 raise QyardError("ask for nodes with select or nodes")
