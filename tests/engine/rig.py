@@ -1,13 +1,15 @@
 """The engine in memory, with a stand-in for the store, and the invariants that it must keep."""
 
 from collections import Counter
-from copy import copy
+from copy import copy, deepcopy
 
 import msgspec
 
-from qyard.engine import administration, admission, attempts, controls, progress
+from qyard.engine import administration, admission, attempts, controls, entitlement, progress
 from qyard.engine.cluster import Cluster
 from qyard.engine.waiting import waiting_for
+from qyard.model.access import Caller
+from qyard.model.accounts import Accounts
 from qyard.model.changes import Site, Snapshot
 from qyard.model.indices import Ref, parse_array, parse_ref
 from qyard.model.reports import Report
@@ -23,16 +25,21 @@ class MemoryStore:
     def __init__(self):
         self.rows = {}
         self._site, self._next_job = Site({"batch": Queue("batch")}), 1
+        self._accounts, self._consumption = Accounts.initial(), {}
 
     def commit(self, changes):
         for rows in changes.tasks.values():
             self.rows |= {key: copy(task) for key, task in rows.items()}
         self._site = _clone(changes.site) if changes.site else self._site
+        self._accounts = deepcopy(changes.accounts) or self._accounts
+        self._consumption |= changes.consumption
         self._next_job = changes.next_job or self._next_job
 
     def load(self):
         live = [copy(task) for _, task in sorted(self.rows.items()) if task.state in LIVE]
-        return Snapshot(_clone(self._site), self._next_job, live)
+        return Snapshot(
+            _clone(self._site), self._next_job, live, deepcopy(self._accounts), self._consumption
+        )
 
     def row_with_key(self, key):
         first = min((each for each in self.rows if each >= key), default=None)
@@ -123,12 +130,13 @@ class Rig:
 
     # Jobs
 
-    def submit(self, array="", *, owner=ADA, hold=False, name=b"job", **fields):
+    def submit(self, array="", *, owner=ADA, hold=False, name=b"job", host="", **fields):
         indices, throttle = parse_array(array) if array else ((), 0)
         spec = JobSpec(name=name, directory=b"/", throttle=throttle, **fields)
         submission = Submission(spec, Payload(argv=(b"true",)), indices, ("user",) * hold)
-        examined = admission.examine(self.cluster, submission)
-        job = admission.accept(self.cluster, owner, examined, b"digest").job
+        examined = admission.examine(self.cluster, submission, Caller(owner, host))
+        entitlement.check_queued(self.cluster, owner, [examined])
+        job = admission.accept(self.cluster, owner, examined, b"digest", host).job
         self.turn()
         return job
 

@@ -292,7 +292,7 @@ class Histories(RuleBasedStateMachine):
         live, store = self.rig.cluster, self.rig.real
         loaded = Cluster(store.load(), store, live.now)
         assert (loaded.jobs, loaded.site, loaded.next_job) == (live.jobs, live.site, live.next_job)
-        assert loaded.backlog.used == live.backlog.used
+        assert loaded.scheduler.meters.taken == live.scheduler.meters.taken
         for name, node in loaded.capacities.items():
             node = copy(node)
             node.accepting = live.capacities[name].accepting

@@ -1,11 +1,11 @@
 """Letting jobs in: the queue, its defaults, and the refusal of what could never run."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
 from qyard.engine import dependencies
 from qyard.engine.cluster import Cluster
+from qyard.engine.entitlement import entitled
+from qyard.engine.fitting import check_request, fit
 from qyard.model.access import Caller
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
@@ -13,15 +13,14 @@ from qyard.model.indices import Indices, normalise
 from qyard.model.site import Queue
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import ArrayShape, Owner, Task
-from qyard.model.text import counted, quoted, suggestion
-from qyard.model.units import format_duration, format_size
+from qyard.model.text import quoted, suggestion
 from qyard.model.validation import check_payload, check_rows, check_spec
-from qyard.policy.placement import Capacity, is_allowed, large_enough
 
 
 def examine(cluster: Cluster, submission: Submission, caller: Caller | None = None) -> Submission:
     """The submission as it would be accepted. Changes nothing."""
     check_spec(submission.spec)
+    check_request(submission.spec)
     check_payload(submission.payload)
     spec = submission.spec
     if submission.array and spec.attached:
@@ -37,7 +36,9 @@ def examine(cluster: Cluster, submission: Submission, caller: Caller | None = No
     )
 
 
-def accept(cluster: Cluster, owner: Owner, submission: Submission, payload: bytes) -> Task:
+def accept(
+    cluster: Cluster, owner: Owner, submission: Submission, payload: bytes, host: str = ""
+) -> Task:
     """Queue an examined submission, whose payload has this digest. Returns its first row."""
     runs = submission.array or (Indices(0, 0),)
     size = sum(run.count for run in runs)
@@ -52,6 +53,7 @@ def accept(cluster: Cluster, owner: Owner, submission: Submission, payload: byte
             spec=submission.spec,
             payload=payload,
             submitted=cluster.now,
+            submit_host=host,
             array=shape,
             indices=run,
             position=position,
@@ -87,7 +89,7 @@ def check_enabled(queue: Queue) -> None:
 
 
 def _admits(queue: Queue, caller: Caller | None) -> bool:
-    if caller is None or not (queue.users or queue.groups):
+    if caller is None or caller.runs_cluster or not (queue.users or queue.groups):
         return True
     return caller.owner.name in queue.users or not caller.groups.isdisjoint(queue.groups)
 
@@ -95,7 +97,8 @@ def _admits(queue: Queue, caller: Caller | None) -> bool:
 def check_access(queue: Queue, caller: Caller | None) -> None:
     if not _admits(queue, caller):
         allowed = [*queue.users, *(f"group {group}" for group in queue.groups)]
-        raise QyardError(f"queue {queue.name} is only for {', '.join(allowed)}", Cause.DENIED)
+        cause = Cause.DENIED if queue.users else Cause.GROUP_DENIED
+        raise QyardError(f"queue {queue.name} is only for {', '.join(allowed)}", cause)
 
 
 def _choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobSpec:
@@ -104,11 +107,11 @@ def _choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> Job
     check_enabled(queue)
     try:
         check_access(queue, caller)
-        return fit(cluster, spec, queue)
+        return _admitted(cluster, spec, queue, caller)
     except QyardError as refusal:
         open_to_caller = (other for other in cluster.site.queues.values() if _admits(other, caller))
         others = sorted(open_to_caller, key=lambda other: -other.priority)
-        fitting = [found for other in others if (found := _try_fit(cluster, spec, other))]
+        fitting = [found for other in others if (found := _try_fit(cluster, spec, other, caller))]
         if not fitting:
             raise
         if not spec.queue:
@@ -117,97 +120,17 @@ def _choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> Job
         raise QyardError(f"{refusal}; it would fit in queue {names}", refusal.cause) from None
 
 
-def _try_fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec | None:
+def _admitted(cluster: Cluster, spec: JobSpec, queue: Queue, caller: Caller | None) -> JobSpec:
+    spec = fit(cluster, spec, queue)
+    return entitled(cluster, spec, caller.owner) if caller else spec
+
+
+def _try_fit(
+    cluster: Cluster, spec: JobSpec, queue: Queue, caller: Caller | None
+) -> JobSpec | None:
+    """A dedicated queue is for those who ask for it."""
+    open_to_all = queue.enabled and (spec.queue or queue.period != "dedicated")
     try:
-        return fit(cluster, spec, queue) if queue.enabled else None
+        return _admitted(cluster, spec, queue, caller) if open_to_all else None
     except QyardError:
         return None
-
-
-def usable_nodes(cluster: Cluster, spec: JobSpec, queue: Queue) -> list[Capacity]:
-    return [node for node in cluster.capacities.values() if is_allowed(node, spec, queue)]
-
-
-def memory_ceiling(cluster: Cluster, spec: JobSpec, queue: Queue) -> int:
-    """The most memory that the job could ask for."""
-    nodes = [node for node in usable_nodes(cluster, spec, queue) if node.cpus >= spec.cpus]
-    largest = max((node.memory for node in nodes), default=0)
-    return min(largest, queue.max_memory or largest)
-
-
-def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
-    """Fill in the queue's defaults, and refuse what it or its nodes could never run."""
-    spec = replace(
-        spec,
-        queue=queue.name,
-        cpus=spec.cpus or queue.default_cpus or 1,
-        time_limit=spec.time_limit or queue.default_time or queue.max_time,
-        memory=spec.memory or queue.default_memory,
-    )
-    if queue.max_memory and not spec.memory:
-        spec = replace(spec, memory=memory_ceiling(cluster, spec, queue))
-    if spec.exclusive and (queue.max_cpus or queue.cpu_limit):
-        # It will have a whole node, and that is what the limits must see.
-        whole = [node.cpus for node in usable_nodes(cluster, spec, queue)]
-        spec = replace(spec, cpus=max([spec.cpus, *whole]))
-    for asked, most, show, cause in (
-        (spec.cpus, queue.max_cpus, _cpus, Cause.TOO_MANY_CPUS),
-        (spec.cpus, queue.cpu_limit, _cpus, Cause.TOO_MANY_CPUS),
-        (spec.memory, queue.max_memory, _memory, Cause.TOO_MUCH_MEMORY),
-        (spec.time_limit, queue.max_time, format_duration, Cause.TOO_MUCH_TIME),
-    ):
-        if most and asked > most:
-            raise QyardError(
-                f"the job asks for {show(asked)}, but queue {queue.name} allows at most "
-                f"{show(most)}",
-                cause,
-            )
-    _check_resources(cluster, spec)
-    if not large_enough(cluster.capacities.values(), spec, queue):
-        raise _misfit(cluster, spec, usable_nodes(cluster, spec, queue))
-    return spec
-
-
-def _cpus(count: int) -> str:
-    return counted(count, "CPU")
-
-
-def _memory(size: int) -> str:
-    return f"{format_size(size, round_up=True)} of memory"
-
-
-def _check_resources(cluster: Cluster, spec: JobSpec) -> None:
-    totals = cluster.settings.resource
-    for name, count in spec.resources.items():
-        if name not in totals:
-            raise QyardError(
-                f"there is no counted resource {quoted(name)}{suggestion(name, totals)}; "
-                "one is declared with: qyard config set resource.NAME COUNT",
-                Cause.UNKNOWN_RESOURCE,
-            )
-        if count > totals[name]:
-            raise QyardError(
-                f"the job asks for {count} of {name}, but the cluster has only {totals[name]}",
-                Cause.TOO_MUCH_RESOURCE,
-            )
-
-
-def _misfit(cluster: Cluster, spec: JobSpec, nodes: Sequence[Capacity]) -> QyardError:
-    if unknown := [name for name in spec.nodes if name not in cluster.hosts]:
-        return QyardError(f"there is no node {quoted(unknown[0])}", Cause.UNKNOWN_NODE)
-    if not nodes:
-        return QyardError(
-            f"queue {spec.queue} has no node that the job may use", Cause.UNKNOWN_NODE
-        )
-    wide = [node for node in nodes if node.cpus >= spec.cpus]
-    if not wide:
-        most = max(node.cpus for node in nodes)
-        return QyardError(
-            f"the job asks for {_cpus(spec.cpus)}, but the largest node has {most}",
-            Cause.TOO_MANY_CPUS,
-        )
-    return QyardError(
-        f"the job asks for {_memory(spec.memory)}, but the largest node with {_cpus(spec.cpus)} "
-        f"has {format_size(max(node.memory for node in wide))}",
-        Cause.TOO_MUCH_MEMORY,
-    )

@@ -6,9 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from qyard.engine import dependencies
-from qyard.engine.admission import check_enabled, find_queue, fit
+from qyard.engine.admission import check_enabled, find_queue
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
+from qyard.engine.entitlement import check_room_in_queue, entitled
+from qyard.engine.fitting import check_request, fit
 from qyard.model.actions import Alter
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
@@ -22,6 +24,8 @@ _WHILE_RUNNING = frozenset(
     {
         "name",
         "labels",
+        "account",
+        "qos",
         "priority",
         "throttle",
         "time_limit",
@@ -35,7 +39,10 @@ _WHILE_RUNNING = frozenset(
     }
 )
 _NEEDS_FIT = frozenset(
-    {"queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes", "exclusive"}
+    {
+        *("queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes"),
+        *("exclusive", "layout", "gpus", "gpu_type", "features", "account", "qos", "reservation"),
+    }
 )
 
 
@@ -54,6 +61,7 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
     check_rows(len(rows), edited(rows[-1].spec, action.changes))
     wishes = ((task, action.changes if task.state is State.PENDING else in_time) for task in rows)
     edits = [(task, wish.keys(), _altered(cluster, task, wish)) for task, wish in wishes if wish]
+    check_room_in_queue(cluster, ((t.owner, t.spec, spec, t.count) for t, _, spec in edits))
     for task, fields, spec in edits:
         was = task.spec
         with cluster.changing(task):
@@ -64,8 +72,6 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
         if task.awaits_dependencies:
             cluster.unmet[task.key] = set(spec.dependencies)
             cluster.unwatched.append(task)
-        if spec.throttle != was.throttle:
-            cluster.backlog.reconsider()
         moved = f" from {was.queue} to {spec.queue}" if spec.queue != was.queue else ""
         changed = (field + moved * (field == "queue") for field in fields)
         cluster.note(task, Happening.ALTERED, f"by {by.name}: {', '.join(changed)}")
@@ -76,6 +82,9 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
 def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpec:
     spec = edited(task.spec, changes)
     check_spec(spec)
+    check_request(spec)
+    if spec.layout and "cpus" in changes and "layout" not in changes:
+        raise QyardError(f"job {task.id} may span nodes: change its layout, not just its CPUs")
     if "dependencies" in changes:
         checked = dependencies.checked(cluster, spec.dependencies, task.array is not None)
         dependencies.check_counterparts(cluster, checked, [task.indices])
@@ -86,5 +95,7 @@ def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpe
     queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
     if queue.name != task.spec.queue:
         check_enabled(queue)
-    fitted = fit(cluster, spec, queue)
-    return fitted if task.state is State.PENDING else replace(spec, time_limit=fitted.time_limit)
+    fitted = entitled(cluster, fit(cluster, spec, queue), task.owner)
+    if task.state is State.PENDING:
+        return fitted
+    return replace(spec, time_limit=fitted.time_limit, account=fitted.account, qos=fitted.qos)

@@ -6,8 +6,8 @@ from math import ceil
 from msgspec.structs import replace
 
 from qyard.engine import lanes, lifecycle, parts
-from qyard.engine.admission import memory_ceiling
 from qyard.engine.cluster import Cluster
+from qyard.engine.fitting import memory_ceiling
 from qyard.model import bounds
 from qyard.model.reports import Acknowledge, Disown, Report, Steer
 from qyard.model.site import Machine, Node

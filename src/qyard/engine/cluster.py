@@ -7,6 +7,7 @@ carries out an effect. If the commit fails it must drop the `Cluster` and load a
 Only live rows are kept. Everything here but the rows and the site is derived from them.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterator
@@ -21,14 +22,18 @@ from sortedcontainers import SortedList
 from qyard.model import bounds
 from qyard.model.changes import Archive, Changes, Event, Happening, Snapshot
 from qyard.model.errors import Cause, QyardError
+from qyard.model.gpus import offered_gpus
 from qyard.model.indices import Indices, Ref, normalise
 from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
+from qyard.model.site import Machine
 from qyard.model.spec import Dependency
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, resolve_ref
 from qyard.model.validation import check_rows
-from qyard.policy.backlog import Backlog
-from qyard.policy.placement import Capacity
+from qyard.policy.cores import rotated
+from qyard.policy.room import Capacity
+from qyard.policy.scheduler import Scheduler
+from qyard.policy.terms import terms_key
 
 _LAST_INDEX = attrgetter("indices.last")
 
@@ -61,7 +66,6 @@ class Host(Struct):
 
 class Cluster:
     def __init__(self, snapshot: Snapshot, archive: Archive, now: float) -> None:
-        self.now = now
         self.archive = archive
         self.site = snapshot.site
         self.accounts = snapshot.accounts
@@ -77,7 +81,12 @@ class Cluster:
         self.brief_jobs: set[int] = set()
         """The arrays whose latest task to end was brief."""
         self.resting: set[str] = set()
-        self.backlog = Backlog(self.site.queues, self.capacities)
+        self.empty_nodes: dict[str, Capacity] = {}
+        self.scheduler = Scheduler(self.site, self.capacities, snapshot.consumption)
+        self.lenient: dict[int, Task] = {}
+        self.reservations_seen = {task.spec.reservation for task in snapshot.tasks} - {""}
+        self.budgets_seen_at = -math.inf
+        self.enforcement_due = math.inf
         self.timers: SortedList[tuple[float, int, Task]] = SortedList()
         self.namesakes: dict[Namesakes, list[tuple[int, int]]] = {}
         """The job and key of each live row, in order."""
@@ -97,9 +106,24 @@ class Cluster:
 
         self._derive_site()
         for task in snapshot.tasks:
-            self.enter(task)
+            if task.state in ON_NODE:
+                self.enter(task)
+        self.now = now
+        self.scheduler.configure(self.settings, self.accounts, accounts_changed=True)
+        for task in snapshot.tasks:
+            if task.state not in ON_NODE:
+                self.enter(task)
+
+    @property
+    def now(self) -> float:
+        return self.scheduler.now
+
+    @now.setter
+    def now(self, moment: float) -> None:
+        self.scheduler.now = moment
 
     def take(self) -> tuple[Changes, Effects]:
+        self.changes.consumption = self.scheduler.tallies.take_changes()
         taken = self.changes, self.effects
         self.changes, self.effects = Changes(), Effects()
         return taken
@@ -112,10 +136,10 @@ class Cluster:
 
     def accounts_changed(self) -> None:
         self.changes.accounts = self.accounts
+        self.scheduler.configure(self.settings, self.accounts, accounts_changed=True)
 
     def _derive_site(self) -> None:
         self.settings = resolve(self.site.assignments)
-        self.backlog.resources = self.settings.resource
         for name in self.hosts.keys() - self.site.nodes.keys():
             del self.hosts[name], self.capacities[name]
             self.resting.discard(name)
@@ -125,17 +149,22 @@ class Cluster:
                 self.hosts[name] = Host(self.capacities[name], self.settings)
             host = self.hosts[name]
             host.settings = resolve(self.site.assignments, name)
-            host.capacity.cpus = host.settings.cpus or node.machine.cpus
-            host.capacity.memory = host.settings.memory or node.machine.memory
-            self.update_accepting(name)
-        self.backlog.reconsider()
+            _equip(host.capacity, node.machine, host.settings)
+            host.capacity.accepting = self._accepts(name)
+        self.empty_nodes = {name: node.emptied() for name, node in self.capacities.items()}
+        self.scheduler.configure(self.settings, self.accounts, accounts_changed=False)
+
+    def _accepts(self, name: str) -> bool:
+        resting = name in self.resting or self.site.nodes[name].drained
+        return self.hosts[name].connected and not resting
 
     def update_accepting(self, name: str) -> None:
-        host = self.hosts[name]
-        usable = host.connected and not self.site.nodes[name].drained and name not in self.resting
-        was_usable, host.capacity.accepting = host.capacity.accepting, usable
-        if usable and not was_usable:
-            self.backlog.reconsider()
+        node = self.capacities[name]
+        if not self.hosts[name].connected:
+            node.foreign_gpus = frozenset()
+        if node.accepting != self._accepts(name):
+            node.accepting = not node.accepting
+            self.scheduler.nodes_changed()
 
     # Changing rows
 
@@ -154,6 +183,7 @@ class Cluster:
         """Take in a live row that is not yet in memory."""
         insort(self.jobs.setdefault(task.job, []), task, key=_LAST_INDEX)
         self._name(task)
+        self.scheduler.count_live(terms_key(task), task.count)
         if task.awaits_dependencies:
             self.unmet[task.key] = set(task.spec.dependencies)
             self.unwatched.append(task)
@@ -162,16 +192,23 @@ class Cluster:
     @contextmanager
     def changing(self, task: Task) -> Iterator[None]:
         """Around any change to a row's state, spec, holds, order or allocation."""
-        was_live, name = task.state in LIVE, task.spec.name
+        was_live, spec, name = task.state in LIVE, task.spec, task.spec.name
+        was_kept_back, counted_as = task.holds or task.awaits_dependencies, terms_key(task)
         self._detach(task)
         yield
         self.save(task)
+        if not was_live or (was_kept_back and not (task.holds or task.awaits_dependencies)):
+            task.eligible = self.now
         if not was_live:
             self.revived.add(task.job)
             self.enter(task)
         elif task.state not in LIVE:
+            self.scheduler.count_live(counted_as, -task.count)
             self._leave(task, name)
         else:
+            if task.spec is not spec:
+                self.scheduler.count_live(counted_as, -task.count)
+                self.scheduler.count_live(terms_key(task), task.count)
             if task.spec.name != name:
                 self._unname(task, name)
                 self._name(task)
@@ -181,6 +218,7 @@ class Cluster:
     def hand_over(self, task: Task, heir: Task) -> None:
         """Both are on one node and ask for the same, so nothing that is counted changes."""
         task.behind, heir.behind = True, False
+        self.scheduler.hand_over(task, heir)
         self.save(heir)
 
     def _leave(self, task: Task, name: bytes) -> None:
@@ -208,35 +246,35 @@ class Cluster:
 
     def _attach(self, task: Task) -> None:
         if task.state in ON_NODE:
-            self.backlog.charge(task)
-            self._occupy(task, 1)
+            self._occupy(task)
         elif not task.holds and not task.awaits_dependencies:
             if task.spec.start_after > self.now:
                 self.timers.add((task.spec.start_after, task.key, task))
             else:
-                self.backlog.add(task)
+                self.scheduler.add(task)
 
     def _detach(self, task: Task) -> None:
         if task.state in ON_NODE:
-            self.backlog.refund(task)
-            self._occupy(task, -1)
+            self._vacate(task)
         elif task.state is State.PENDING:
-            self.backlog.discard(task)
+            self.scheduler.discard(task)
             if task.spec.start_after:
                 self.timers.discard((task.spec.start_after, task.key, task))
 
-    def _occupy(self, task: Task, sign: int) -> None:
+    def _occupy(self, task: Task) -> None:
         for share in task.held:
-            host = self.hosts[share.node]
-            if not task.behind:
-                host.capacity.used_cpus += sign * share.cpus
-                host.capacity.used_memory += sign * share.memory
-            if task.spec.exclusive:
-                host.capacity.exclusive = sign > 0
-            if sign > 0:
-                host.tasks[task.key] = task
-            else:
-                del host.tasks[task.key]
+            self.hosts[share.node].tasks[task.key] = task
+        if not task.behind:
+            self.scheduler.occupy(task)
+        if task.lenient:
+            self.lenient[task.key] = task
+
+    def _vacate(self, task: Task) -> None:
+        for share in task.held:
+            del self.hosts[share.node].tasks[task.key]
+        self.scheduler.vacate(task)
+        if task.lenient:
+            del self.lenient[task.key]
 
     # Splitting rows
 
@@ -332,6 +370,15 @@ class Cluster:
             rows = list(islice((task for span in spans for task in _within(ended, span)), 1))
         found = min(rows, key=lambda task: task.state not in ON_NODE, default=None)
         return None if found and ref.indices and not found.array else found
+
+
+def _equip(node: Capacity, machine: Machine, settings: Settings) -> None:
+    node.cpus, node.memory = settings.cpus or machine.cpus, settings.memory or machine.memory
+    node.features, node.time_shared = frozenset(settings.features), settings.time_shared
+    node.gpu_types = tuple(gpu.type for gpu in offered_gpus(machine.gpus, settings))
+    real_cpus = sum(len(core) for cores in machine.topology for core in cores)
+    pins = settings.pin_cpus and node.cpus <= real_cpus and not node.time_shared
+    node.topology = rotated(machine.topology, machine.incarnation) if pins else ()
 
 
 def _within(rows: list[Task], span: Indices) -> list[Task]:

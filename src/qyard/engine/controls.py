@@ -15,7 +15,8 @@ from qyard.model.reports import Message, Signal, Steer
 from qyard.model.task import LIVE, ON_NODE, Outcome, Owner, State, Stop, Task
 from qyard.model.units import format_signal
 from qyard.model.validation import check_length, check_range
-from qyard.policy.placement import large_enough, place
+from qyard.policy.placement import place
+from qyard.policy.priority import waits_since
 
 _PENDING = frozenset({State.PENDING})
 
@@ -89,9 +90,13 @@ def _suspend(cluster: Cluster, by: Owner, _: actions.Suspend, rows: list[Task]) 
 
 
 def _resume(cluster: Cluster, by: Owner, _: actions.Resume, rows: list[Task]) -> None:
+    if lent := [task for task in rows if task.lent]:
+        message = f"job {lent[0].id} was preempted, and goes on when its CPUs are free"
+        raise QyardError(message, Cause.BUSY)
     for task in rows:
-        task.state = State.RUNNING
-        lifecycle.stop_suspension_clock(task, cluster.now)
+        with cluster.changing(task):
+            task.state = State.RUNNING
+            lifecycle.stop_suspension_clock(task, cluster.now)
         _steer(cluster, task, Happening.RESUMED, f"by {by.name}")
 
 
@@ -145,17 +150,16 @@ def _start_now(cluster: Cluster, _: Owner, __: actions.StartNow, rows: list[Task
     task = rows[0]
     if len(rows) > 1 or task.count > 1:
         raise QyardError(f"job {task.job} is an array: name one of its tasks")
+    scheduler = cluster.scheduler
     for name, count in task.spec.resources.items():
-        if cluster.backlog.free(name) < count:
+        if scheduler.free(name) < count:
             raise QyardError(f"too few of {name} are free for job {task.id}", Cause.BUSY)
-    accepting = (node for node in cluster.capacities.values() if node.accepting)
-    nodes = large_enough(accepting, task.spec, cluster.site.queues[task.spec.queue])
-    share = place(nodes, task.spec)
-    if share is None:
+    allocation = place(map(cluster.capacities.__getitem__, scheduler.usable(task)), task.spec)
+    if allocation is None:
         raise QyardError(f"no node has room for job {task.id} now", Cause.BUSY)
     with cluster.changing(task):
         task.holds = ()
-    lifecycle.start(cluster, task, share)
+    lifecycle.start(cluster, task, scheduler.holdings.pinned(allocation))
 
 
 def _swap(cluster: Cluster, by: Owner, action: actions.SwapOrder, rows: list[Task]) -> None:
@@ -163,10 +167,12 @@ def _swap(cluster: Cluster, by: Owner, action: actions.SwapOrder, rows: list[Tas
     others = cluster.select(other, _PENDING)
     if not others:
         raise _nothing_to_do(cluster, other, _PENDING)
-    for moved, order in ((rows, others[0].order), (others, rows[0].order)):
+    places = [(each[0].order, cluster.scheduler.turn_of(each[0])) for each in (others, rows)]
+    for moved, (order, turn) in zip((rows, others), places, strict=True):
         for task in moved:
+            eligible = waits_since(task) + turn - cluster.scheduler.turn_of(task)
             with cluster.changing(task):
-                task.order = order
+                task.order, task.eligible = order, eligible
             cluster.note(task, Happening.ALTERED, f"by {by.name}: place in the queue")
 
 

@@ -16,7 +16,8 @@ DEPTH = 8
 
 
 def fill(cluster: Cluster) -> None:
-    row = cluster.backlog.first() if cluster.brief_jobs else None
+    first = cluster.scheduler.first() if cluster.brief_jobs else None
+    row = first.task if first else None
     if row is None or row.job not in cluster.brief_jobs or not _may_go_ahead(cluster, row):
         return
     for host in cluster.hosts.values():
@@ -29,13 +30,17 @@ def fill(cluster: Cluster) -> None:
                 continue
             # The last tasks are left for whichever CPU is free first.
             for _ in range(min(DEPTH + 1 - len(tasks), row.count - DEPTH)):
-                lifecycle.start(cluster, row, leader.allocation[0], lane)
+                lifecycle.start(cluster, row, leader.allocation, lane)
 
 
 def _may_go_ahead(cluster: Cluster, row: Task) -> bool:
-    queue = cluster.site.queues[row.spec.queue]
-    capped = any(cap is not None for _, _, cap in cluster.backlog.demands(row))
-    return queue.started and not (capped or row.spec.exclusive or queue.lease)
+    spec, scheduler = row.spec, cluster.scheduler
+    terms = scheduler.terms(row)
+    queue = terms.queue
+    capped = terms.rows or spec.throttle or spec.resources
+    timed = queue.lease or scheduler.reservations or scheduler.calendar.restricts(queue)
+    plain = not (spec.exclusive or spec.layout) and queue.preempt == "never"
+    return queue.started and plain and not (capped or timed)
 
 
 def _lanes(host: Host, row: Task) -> dict[int, list[Task]]:

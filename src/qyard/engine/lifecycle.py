@@ -13,20 +13,25 @@ from qyard.model.text import counted
 _UNUSED = Usage()
 
 
-def start(cluster: Cluster, row: Task, share: Share, lane: int = 0) -> None:
+def start(cluster: Cluster, row: Task, allocation: tuple[Share, ...], lane: int = 0) -> None:
     """Start the first task of a pending row."""
     task = cluster.split(row, 1, line_up=False)
     with cluster.changing(task):
         task.state = State.RUNNING
         task.attempt += 1
-        task.allocation, task.lane, task.behind = (share,), lane, bool(lane)
+        task.allocation, task.lane, task.behind = allocation, lane, bool(lane)
         if len(task.allocation) > 1:
             task.state, task.parts = State.STARTING, (Part(),) * len(task.allocation)
         task.started = cluster.now
         task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
+        task.lenient = cluster.settings.cplant_grace is not None and not lane
         task.awaits_dependencies = False
     cluster.unmet.pop(task.key, None)
-    cluster.note(task, Happening.STARTED, f"on {share.node} with {counted(task.cpus, 'CPU')}")
+    cluster.scheduler.take_readings(task)
+    others = f" and {counted(len(allocation) - 1, 'other node')}" if len(allocation) > 1 else ""
+    cluster.note(
+        task, Happening.STARTED, f"on {task.node}{others} with {counted(task.cpus, 'CPU')}"
+    )
     cluster.effects.launches.append(task)
     cluster.moved.append(task)
 
@@ -34,8 +39,10 @@ def start(cluster: Cluster, row: Task, share: Share, lane: int = 0) -> None:
 def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     _close_attempt(cluster, task, outcome)
     with cluster.changing(task):
-        task.state = outcome.state
+        task.state, task.lent = outcome.state, False
         task.outcome, task.parts, task.ending = outcome, (), None
+    if task.started is not None and task.spec.time_limit:
+        cluster.scheduler.predictor.learn(task, task.elapsed(outcome.at))
     cluster.note(task, Happening.ENDED, outcome.detail or "completed")
     cluster.moved.append(task)
 
@@ -57,7 +64,7 @@ def requeue(
             cluster.changes.earlier_runs.append(copy(task))
             cluster.changes.earlier_runs[-1].outcome = outcome
             task.restarts += 1
-        task.state = State.PENDING
+        task.state, task.lent = State.PENDING, False
         task.spec = spec or task.spec
         task.allocation, task.parts, task.ending = (), (), None
         task.started = task.outcome = task.stop = None

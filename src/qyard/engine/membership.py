@@ -1,5 +1,7 @@
 """Hosts and users that join and leave a site, and nodes that fail."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from qyard.engine import parts
@@ -124,6 +126,14 @@ def suspend_leases(cluster: Cluster, name: str, suspended: bool) -> None:
     if node.leases_suspended != suspended:
         cluster.site.nodes[name] = replace(node, leases_suspended=suspended)
         cluster.changes.site = cluster.site  # Nothing is derived from it.
+
+
+def gpus_busy(cluster: Cluster, name: str, positions: Iterable[int]) -> None:
+    """These of a node's devices are in use by something that is no job."""
+    node, busy = cluster.capacities[name], frozenset(positions)
+    if node.foreign_gpus != busy:
+        node.foreign_gpus = busy
+        cluster.scheduler.nodes_changed()
 
 
 def health_reported(cluster: Cluster, name: str, problem: str) -> None:

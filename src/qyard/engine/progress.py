@@ -1,7 +1,10 @@
 """Moving the cluster on after anything has happened."""
 
-from qyard.engine import dependencies, lanes, lifecycle
+import math
+
+from qyard.engine import dependencies, enforcement, lanes, lifecycle
 from qyard.engine.cluster import Cluster
+from qyard.policy.turn import MakeWay, Start
 
 PASS_BUDGET = 2000
 """Starts and moves in one pass, which bounds how long the server is deaf."""
@@ -10,27 +13,42 @@ PASS_BUDGET = 2000
 def advance(cluster: Cluster) -> None:
     """Fire the timers that are due, settle dependencies, and start what can start."""
     while cluster.timers and cluster.timers[0][0] <= cluster.now:
-        cluster.backlog.add(cluster.timers.pop(0)[2])
+        cluster.scheduler.add(cluster.timers.pop(0)[2])
     for name in [
         name for name in cluster.resting if cluster.hosts[name].rests_until <= cluster.now
     ]:
         cluster.resting.remove(name)
         cluster.update_accepting(name)
+    due = math.inf
+    if cluster.site.reservations or cluster.reservations_seen:
+        due = enforcement.close_reservations(cluster)
     while True:
         dependencies.settle(cluster)
-        for task, share in cluster.backlog.placements(PASS_BUDGET):
-            lifecycle.start(cluster, task, share)
+        _follow_policy(cluster)
         lanes.fill(cluster)
-        if not any(task.job in cluster.watchers for task in cluster.moved):
+        if not (cluster.watchers and any(task.job in cluster.watchers for task in cluster.moved)):
             cluster.moved.clear()
-            return
+            break
+    if cluster.lenient:
+        due = min(due, enforcement.end_overtime(cluster))
+    cluster.enforcement_due = min(due, enforcement.end_overspending(cluster))
+
+
+def _follow_policy(cluster: Cluster) -> None:
+    for proposal in cluster.scheduler.proposals(PASS_BUDGET):
+        if isinstance(proposal, Start):
+            lifecycle.start(cluster, *proposal)
+        elif isinstance(proposal, MakeWay):
+            enforcement.make_way(cluster, *proposal)
+        else:
+            enforcement.take_back(cluster, proposal.task)
 
 
 def next_advance(cluster: Cluster) -> float | None:
     """When `advance` has work again, if nothing else happens."""
-    if cluster.backlog.unfinished:
-        return cluster.now
-    times = [cluster.hosts[name].rests_until for name in cluster.resting]
+    due = min(cluster.scheduler.next_due, cluster.enforcement_due)
+    for name in cluster.resting:
+        due = min(due, cluster.hosts[name].rests_until)
     if cluster.timers:
-        times.append(cluster.timers[0][0])
-    return min(times, default=None)
+        due = min(due, cluster.timers[0][0])
+    return None if due == math.inf else due

@@ -1,14 +1,27 @@
 """The one thing that a pending task waits for."""
 
+import math
+from collections.abc import Container
+from itertools import islice
+
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
+from qyard.engine.fitting import usable_nodes
+from qyard.engine.limit_words import describe_amount, describe_cap, describe_excess
+from qyard.model.limits import CPUS
+from qyard.model.plan import Prospect
 from qyard.model.spec import Condition
 from qyard.model.task import Obstacle, Task, Waiting
 from qyard.model.text import counted
 from qyard.model.units import format_moment, format_size
-from qyard.policy.limits import Demand, cpu_meter
-from qyard.policy.placement import Capacity, large_enough
+from qyard.policy import forecast
+from qyard.policy.backlog import Entry, want_of
+from qyard.policy.limits import Demand, Meter
+from qyard.policy.placement import place
+from qyard.policy.room import Capacity
 
+_JOBS_NAMED = 5
+_OF_ACCOUNTS = (Obstacle.ACCOUNT_LIMIT, Obstacle.QOS_LIMIT)
 _AWAITED = {
     Condition.STARTED: "job {} to start",
     Condition.OK: "job {} to complete",
@@ -33,15 +46,48 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
         return Waiting(Obstacle.START_TIME, f"waits for its start time, {moment}")
     if not queue.started:
         return Waiting(Obstacle.QUEUE_STOPPED, f"waits for queue {queue.name} to be started")
-    nodes = large_enough(cluster.capacities.values(), spec, queue)
-    accepting = [node for node in nodes if node.accepting]
-    if not accepting:
-        return Waiting(Obstacle.NO_NODE, _no_node(cluster, nodes))
-    if blocker := cluster.backlog.blocker(task):
-        return Waiting(blocker[0][0], _limit(cluster, task, blocker))
-    if ahead := cluster.backlog.ahead_for_room(task):
-        return Waiting(Obstacle.PRIORITY, f"waits its turn: job {ahead.id} is first in line")
-    return Waiting(Obstacle.RESOURCES, _room(task, accepting))
+    if entry := cluster.scheduler.backlog.entries.get(task.key):
+        return _in_line(cluster, entry)
+    return Waiting(Obstacle.PRIORITY, "is about to take its place in line")
+
+
+def prospects(cluster: Cluster, jobs: Container[int] | None = None) -> list[Prospect]:
+    return forecast.prospects(cluster.scheduler, jobs)
+
+
+def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
+    task, scheduler, now = entry.task, cluster.scheduler, cluster.now
+    spec, nodes_from = task.spec, scheduler.lacks_nodes_until(entry)
+    if nodes_from == math.inf:
+        return _no_node(cluster, entry)
+    blocker = scheduler.blocker(task, entry.terms, (), entry.blocker)
+    if blocker := blocker or (entry.blocker if scheduler.backlog.sleeps(entry) else None):
+        limit = blocker.meter.limit if blocker.meter.obstacle in _OF_ACCOUNTS else ""
+        return Waiting(blocker.meter.obstacle, _limit(cluster, blocker), limit)
+    if (opens := scheduler.opens_at(task)) > now:
+        return _not_yet(cluster, entry, opens)
+    if nodes_from > now:
+        reservation = min(scheduler.reservations_in_the_way(task, now), key=lambda r: r.start)
+        detail = (
+            f"waits until {format_moment(nodes_from)}: reservation {reservation.name} has its "
+            f"nodes from {format_moment(reservation.start)}"
+        )
+        return Waiting(Obstacle.RESERVATION, detail + _shorter(now, reservation.start))
+    for name, count in spec.resources.items():
+        if (free := scheduler.free(name)) < count:
+            detail = f"waits for {count} of {name}: {free} of {_total(cluster, name)} are free"
+            return Waiting(Obstacle.COUNTED_RESOURCE, detail)
+    ahead = scheduler.last_turn.full_queues.get(spec.queue) or scheduler.first(want_of(spec))
+    nodes = [cluster.capacities[name] for name in scheduler.usable(task)] if not ahead else []
+    if ahead is None and (not scheduler.holdings.open or place(nodes, spec)):
+        ahead = scheduler.first()
+    if ahead and ahead is not entry:
+        shared = sorted(spec.resources.keys() & ahead.task.spec.resources.keys())
+        turn = f"waits its turn{f' for {shared[0]}' if shared else ''}"
+        obstacle = Obstacle.COUNTED_RESOURCE if shared else Obstacle.PRIORITY
+        return Waiting(obstacle, f"{turn}: job {ahead.task.id} is first in line")
+    nodes = [cluster.capacities[name] for name in sorted(scheduler.usable(task))]
+    return Waiting(Obstacle.RESOURCES, _room(task, nodes))
 
 
 def _dependency(cluster: Cluster, task: Task) -> str:
@@ -53,47 +99,116 @@ def _dependency(cluster: Cluster, task: Task) -> str:
     return f"waits for {_AWAITED[first.condition].format(target)}{others}"
 
 
-def _no_node(cluster: Cluster, nodes: list[Capacity]) -> str:
-    if not nodes:
-        return "waits for a node that is large enough: none is any more"
-    name = nodes[0].name
+def _no_node(cluster: Cluster, entry: Entry) -> Waiting:
+    spec = entry.task.spec
+    nodes = usable_nodes(cluster, spec, entry.terms.queue)
+    if place([node for node in nodes if cluster.capacities[node.name].accepting], spec):
+        return Waiting(Obstacle.RESOURCES, "waits for a GPU that is busy outside qyard")
+    allocation = place(nodes, spec)
+    if allocation is None:
+        return Waiting(Obstacle.NO_NODE, "waits for a node that is large enough: none is any more")
+    name = next(each.node for each in allocation if not cluster.capacities[each.node].accepting)
     host, node = cluster.hosts[name], cluster.site.nodes[name]
     if not host.connected:
-        return f"waits for node {name}, which is down"
-    if node.drained:
-        return f"waits for node {name}, which is drained" + (f": {node.note}" if node.note else "")
-    return f"waits for node {name}, where the last job {host.fault}"
+        why = "which is down"
+    elif node.drained:
+        why = "which is drained" + (f": {node.note}" if node.note else "")
+    else:
+        why = f"where the last job {host.fault}"
+    return Waiting(Obstacle.NO_NODE, f"waits for node {name}, {why}")
 
 
-def _limit(cluster: Cluster, task: Task, demand: Demand) -> str:
+def _not_yet(cluster: Cluster, entry: Entry, opens: float) -> Waiting:
+    task, queue, calendar = entry.task, entry.terms.queue, cluster.scheduler.calendar
+    when = "" if opens == math.inf else f" until {format_moment(opens)}"
+    if name := task.spec.reservation:
+        why = f"for reservation {name}" if when else f"because reservation {name} is over"
+        return Waiting(Obstacle.RESERVATION, f"waits{when} {why}")
+    prime, until = calendar.period_at(cluster.now)
+    dedicated = min((b for b, ends in calendar.dedicated if ends > cluster.now), default=math.inf)
+    if queue.period == "dedicated":
+        why = "for dedicated time" if when else "for a dedicated time that is long enough"
+    elif dedicated <= cluster.now:
+        why = "because this is dedicated time"
+    elif calendar.earliest(queue, 0, cluster.now) > cluster.now:
+        why = f"because queue {queue.name} runs only {'outside' if prime else 'in'} prime time"
+    elif dedicated < until or not cluster.settings.prime_policy:
+        why = f"because it could run into dedicated time{_shorter(cluster.now, dedicated)}"
+    else:
+        why = f"because it could run {'past the end of' if prime else 'into'} prime time"
+        why += _shorter(cluster.now, until)
+    return Waiting(Obstacle.CALENDAR, f"waits{when} {why}")
+
+
+def _shorter(now: float, boundary: float) -> str:
+    minutes = int((boundary - now) // 60)
+    return f"; with a time limit under {counted(minutes, 'minute')} it need not" * (minutes > 0)
+
+
+def _total(cluster: Cluster, resource: str) -> str:
+    return str(cluster.settings.resource.get(resource, "them"))
+
+
+def _limit(cluster: Cluster, demand: Demand) -> str:
     meter, amount, cap = demand
-    obstacle, scope, _ = meter
-    running = counted(cap or 0, "task" if obstacle is Obstacle.THROTTLE else "job")
-    if meter == cpu_meter(str(scope)):
-        return f"waits because queue {scope} uses at most {counted(cap or 0, 'CPU')} at once"
+    obstacle, scope = meter.obstacle, meter.scope
+    if obstacle is Obstacle.COUNTED_RESOURCE:
+        free = cluster.scheduler.free(scope)
+        return f"waits for {amount:.0f} of {scope}: {free} of {_total(cluster, scope)} are free"
+    most = describe_amount(meter, cap)
     if obstacle is Obstacle.RUN_LIMIT:
-        return f"waits because queue {scope} runs at most {running} at once"
+        verb = "uses" if meter.measure == CPUS else "runs"
+        return f"waits because queue {scope} {verb} at most {most} at once"
     if obstacle is Obstacle.USER_RUN_LIMIT:
-        return f"waits because queue {scope} runs at most {running} of each user at once"
+        return f"waits because queue {scope} runs at most {most} of each user at once"
     if obstacle is Obstacle.THROTTLE:
-        return f"waits because its array runs at most {running} at once"
-    free = cluster.backlog.free(str(scope))
-    if free >= amount and (ahead := cluster.backlog.ahead_at(meter, task)):
-        return f"waits its turn for {scope}: job {ahead.id} is first in line"
-    return f"waits for {amount} of {scope}: {free} of {cap} are free"
+        return f"waits because its array runs at most {counted(int(cap), 'task')} at once"
+    if obstacle is Obstacle.GPU_LIMIT:
+        rule = f"each user may hold at most {most} at once"
+    elif obstacle is Obstacle.NODE_HOURS:
+        rule = f"in prime time a user's running jobs may ask for at most {cap / 3600:g} node-hours"
+    elif demand.is_hopeless:
+        return f"{describe_excess(demand)} ({meter.limit})"
+    else:
+        rule = f"{describe_cap(meter, cap)} ({meter.limit})"
+    return f"waits because {rule}{_users_of(cluster, meter)}"
+
+
+def _users_of(cluster: Cluster, meter: Meter) -> str:
+    tasks = cluster.scheduler.meters.users.get(meter, {})
+    named = ", ".join(task.id for task in islice(tasks.values(), _JOBS_NAMED))
+    others = f" and {len(tasks) - _JOBS_NAMED} more" * (len(tasks) > _JOBS_NAMED)
+    return f"; in use by job{'s' * (len(tasks) > 1)} {named}{others}" if tasks else ""
 
 
 def _room(task: Task, nodes: list[Capacity]) -> str:
     spec = task.spec
-    node = max(nodes, key=lambda node: (node.free_cpus, node.free_memory))
+    if spec.total_gpus:
+        part = round(spec.gpus * 1000) if 0 < spec.gpus < 1 else 1000
+        free = sum(len(node.gpus_with_room(spec.gpu_type, part)) for node in nodes)
+        if free < spec.total_gpus:
+            foreign = sum(len(node.foreign_gpus) for node in nodes)
+            return (
+                f"waits for {spec.total_gpus:g} GPU{'s' * (spec.total_gpus > 1)}: {free} of "
+                f"{sum(len(node.gpu_types) for node in nodes)} are free"
+            ) + f", and {foreign} busy outside qyard" * bool(foreign)
+    if spec.layout:
+        free, cpus = sum(node.free_cpus for node in nodes), counted(spec.cpus, "CPU")
+        on = f" on {counted(spec.least_nodes, 'node')}" * (spec.least_nodes > 1)
+        idle = counted(sum(not node.used_cpus for node in nodes), "node")
+        return f"waits for room for {cpus}{on}: {free} are free, and {idle} idle"
+    with_gpus = [node for node in nodes if len(node.gpus_with_room(spec.gpu_type, 1)) >= spec.gpus]
+    node = max(with_gpus or nodes, key=lambda node: (node.free_cpus, node.free_memory))
     if spec.exclusive:
         return f"waits for a node to itself: {node.name} is in use"
     if spec.cpus <= node.free_cpus and spec.memory > node.free_memory:
-        asked, free = format_size(spec.memory, round_up=True), format_size(node.free_memory)
+        asked, left = format_size(spec.memory, round_up=True), format_size(node.free_memory)
         return (
-            f"waits for {asked} of memory: {free} of {format_size(node.memory)} are free on "
+            f"waits for {asked} of memory: {left} of {format_size(node.memory)} are free on "
             f"{node.name}"
         )
+    if spec.cpus <= node.free_cpus:
+        return f"waits for room on one node: what is free on {node.name} is too little or is kept"
     return (
         f"waits for {counted(spec.cpus, 'CPU')}: {node.free_cpus} of {node.cpus} are free on "
         f"{node.name}"

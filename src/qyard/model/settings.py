@@ -55,8 +55,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     backfill: str = "shortest"
     backfill_depth: int = 1000
     predict_run_times: bool = True
-    size_weight: int = 86400
-    fair_share_weight: int = 86400
+    size_weight: int = 42 * 3600
+    fair_share_weight: int = 5 * 86400
     half_life: int = 7 * 86400
     sort: tuple[str, ...] = ()
     nonprime_sort: tuple[str, ...] | None = None

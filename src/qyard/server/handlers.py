@@ -12,6 +12,7 @@ from qyard.engine import (
     administration,
     admission,
     controls,
+    entitlement,
     membership,
     reservations,
     steps,
@@ -141,9 +142,10 @@ class Handlers:
             ranges = sum(len(each.array) for each in request.submissions)
             check_range("the number of array ranges in a request", ranges, 0, bounds.ARRAY_RANGES)
             examined = [_examine(cluster, caller, each) for each in request.submissions]
+            entitlement.check_queued(cluster, caller.owner, examined)
             jobs = intake.retry_keys[key] = [
                 admission.accept(
-                    cluster, caller.owner, each, take_apart(each.payload, intake.blobs)
+                    cluster, caller.owner, each, take_apart(each.payload, intake.blobs), caller.host
                 ).job
                 for each in examined
             ]
@@ -185,7 +187,9 @@ class Handlers:
             assignments=cluster.site.assignments,
             queues=list(cluster.site.queues.values()),
             nodes=[self._node_status(cluster, name) for name in sorted(cluster.hosts)],
-            free_resources={name: cluster.backlog.free(name) for name in cluster.settings.resource},
+            free_resources={
+                name: cluster.scheduler.free(name) for name in cluster.settings.resource
+            },
             members={name: member.number for name, member in cluster.site.members.items()},
             warnings=list(self._warnings.values()),
             reservations=sorted(cluster.site.reservations.values(), key=lambda each: each.start),

@@ -1,0 +1,113 @@
+"""What running tasks hold: room on nodes, cores, counted resources and parts of limits."""
+
+import math
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sortedcontainers import SortedList
+
+from qyard.model.task import Share, Task
+from qyard.policy.cores import choose_cores
+from qyard.policy.limits import Demand
+from qyard.policy.placement import Allocation
+from qyard.policy.room import Capacity
+from qyard.policy.tallies import Amounts
+from qyard.policy.terms import Terms
+
+
+class Holding(Struct, order=True, gc=False):
+    ends: float
+    """By its time limit."""
+    serial: int
+    task: Task
+    terms: Terms
+    shares: Allocation
+    exclusive: bool
+    resources: dict[str, int]
+    amounts: Amounts
+    demands: list[Demand]
+
+
+def without_cpus(shares: Allocation) -> Allocation:
+    return tuple(replace(share, cpus=0, cores=()) for share in shares)
+
+
+class Holdings:
+    def __init__(self, nodes: dict[str, Capacity]) -> None:
+        self.by_key: dict[int, Holding] = {}
+        self.by_end: SortedList[Holding] = SortedList()
+        self.lent: dict[int, Task] = {}
+        self.open: dict[str, Capacity] = {}
+        """The nodes that take jobs and have a CPU free."""
+        self.used_resources: dict[str, int] = {}
+        self._nodes = nodes
+        self._cores: dict[str, set[int]] = {}
+        self._serial = 0
+
+    def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> None:
+        spec, self._serial = task.spec, self._serial + 1
+        ends = (task.started or 0) + task.suspended_seconds + (spec.time_limit or math.inf)
+        shares = without_cpus(task.held) if task.lent else task.held
+        holding = Holding(
+            ends,
+            self._serial,
+            task,
+            terms,
+            shares,
+            spec.exclusive,
+            spec.resources,
+            amounts,
+            demands,
+        )
+        self.by_key[task.key] = holding
+        self.by_end.add(holding)
+        if task.lent:
+            self.lent[task.key] = task
+        self._book(holding, 1)
+
+    def remove(self, task: Task) -> Holding | None:
+        if holding := self.by_key.pop(task.key, None):
+            self.by_end.remove(holding)
+            self.lent.pop(task.key, None)
+            self._book(holding, -1)
+        return holding
+
+    def hand_over(self, task: Task, heir: Task) -> Holding:
+        holding = self.by_key[heir.key] = self.by_key.pop(task.key)
+        holding.task = heir
+        return holding
+
+    def _book(self, holding: Holding, sign: int) -> None:
+        for share in holding.shares:
+            node = self._nodes[share.node]
+            node.book(share, holding.exclusive, sign)
+            self.update_open(node)
+            if share.cores:
+                cores = self._cores.setdefault(share.node, set())
+                (cores.update if sign > 0 else cores.difference_update)(share.cores)
+        for name, count in holding.resources.items():
+            self.used_resources[name] = self.used_resources.get(name, 0) + sign * count
+
+    def update_open(self, node: Capacity) -> None:
+        if node.accepting and node.free_cpus:
+            self.open[node.name] = node
+        else:
+            self.open.pop(node.name, None)
+
+    def pinned(self, allocation: Allocation) -> Allocation:
+        return tuple(map(self._pinned, allocation))
+
+    def _pinned(self, share: Share) -> Share:
+        if topology := self._nodes[share.node].topology:
+            taken = self._cores.get(share.node, set())
+            return replace(share, cores=choose_cores(topology, taken, share.cpus))
+        return share
+
+    def could_take_back(self, task: Task) -> bool:
+        """Whether the very CPUs that a task lent are free again."""
+        return all(
+            (node := self._nodes[share.node]).free_cpus >= min(share.cpus, node.cpus)
+            and not (task.spec.exclusive and node.used_cpus)
+            and self._cores.get(share.node, set()).isdisjoint(share.cores)
+            for share in task.held
+        )

@@ -1,0 +1,349 @@
+"""All that the policy knows. The engine tells it of every change, and asks what to do next."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from qyard.model.accounts import Accounts, Consumption
+from qyard.model.changes import Site
+from qyard.model.limits import CPUS, GPUS, POOL, Kind
+from qyard.model.settings import Settings
+from qyard.model.site import Reservation
+from qyard.model.task import Obstacle, Task
+from qyard.policy.ageing import Ageing
+from qyard.policy.backlog import Backlog, Entry, Rank, Want
+from qyard.policy.calendar import Calendar
+from qyard.policy.holdings import Holdings
+from qyard.policy.limits import Demand, Meter, amounts_of
+from qyard.policy.meters import Meters
+from qyard.policy.placement import Allocation, place
+from qyard.policy.priority import Order, Predictor, waits_since
+from qyard.policy.room import Capacity, allowed_names
+from qyard.policy.tallies import Tallies
+from qyard.policy.terms import Terms, TermsKey, terms_key
+from qyard.policy.turn import Proposal, Turn
+
+_DECAY_SECONDS = 60
+"""How often rows that wait for usage to decay are tried."""
+_MOST_REMEMBERED = 10_000
+_ORDERING_SETTINGS = (
+    *("resource", "gpus_per_user", "accounting_storage_enforce", "predict_run_times"),
+    *("size_weight", "fair_share_weight", "half_life", "sort", "nonprime_sort", "max_starve"),
+    *("time_zone", "prime_hours", "holidays", "dedicated_time", "prime_policy", "prime_queue"),
+)
+
+
+class Scheduler:
+    def __init__(
+        self, site: Site, nodes: dict[str, Capacity], consumption: Mapping[str, Consumption]
+    ) -> None:
+        self.now = -1.0
+        """Negative while the rows of a restart come in, so that their running time is not lost."""
+        self.queues, self.reservations, self.nodes = site.queues, site.reservations, nodes
+        self.settings, self._accounts = Settings(), Accounts.initial()
+        self.tallies, self.predictor = Tallies(consumption), Predictor()
+        self.holdings, self.backlog = Holdings(nodes), Backlog(self.rank)
+        self.calendar = Calendar(self.settings)
+        self.preempts = False
+        self.last_turn = Turn(self, 0, None)
+        self._live: Counter[TermsKey] = Counter()
+        self._readings: dict[str, int] = {}
+        self._basis: object = None
+        self._usable: dict[tuple[object, ...], frozenset[str]] = {}
+        self._nodes_version = 0
+        self._stale = True
+        self._fresh: list[Entry] = []
+        self._decay_due = self._period_ends = math.inf
+        self._start_over()
+
+    # The cluster
+
+    def configure(self, settings: Settings, accounts: Accounts, *, accounts_changed: bool) -> None:
+        self.settings, self._accounts = settings, accounts
+        self.preempts = any(queue.preempt != "never" for queue in self.queues.values())
+        basis = [getattr(settings, name) for name in _ORDERING_SETTINGS], dict(self.queues)
+        if accounts_changed or basis != self._basis:
+            self._basis, self.calendar = basis, Calendar(settings)
+            measure = POOL if POOL in settings.resource else CPUS
+            self.tallies.restructure(accounts, settings.half_life, measure, self.now)
+            self._start_over()
+        self.nodes_changed()
+
+    def nodes_changed(self) -> None:
+        self._usable.clear()
+        self._nodes_version += 1
+        self.holdings.open.clear()
+        for node in self.nodes.values():
+            self.holdings.update_open(node)
+        self._count_totals()
+        self.backlog.reconsider()
+        self._stale = True
+
+    def _count_totals(self) -> None:
+        self._order.totals = self.settings.resource | {
+            CPUS: sum(node.cpus for node in self.nodes.values()),
+            GPUS: sum(len(node.gpu_types) for node in self.nodes.values()),
+        }
+
+    def _start_over(self) -> None:
+        """File every row anew, under the rules as they now are."""
+        settings = self.settings
+        self._prime, self._period_ends = True, math.inf
+        if self.now >= 0 and (settings.prime_policy or settings.nonprime_sort is not None):
+            self._prime, self._period_ends = self.calendar.period_at(self.now)
+        self._terms: dict[TermsKey, Terms] = {}
+        self._order = Order(settings, self.predictor, prime=self._prime)
+        self._count_totals()
+        self._ageing = Ageing()
+        self.meters = Meters(self.tallies, safe="safe" in settings.accounting_storage_enforce)
+        for key, count in self._live.items():
+            self._count_queued(self.terms_of(key), count)
+        for holding in self.holdings.by_key.values():
+            task, terms = holding.task, self.terms(holding.task)
+            if [each.key for each in terms.tallies] != [each.key for each in holding.terms.tallies]:
+                self._run(holding.terms, holding.amounts, -1)
+                self._run(terms, holding.amounts, 1)
+            holding.terms, holding.demands = (
+                terms,
+                self.meters.demands(task, terms, holding.amounts),
+            )
+            self.meters.charge(task, holding.demands, 1)
+        waiting = sorted(self.backlog.entries.items())
+        self.backlog = Backlog(self.rank)
+        self._fresh.clear()
+        self._stale = True
+        for _, entry in waiting:
+            self.add(entry.task)
+
+    def terms(self, task: Task) -> Terms:
+        return self.terms_of(terms_key(task))
+
+    def terms_of(self, key: TermsKey) -> Terms:
+        if (terms := self._terms.get(key)) is None:
+            basis = self.queues[key[0]], self.settings, self._accounts, self.tallies
+            terms = self._terms[key] = Terms(key, *basis, prime=self._prime)
+        return terms
+
+    def free(self, resource: str) -> int:
+        total = self.settings.resource.get(resource)
+        found = [] if total is None else [total - self.holdings.used_resources.get(resource, 0)]
+        if resource in self.settings.server_dyn_res:
+            found.append(self._readings.get(resource, 0))
+        return max(min(found, default=0), 0)
+
+    def set_available(self, resource: str, count: int) -> None:
+        """A new reading of a resource that a command counts. Starts since then are taken off."""
+        self._readings[resource] = count
+        self.backlog.wake(_reading_meter(resource))
+        self._stale = True
+
+    def awaited_resources(self) -> set[str]:
+        meters = self.backlog.awaited_meters
+        names = {meter.scope for meter in meters if meter.obstacle is Obstacle.COUNTED_RESOURCE}
+        names.update(*(entry.task.spec.resources for entry in self.last_turn.kept_waiting.values()))
+        return names & self.settings.server_dyn_res.keys()
+
+    # Rows
+
+    def count_live(self, key: TermsKey, count: int) -> None:
+        self._live[key] += count
+        if not self._live[key]:
+            del self._live[key]
+        self._count_queued(self.terms_of(key), count)
+
+    def _count_queued(self, terms: Terms, count: int) -> None:
+        if terms.queued_rows:
+            self.meters.count((Demand(meter, count, cap) for meter, cap in terms.queued_rows), 1)
+
+    def add(self, task: Task, since: float = 0) -> None:
+        terms, order = self.terms(task), self._order
+        since = since or waits_since(task)
+        if terms.ageing_rows and not self._ageing.admit(task, terms):
+            since = math.inf
+        head_start, span, run_time = order.weigh(task)
+        starves = since + ((self.settings.max_starve if order.keys else 0) or math.inf)
+        priority = task.spec.priority + terms.priority
+        key = order.key(task, priority, since - head_start, starving=starves <= self.now)
+        entry = Entry(key, task, terms, task.spec.cpus, since, head_start, span, run_time)
+        self.backlog.add(entry)
+        if self.now < starves < math.inf:
+            self.backlog.set_due(entry, starves)
+        if not self._stale:
+            self._fresh.append(entry)
+
+    def discard(self, task: Task) -> None:
+        if entry := self.backlog.remove(task):
+            self._stale = True
+            for other in self._ageing.leave(task, entry.terms) if entry.terms.ageing_rows else ():
+                self.discard(other)
+                self.add(other, self.now)
+
+    def occupy(self, task: Task) -> None:
+        terms, amounts = self.terms(task), amounts_of(task)
+        demands = self.meters.demands(task, terms, amounts) if terms.rows or task.array else []
+        self.holdings.add(task, terms, amounts, demands)
+        self.meters.charge(task, demands, 1)
+        self._run(terms, amounts, 1)
+
+    def vacate(self, task: Task) -> None:
+        if holding := self.holdings.remove(task):
+            self._stale = True
+            self.meters.charge(task, holding.demands, -1)
+            self._run(holding.terms, holding.amounts, -1)
+            for demand in holding.demands:
+                self.backlog.wake(demand.meter)
+
+    def hand_over(self, task: Task, heir: Task) -> None:
+        holding = self.holdings.hand_over(task, heir)
+        self.meters.charge(heir, holding.demands, 1)
+        self.meters.charge(task, holding.demands, -1)
+
+    def _run(self, terms: Terms, amounts: dict[str, float], sign: int) -> None:
+        for tally in terms.tallies:
+            self.tallies.run(tally, amounts, sign, self.now)
+
+    def take_readings(self, task: Task) -> None:
+        for name in task.spec.resources.keys() & self._readings.keys():
+            self._readings[name] -= task.spec.resources[name]
+
+    # Passes
+
+    def proposals(self, budget: int) -> Iterator[Proposal]:
+        """The caller carries out each before it asks for the next."""
+        now = self.now
+        if now >= self._period_ends:
+            self._start_over()
+        for entry in self.backlog.due(now):
+            self.backlog.remove(entry.task)
+            self._ageing.leave(entry.task, entry.terms)
+            self.add(entry.task, entry.since if entry.since != math.inf else 0)
+            self._stale = True
+        decaying = [meter for meter in self.backlog.awaited_meters if meter.kind is Kind.USED]
+        if now >= self._decay_due:
+            self._stale, self._decay_due = True, math.inf
+            for meter in decaying:
+                self.backlog.wake(meter)
+        if len(self.backlog.waking) > 1 and self._uses_fair_share and self.tallies.review(now):
+            self.backlog.forget_ranks()
+            self._stale = True
+        if not (self._stale or self._fresh):
+            return
+        turn = Turn(self, budget, None if self._stale or self.reservations else self._fresh)
+        if self.backlog.waking or self.holdings.lent:
+            yield from turn.proposals()
+        self.last_turn, self._fresh, self._stale = turn, [], turn.budget <= 0
+        if any(meter.kind is Kind.USED for meter in self.backlog.awaited_meters):
+            self._decay_due = min(self._decay_due, now + _DECAY_SECONDS)
+
+    @property
+    def next_due(self) -> float:
+        """When a pass has work again, if nothing else happens."""
+        if self._stale:
+            return self.now
+        return min(self.backlog.next_due, self._period_ends, self._decay_due)
+
+    @property
+    def _uses_fair_share(self) -> bool:
+        keys = self._order.keys
+        return "fair_share" in keys if keys else self.settings.fair_share_weight > 0
+
+    def fair_share_head_start(self, terms: Terms) -> float:
+        if self._order.keys or not self._uses_fair_share:
+            return 0
+        return self.settings.fair_share_weight * self.tallies.credit(terms.tally, self.now)
+
+    def rank(self, entry: Entry) -> Rank:
+        """Within its tier."""
+        key, keys = entry.key, self._order.keys
+        if not keys:
+            return key[0], key[1] - self.fair_share_head_start(entry.terms), key[2], key[3]
+        if "fair_share" not in keys:
+            return key
+        at = 2 + keys.index("fair_share")
+        walk = self.tallies.walk(entry.terms.tally, self.now) if key[1] else ()
+        return *key[:at], walk, *key[at + 1 :]
+
+    def turn_of(self, task: Task) -> float:
+        """When a row counts as having begun to wait, with both of its head starts."""
+        head_start = self._order.weigh(task)[0] + self.fair_share_head_start(self.terms(task))
+        return waits_since(task) - head_start
+
+    def first(self, want: Want | None = None) -> Entry | None:
+        """The first row that the last pass found no room for."""
+        waiting = self.last_turn.kept_waiting
+        entry = waiting.get(want) if want else next(iter(waiting.values()), None)
+        return entry if entry and entry.line else None
+
+    # What keeps a row from starting
+
+    def blocker(
+        self, task: Task, terms: Terms, allocation: Allocation = (), likeliest: Demand | None = None
+    ) -> Demand | None:
+        for name, count in task.spec.resources.items():
+            total = self.settings.resource.get(name)
+            is_read = name in self.settings.server_dyn_res
+            if count > (total or 0) and not (is_read and total is None):
+                return Demand(_reading_meter(name), count, total or 0)
+            if is_read and count > self._readings.get(name, 0):
+                return Demand(_reading_meter(name), count, math.inf)
+        if not (terms.rows or task.spec.throttle):
+            return None
+        return self.meters.blocker(task, terms, allocation, likeliest, self.now)
+
+    def opens_at(self, task: Task, now: float | None = None) -> float:
+        """The first moment at which the calendar, or its reservation, lets it start."""
+        now = self.now if now is None else now
+        spec, queue = task.spec, self.queues[task.spec.queue]
+        if spec.reservation:
+            own = self.reservations.get(spec.reservation)
+            return max(own.start, now) if own and now < own.end else math.inf
+        if not self.calendar.restricts(queue):
+            return now
+        return self.calendar.earliest(queue, spec.time_limit or math.inf, now)
+
+    def usable(self, task: Task) -> frozenset[str]:
+        """The nodes that it may use and that take jobs."""
+        spec = task.spec
+        key = spec.queue, spec.reservation, spec.nodes, spec.excluded_nodes, spec.features
+        if (names := self._usable.get(key)) is None:
+            allowed = allowed_names(self.nodes, spec, self.queues[spec.queue])
+            if (own := self.reservations.get(spec.reservation)) and own.nodes:
+                allowed.intersection_update(own.nodes)
+            if len(self._usable) > _MOST_REMEMBERED:
+                self._usable.clear()
+            names = frozenset(name for name in allowed if self.nodes[name].accepting)
+            self._usable[key] = names
+        return names
+
+    def unreserved(self, nodes: list[Capacity], task: Task, start: float) -> list[Capacity]:
+        for reservation in self.reservations_in_the_way(task, start):
+            kept = set(reservation.nodes)
+            nodes = [node for node in nodes if kept and node.name not in kept]
+        return nodes
+
+    def reservations_in_the_way(self, task: Task, start: float) -> list[Reservation]:
+        if not self.reservations:
+            return []
+        end = start + (task.spec.time_limit or math.inf)
+        if own := self.reservations.get(task.spec.reservation):
+            end = min(end, own.end)
+        others = (each for each in self.reservations.values() if each is not own)
+        return [each for each in others if start < each.end and each.start < end]
+
+    def lacks_nodes_until(self, entry: Entry) -> float:
+        """Later than now if it would not fit even were its nodes empty."""
+        if entry.fitted == self._nodes_version and not self.reservations:
+            return self.now
+        task = entry.task
+        nodes = [self.nodes[name].emptied(keep_foreign=True) for name in self.usable(task)]
+        if place(nodes, task.spec) is None:
+            return math.inf
+        entry.fitted = self._nodes_version
+        in_the_way = self.reservations_in_the_way(task, self.now)
+        if in_the_way and place(self.unreserved(nodes, task, self.now), task.spec) is None:
+            return min(each.end for each in in_the_way)
+        return self.now
+
+
+def _reading_meter(resource: str) -> Meter:
+    return Meter(Obstacle.COUNTED_RESOURCE, resource, Kind.RUNNING, resource)

@@ -1,0 +1,54 @@
+"""What holds for all the jobs of one user in one queue, account and QOS."""
+
+from qyard.model.accounts import DEFAULT_QOS, Accounts
+from qyard.model.settings import Settings
+from qyard.model.site import Queue
+from qyard.model.task import Task
+from qyard.policy import limits
+from qyard.policy.tallies import Tallies, loner_key, qos_key
+
+TermsKey = tuple[str, str, str, str]
+
+
+def terms_key(task: Task) -> TermsKey:
+    spec = task.spec
+    return spec.queue, task.owner.name, spec.account, spec.qos
+
+
+class Terms:
+    def __init__(
+        self,
+        key: TermsKey,
+        queue: Queue,
+        settings: Settings,
+        accounts: Accounts,
+        tallies: Tallies,
+        *,
+        prime: bool,
+    ) -> None:
+        _, user, account, qos_name = self.key = key
+        self.queue = queue
+        association = accounts.association_of(account, user, queue.name) if account else None
+        lineage = accounts.lineage(association) if association else []
+        names = dict.fromkeys((queue.qos, qos_name or DEFAULT_QOS))
+        self.qos = [accounts.qos[name] for name in names if name in accounts.qos]
+        own_qos = accounts.qos.get(qos_name or DEFAULT_QOS)
+
+        self.tally = tallies.of(association.key if association else loner_key(user))
+        # Every job has a QOS, so one is tallied only where it is named or has limits.
+        named = (each for each in self.qos if each.limits or each.name != DEFAULT_QOS)
+        self.tallies = [self.tally, *(tallies.of(qos_key(each.name)) for each in named)]
+
+        self.qos_priority = own_qos.priority if own_qos else 0
+        self.priority = next((each.priority for each in lineage if each.priority is not None), 0)
+        yields = settings.prime_policy and queue.name == settings.prime_queue
+        self.tier = (yields, -queue.priority, -self.qos_priority)
+        """Lower goes first, whatever the jobs."""
+
+        rows = list(limits.site_rows(queue, user, settings, prime=prime))
+        if "limits" in settings.accounting_storage_enforce:
+            rows += limits.account_rows(self.qos, lineage, user)
+        self.queued_rows = [row for row in rows if row.meter.kind in limits.QUEUED]
+        self.ageing_rows = [row for row in rows if row.meter.kind in limits.AGEING]
+        self.rows = [row for row in rows if row.meter.kind not in limits.QUEUED | limits.AGEING]
+        """Those that can keep a job from starting."""
