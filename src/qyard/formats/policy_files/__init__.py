@@ -12,11 +12,11 @@ from qyard.model.text import printable
 from qyard.model.validation import check_length
 
 READERS: dict[str, Callable[[Reading], None]] = {
+    "server_priv/nodes": hosts.nodes,
     "sched_priv/holidays": calendars.holidays,
     "sched_priv/dedicated_time": calendars.dedicated_time,
     "sched_priv/resource_group": resource_group.read,
     "sched_priv/sched_config": sched_config.read,
-    "server_priv/nodes": hosts.nodes,
     "mom_priv/config": hosts.mom_config,
 }
 """By path in a cluster's directory. Where two give a setting, the later one counts."""

@@ -34,6 +34,8 @@ def nodes(reading: Reading) -> None:
             pattern, colon, kind = first.partition(":")
             if colon and kind.lower() != "ts":
                 raise QyardError(f"{quoted(colon + kind)} is not :ts, which means time-shared")
+            if colon:
+                reading.set("placement", "least_loaded")
             settings = {"time_shared": "yes" if colon else "no"}
             if properties := [word for word in words if "=" not in word]:
                 settings["features"] = ",".join(properties)

@@ -17,11 +17,11 @@ def read(reading: Reading) -> None:
             words = line.text.split()
             if len(words) != 4:
                 raise QyardError(f"{quoted(line.text)} is not NAME ID PARENT SHARES")
-            name, number, parent, shares = words
+            name, number, parent, count = words
             parse_integer(number)
             if name in entries:
                 raise QyardError(f"{quoted(name)} is also on line {entries[name][0].number}")
-            entries[name] = line, parent, parse_integer(shares, 0, bounds.PRIORITY)
+            entries[name] = line, parent, parse_integer(count, 0, bounds.PRIORITY)
     parents = {parent for _, parent, _ in entries.values()} - {ROOT}
     accounts = {ROOT}
     for name, (line, parent, shares) in entries.items():
