@@ -26,6 +26,9 @@ FIELDS = {"Resources": COMPLEXES, "Parallel environments that need no set-up": U
 
 MISFITS = (
     Cause.TOO_MANY_CPUS,
+    Cause.TOO_MANY_NODES,
+    Cause.TOO_MANY_GPUS,
+    Cause.UNKNOWN_FEATURE,
     Cause.TOO_MUCH_MEMORY,
     Cause.TOO_MUCH_TIME,
     Cause.TOO_MUCH_RESOURCE,

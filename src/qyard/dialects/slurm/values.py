@@ -197,7 +197,7 @@ def file_pattern(text: str, *, array: bool, step: bool) -> bytes:
         b"J": b"{number}.{step}" if step else b"{number}",
         b"j": b"{number}",
         b"N": b"{host}",
-        b"n": b"0",
+        b"n": b"{step_node_index}" if step else b"0",
         b"s": b"{step}" if step else b"batch",
         b"t": b"{rank}",
         b"u": b"{user}",
