@@ -11,9 +11,10 @@ from qyard.command.columns import table
 from qyard.command.context import Context
 from qyard.formats import hostlist
 from qyard.model.errors import QyardError
+from qyard.model.filters import Filter
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import JobSpec, Payload, unpack_environment
-from qyard.model.task import ON_NODE, WHOLE_GPU, Obstacle, Share, State, Task
+from qyard.model.task import ON_NODE, WHOLE_GPU, Obstacle, Share, State, Step, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import counted, printable
 from qyard.model.units import format_duration, format_moment, format_signal, format_size
@@ -35,6 +36,7 @@ def show(argv: Sequence[str], context: Context) -> int:
     summary = _summary(context.client.job(options.id), options.id)
     payload = context.client.payload(options.id)
     environment = unpack_environment(payload.environment) if options.env else {}
+    steps = _steps(summary, context)
     if options.script:
         _print_script(context, payload)
     elif options.json:
@@ -47,6 +49,7 @@ def show(argv: Sequence[str], context: Context) -> int:
             "retries": spec.retries,
             "labels": {name: os.fsdecode(value) for name, value in spec.labels.items()},
             "warnings": spec.warnings,
+            "steps": list(map(_step_json, steps)),
         }
         if options.env:
             details["environment"] = {
@@ -55,8 +58,40 @@ def show(argv: Sequence[str], context: Context) -> int:
         print_json(context, summary.to_json(time.time()) | details)
     else:
         variables = [("env", printable(b"=".join(entry))) for entry in environment.items()]
-        print_fields(context, [*_fields(summary, payload), *variables])
+        print_fields(context, [*_fields(summary, payload), *map(_step_field, steps), *variables])
     return 0
+
+
+def _steps(summary: Summary, context: Context) -> list[Step]:
+    task = summary.task
+    if summary.is_many or not task.steps_started:
+        return []
+    steps = context.client.steps(Filter(refs=(task.ref,)))
+    return [step for step in steps if (step.task, step.attempt) == task.attempt_id]
+
+
+def _step_field(step: Step) -> tuple[str, str]:
+    outcome, hosts = step.outcome, hostlist.compress(place.node for place in step.places)
+    lasted = format_duration(max((outcome.at if outcome else time.time()) - step.started, 0))
+    how = (outcome.detail or "completed") if outcome else "is running"
+    where = f"{counted(step.ranks, 'rank')} on {hosts}"
+    return f"step {step.number}", f"{printable(step.name)}, {where}, {lasted}; it {how}"
+
+
+def _step_json(step: Step) -> dict[str, object]:
+    outcome = step.outcome
+    return {
+        "number": step.number,
+        "name": os.fsdecode(step.name),
+        "state": outcome.state.value if outcome else "running",
+        "exit_code": outcome.exit_code if outcome else None,
+        "ranks": {place.node: place.ranks for place in step.places},
+        "cpus": step.cpus,
+        "started": step.started,
+        "ended": outcome.at if outcome else None,
+        "cpu_seconds": step.usage.cpu_seconds,
+        "peak_memory": step.usage.peak_memory,
+    }
 
 
 def print_fields(context: Context, fields: Sequence[tuple[str, str]]) -> None:
@@ -130,7 +165,7 @@ def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]
     yield "name", printable(spec.name)
     words = shlex.join(map(os.fsdecode, payload.argv))
     if payload.script is None:
-        yield "command", printable(words)
+        yield "command", printable(words or spec.command)
     else:
         yield "script", printable(spec.command) or "from stdin"
         yield "arguments", printable(words)

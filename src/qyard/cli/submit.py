@@ -110,6 +110,10 @@ def describe(
             attached=attached,
             **fields,
         )
+        if job.spec.layout:
+            from qyard.client.mpi import for_mpirun
+
+            job = replace(job, payload=for_mpirun(job.payload))
     _check_use(job)
     return options, job
 

@@ -73,9 +73,12 @@ class Summary:
         if task.outcome:
             return task.outcome.detail
         if task.unknown:
-            return f"was {task.state} on {task.node}, which is down"
+            which = "one of which" if len(task.allocation) > 1 else "which"
+            return f"was {task.state} on {hosts_of(task)}, {which} is down"
         if task.stop:
             return f"is being {'requeued' if task.stop.requeue else 'cancelled'}"
+        if task.ending:
+            return f"is ending on {hostlist.compress(share.node for share in task.held)}"
         return ""
 
     @property

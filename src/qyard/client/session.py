@@ -100,7 +100,7 @@ class Session:
         self._teamwork = Teamwork.of(spec, payload)
         if spans_nodes(spec):
             self._own_step, silence = job, dict.fromkeys(map(str, State), b"")
-            spec = replace(spec, ranks=1, when_detached="end")
+            spec = replace(spec, when_detached="end")
             payload = Payload(
                 files=payload.files, notices=silence, ticket=payload.ticket, idle=True
             )

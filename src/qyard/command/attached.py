@@ -2,13 +2,16 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from qyard.client.api import Client
 from qyard.client.session import Session
 from qyard.command.context import Context
 from qyard.local.polling import WRITE, wait_ready
 from qyard.model.errors import QyardError
+from qyard.model.task import State, Task
 from qyard.stream.command_end import Sink
 from qyard.wire.stream import STDOUT
 
@@ -59,3 +62,27 @@ def cancelling(session: Session) -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def follow_step_signals(session: Session, task: Task, context: Context) -> None:
+    """Within `cancelling`: pass on USR1 and USR2, and outlast the TERM that stops the job."""
+
+    def forward(number: int, _: object) -> None:
+        with suppress(QyardError):
+            session.signal(number)
+
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, forward)
+    cancel = signal.getsignal(signal.SIGTERM)
+
+    def on_term(number: int, _: object) -> None:
+        """A job that is being stopped sends TERM here too, and the ranks have time to finish."""
+        with suppress(QyardError), Client(context.client.home) as client:
+            (now,) = client.job(task.ref)
+            out_of_time = 0 < now.spec.time_limit < now.elapsed(time.time()) + 1
+            ending = now.stop or now.state is State.FINISHING or out_of_time
+            if not ending and callable(cancel):
+                cancel(number, None)
+
+    if session.step:
+        signal.signal(signal.SIGTERM, on_term)

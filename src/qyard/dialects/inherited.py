@@ -30,6 +30,10 @@ def without_job_variables(environment: Mapping[str, str]) -> Mapping[str, str]:
     if "QYARD_JOB_ID" not in environment and "SLURM_JOB_ID" not in environment:
         return environment
     others = _GRID_ENGINE if "SGE_TASK_ID" in environment else frozenset()
+    if environment.get("HYDRA_HOST_FILE", "").startswith(environment.get("QYARD_TMPDIR", "\0")):
+        from qyard.client.mpi import launcher_variables
+
+        others |= {name.decode() for name in launcher_variables(b"", b"")}
     others |= _LAUNCHERS
     return {
         name: value

@@ -34,7 +34,7 @@ def _put(task: Task, node: str, part: Part) -> None:
 
 def heard(cluster: Cluster, task: Task, node: str, report: Report) -> None:
     was = on(task, node)
-    _put(task, node, Part(was.ready or report.ready, usage=report.usage))
+    _put(task, node, Part(was.ready or report.ready, False, report.usage, report.tmpdir))
     if report.usage != was.usage:
         task.usage = sum((part.usage for part in task.parts), Usage())
     starting = task.state is State.STARTING and not (task.stop or report.outcome)

@@ -16,6 +16,8 @@ class Report(Struct, frozen=True, omit_defaults=True, tag=True):
     """Those that run, and those whose end the server has not acknowledged."""
     ready: bool = False
     """This part of a job on several nodes could begin, or has."""
+    tmpdir: bytes = b""
+    """Of the first of those parts."""
     outcome: Outcome | None = None
     interrupted: bool = False
     """The machine went down under it."""

@@ -134,6 +134,7 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
     ready: bool = False
     ended: bool = False
     usage: Usage = Usage()
+    tmpdir: bytes = b""
 
 
 class Ending(Struct, frozen=True, array_like=True, gc=False):

@@ -388,6 +388,7 @@ class Attempt:
                 usage=self._meter.usage,
                 steps=tuple(self._steps.values()),
                 ready=self._ready,
+                tmpdir=self.tmpdir if self._ready and not self._part else b"",
                 outcome=main.outcome if self.done else None,
                 interrupted=self.interrupted,
                 unstarted=bool(ended and ended.unstarted),

@@ -6,7 +6,8 @@ import resource
 import signal
 import subprocess
 import termios
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache, partial
 
 from qyard.model import templates
@@ -67,6 +68,22 @@ def prepare(run: Run, known: Facts) -> None:
         raise LaunchError(f"cannot make its TMPDIR {quoted(run.tmpdir, 200)}", error) from None
     if len(run.places) > 1:
         _empty_outputs(run, known)
+
+
+@contextmanager
+def first_tmpdir_here(run: Run) -> Iterator[None]:
+    """A link to this node's, for launchers that copy the first node's variables to all ranks."""
+    first = run.task.parts[0].tmpdir if run.part else b""
+    with ExitStack() as linked:
+        with suppress(OSError):  # The nodes may share a file system.
+            os.symlink(run.tmpdir, first)
+            linked.callback(_unlink, first)
+        yield
+
+
+def _unlink(path: bytes) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 def _empty_outputs(run: Run, known: Facts) -> None:

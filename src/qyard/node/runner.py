@@ -108,7 +108,8 @@ class Runner:
                 return Ended(Outcome(State.CANCELLED, time.time()), self._usage)
             self._connect(run)
             if run.payload.idle:
-                return Ended(self._hold(run), self._usage)
+                with program.first_tmpdir_here(run):
+                    return Ended(self._hold(run), self._usage)
             if self._stream and len(run.places) > 1:
                 self._stream.await_answer(self._link.fileno())
             program.start(run, known, self._stream, self._affinity, pids)

@@ -3,18 +3,16 @@
 import errno
 import os
 import re
-import signal
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from qyard.client.api import Client
 from qyard.client.jobs import command_summary, default_name, packed
 from qyard.client.session import Session, exit_status
-from qyard.command.attached import cancelling, plain_sink
+from qyard.command.attached import cancelling, follow_step_signals
 from qyard.command.context import Context
+from qyard.command.lines import relay_lines
 from qyard.command.terminal import forward_x11, with_terminal
 from qyard.dialects.environment import with_commands
 from qyard.dialects.inherited import without_job_variables
@@ -125,11 +123,17 @@ def _srun(given: Options, context: Context) -> int:
                 forward_x11(session, context)
             task = allocate(session, _own_job(options, context), options, context)
             spec = task.spec
-        _forward_signals(session, task, context)
+        follow_step_signals(session, task, context)
         if "--pty" in options:
             ended = pty.converse(session, signals, context)
         else:
-            ended = _relay(session, spec, options, context)
+            ended = relay_lines(
+                session,
+                spec,
+                context,
+                labelled="--label" in options,
+                unbuffered="--unbuffered" in options,
+            )
         if isinstance(ended, Exit):
             alone = (Place(task.node, tuple(range(spec.ranks)), task.cpus),)
             ended = _report(ended, session.step.places if session.step else alone, options, context)
@@ -275,38 +279,6 @@ def _numbered_from_one(step: Submission) -> Submission:
             notices={state: shifted(each) for state, each in payload.notices.items()},
         ),
     )
-
-
-def _forward_signals(session: Session, task: Task, context: Context) -> None:
-    def forward(number: int, _: object) -> None:
-        with suppress(QyardError):
-            session.signal(number)
-
-    for number in (signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, forward)
-    cancel = signal.getsignal(signal.SIGTERM)
-
-    def on_term(number: int, _: object) -> None:
-        """A job that is being stopped sends TERM to srun too, and its tasks have time to finish."""
-        with suppress(QyardError), Client(context.client.home) as client:
-            (now,) = client.job(task.ref)
-            out_of_time = 0 < now.spec.time_limit < now.elapsed(time.time()) + 1
-            ending = now.stop or now.state is State.FINISHING or out_of_time
-            if not ending and callable(cancel):
-                cancel(number, None)
-
-    if session.step:
-        signal.signal(signal.SIGTERM, on_term)
-
-
-def _relay(session: Session, spec: JobSpec, options: Options, context: Context) -> Exit:
-    sink = plain_sink(context)
-    lines = task_output.Lines(sink, spec.ranks, labelled="--label" in options)
-    by_line = "--label" in options or (spec.ranks > 1 and "--unbuffered" not in options)
-    stdin = None if spec.stdin else context.stdin.fileno()
-    ended = session.relay(stdin, lines.write if by_line else sink)
-    lines.flush()
-    return ended
 
 
 def _report(ended: Exit, places: Sequence[Place], options: Options, context: Context) -> int:

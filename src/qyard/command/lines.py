@@ -1,0 +1,50 @@
+"""The output of several ranks, line by line."""
+
+from qyard.client.session import Session
+from qyard.command.attached import plain_sink
+from qyard.command.context import Context
+from qyard.model.spec import JobSpec
+from qyard.stream.command_end import Sink
+from qyard.wire.stream import Exit
+
+_LONGEST_LINE = 1 << 20
+
+
+class Lines:
+    """Keeps the lines of several ranks apart, and can start each with its rank."""
+
+    def __init__(self, sink: Sink, ranks: int, *, labelled: bool) -> None:
+        self._sink = sink
+        self._label_width = len(str(ranks - 1)) if labelled else 0
+        self._unfinished: dict[tuple[int, int], bytes] = {}
+
+    def write(self, channel: int, rank: int, data: bytes) -> None:
+        data = self._unfinished.pop((channel, rank), b"") + data
+        end = len(data) if len(data) > _LONGEST_LINE else data.rfind(b"\n") + 1
+        if data[end:]:
+            self._unfinished[channel, rank] = data[end:]
+        if end:
+            self._pass_on(channel, rank, data[:end])
+
+    def flush(self) -> None:
+        for (channel, rank), data in sorted(self._unfinished.items()):
+            self._pass_on(channel, rank, data)
+        self._unfinished.clear()
+
+    def _pass_on(self, channel: int, rank: int, data: bytes) -> None:
+        if self._label_width and rank >= 0:
+            label = b"%*d: " % (self._label_width, rank)
+            data = label + data.removesuffix(b"\n").replace(b"\n", b"\n" + label) + b"\n"
+        self._sink(channel, rank, data)
+
+
+def relay_lines(
+    session: Session, spec: JobSpec, context: Context, *, labelled: bool, unbuffered: bool = False
+) -> Exit:
+    sink = plain_sink(context)
+    lines = Lines(sink, spec.ranks, labelled=labelled)
+    by_line = labelled or (spec.ranks > 1 and not unbuffered)
+    stdin = None if spec.stdin else context.stdin.fileno()
+    ended = session.relay(stdin, lines.write if by_line else sink)
+    lines.flush()
+    return ended
