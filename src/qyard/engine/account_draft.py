@@ -1,6 +1,6 @@
 """A copy of the accounts with a request's edits made, and the rules that it must obey."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from msgspec.msgpack import encode
@@ -9,19 +9,15 @@ from msgspec.structs import replace
 from qyard.engine.edits import edited
 from qyard.model import account_edits as edits
 from qyard.model import bounds
-from qyard.model.account_tree import in_effect
+from qyard.model.account_tree import find, in_effect
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
 from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import check_limit
-from qyard.model.setting_values import parse_names
-from qyard.model.text import check_identifier, quoted, suggestion
+from qyard.model.setting_values import check_user_name
+from qyard.model.text import check_identifier, quoted, unknown
 from qyard.model.validation import check_length, check_range
 
 Record = TypeVar("Record")
-
-
-def unknown(kind: str, name: str, known: Iterable[str], cause: Cause = Cause.INVALID) -> QyardError:
-    return QyardError(f"there is no {kind} {quoted(name)}{suggestion(name, known)}", cause)
 
 
 def differences(
@@ -57,7 +53,7 @@ class Draft:
                 _check_association(key, association)
         for _, person in self.people.values():
             if person:
-                _check_user_name(person.name)
+                check_user_name(person.name)
         check_length("text of all accounts", len(encode(self.after)), bounds.ACCOUNTS_BYTES)
 
     def _make(self, edit: edits.Edit) -> None:
@@ -67,12 +63,12 @@ class Draft:
                 self._put(association)
             case edits.ChangeAssociation(key, changes, create):
                 fresh = create and key not in self.after.associations
-                was = Association(*key.split("/", 2)) if fresh else self.association(key)
+                was = Association(*key.split("/", 2)) if fresh else find(self.after, key)
                 if (changed := edited(was, changes)).key != key:
                     raise QyardError(f"{quoted(key)} cannot be renamed")
                 self._put(changed)
             case edits.RemoveAssociation(key):
-                if self.association(key).key == ROOT:
+                if find(self.after, key).key == ROOT:
                     raise QyardError("the root account cannot be removed")
                 self._remove(key)
             case edits.PutPerson(person):
@@ -100,14 +96,6 @@ class Draft:
                 check_range("the usage", edit.seconds, 0, bounds.COUNT)
                 self.usage.append(edit)
 
-    def association(self, key: str) -> Association:
-        if found := self.after.associations.get(key):
-            return found
-        account, _, user = key.partition("/")
-        if user and account in self.after.associations:
-            raise QyardError(f"{quoted(user)} is not in account {account}")
-        raise unknown("account", account, self._account_names())
-
     def _account_names(self) -> list[str]:
         return [key for key, each in self.after.associations.items() if not each.user]
 
@@ -120,7 +108,7 @@ class Draft:
         # Names are checked first, since a stray "/" would make the key of another.
         check_identifier("new account", association.account)
         if association.user:
-            _check_user_name(association.user)
+            check_user_name(association.user)
             self.after.people.setdefault(association.user, Person(association.user))
         elif association.queue:
             raise QyardError("only a user's association can be for one queue")
@@ -149,7 +137,7 @@ class Draft:
             default = person.default_account
             if default and default not in theirs:
                 if default != was.default_account:
-                    self.association(default)
+                    find(self.after, default)
                     raise QyardError(f"{quoted(name)} is not in {default}, to have it as default")
                 if len(set(theirs)) > 1:
                     raise QyardError(
@@ -157,7 +145,7 @@ class Draft:
                     )
                 default = ""
             for account in set(person.coordinates).difference(was.coordinates):
-                if self.association(account).user:
+                if find(self.after, account).user:
                     raise unknown("account", account, self._account_names())
             kept = tuple(sorted({each for each in person.coordinates if each in associations}))
             settled = Person(name, default or next(iter(theirs), ""), person.role, kept)
@@ -172,7 +160,7 @@ class Draft:
         if associations[ROOT].parent:
             raise QyardError("the root account cannot have a parent")
         for parent, keys in self._below.items():
-            if parent and keys and self.association(parent).user:
+            if parent and keys and find(self.after, parent).user:
                 raise unknown("account", parent, self._account_names())
         level, reached = [ROOT], {ROOT}
         for _ in range(bounds.ACCOUNT_DEPTH):
@@ -206,11 +194,6 @@ class Draft:
                     raise unknown("QOS", name, known)
             if each.default_qos and each.default_qos not in in_effect(self.after, each).qos:
                 raise QyardError(f"{key} would not be allowed its default QOS {each.default_qos}")
-
-
-def _check_user_name(name: str) -> None:
-    if parse_names(name) != (name,):
-        raise QyardError(f"{quoted(name)} is not the name of a user")
 
 
 def _check_association(key: str, association: Association) -> None:

@@ -7,13 +7,13 @@ from msgspec import Struct, structs, to_builtins
 from msgspec.msgpack import encode
 
 from qyard.engine import administration, controls
-from qyard.engine.account_draft import Draft, differences, unknown
+from qyard.engine.account_draft import Draft, differences
 from qyard.engine.account_rights import check_rights
 from qyard.engine.cluster import Cluster
 from qyard.model import bounds
 from qyard.model.access import Caller
 from qyard.model.account_edits import Amendment, Edit, Subject, Verb
-from qyard.model.account_tree import walk
+from qyard.model.account_tree import find, walk
 from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
 from qyard.model.actions import Cancel
 from qyard.model.errors import Cause, QyardError
@@ -21,6 +21,7 @@ from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
 from qyard.model.settings import Assignment, resolve
 from qyard.model.site import Queue
 from qyard.model.task import Owner, Task
+from qyard.model.text import unknown
 from qyard.model.validation import check_length, check_range
 
 
@@ -149,7 +150,7 @@ def _usage_keys(draft: Draft) -> dict[str, float]:
         if key.startswith(":"):
             if key[1:] not in draft.after.qos:
                 raise unknown("QOS", key[1:], draft.after.qos)
-        elif not key.startswith(f"{ROOT}/") and not draft.association(key).user:
+        elif not key.startswith(f"{ROOT}/") and not find(draft.after, key).user:
             if edit.seconds:
                 raise QyardError(f"the usage of account {key} can only be reset to 0")
             reset.add(key)

@@ -85,7 +85,12 @@ class Value:
 
     def fields(self, known: Collection[str] | None = None) -> dict[str, "Value"]:
         """A known key without a value is left out."""
-        return {key: value for key, value in self.entries(known).items() if not value.is_empty}
+        entries = self.entries(known)
+        for key, value in entries.items():
+            if known is None and value.is_empty:
+                # Such as the second half of `{GrpTRES: cpu=4,mem=2G}`.
+                value.fail(f"{quoted(key)} has no value; inside {{}}, quote a text that has commas")
+        return {key: value for key, value in entries.items() if not value.is_empty}
 
     def entries(self, known: Collection[str] | None = None, depth: int = 0) -> dict[str, "Value"]:
         if not self.is_map:
@@ -104,9 +109,6 @@ class Value:
             elif known is not None and key not in known:
                 hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
                 value.fail(f"{self.key} has no key {quoted(key)}{hint}")
-            elif known is None and value.is_empty:
-                # Such as the second half of `{GrpTRES: cpu=4,mem=2G}`.
-                value.fail(f"{quoted(key)} has no value; inside {{}}, quote a text that has commas")
             elif key in own:
                 value.fail(f"{value.key} was already given on line {own[key].line}")
             else:

@@ -1,11 +1,22 @@
 """Walking the account tree, and what an association inherits."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association
+from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Standing
+from qyard.model.errors import QyardError
 from qyard.model.limits import POOLED, split_limit
+from qyard.model.text import quoted, unknown
+
+
+def find(accounts: Accounts, key: str) -> Association:
+    if found := accounts.associations.get(key):
+        return found
+    account, _, user = key.partition("/")
+    if user and account in accounts.associations:
+        raise QyardError(f"{quoted(user)} is not in account {account}")
+    raise unknown("account", account, (each for each in accounts.associations if "/" not in each))
 
 
 def children(accounts: Accounts) -> dict[str, list[Association]]:
@@ -16,7 +27,7 @@ def children(accounts: Accounts) -> dict[str, list[Association]]:
     return found
 
 
-def _place(association: Association) -> tuple[bool, str, str, str]:
+def _place(association: Association | Standing) -> tuple[bool, str, str, str]:
     return not association.user, association.account, association.user, association.queue
 
 
@@ -28,6 +39,19 @@ def walk(accounts: Accounts, top: str = ROOT) -> Iterator[tuple[int, Association
         depth, association = ahead.pop()
         yield depth, association
         ahead += ((depth + 1, child) for child in reversed(below.get(association.key, ())))
+
+
+def standings_by_tree(standings: Iterable[Standing]) -> Iterator[tuple[int, Standing]]:
+    """In the order of `walk`."""
+    below: dict[str, list[Standing]] = {}
+    for each in sorted(standings, key=_place):
+        below.setdefault(each.account if each.user else each.parent, []).append(each)
+    ahead = [(0, each) for each in below.get("", ())]
+    while ahead:
+        depth, each = ahead.pop()
+        yield depth, each
+        if not each.user:
+            ahead += ((depth + 1, child) for child in reversed(below.get(each.account, ())))
 
 
 def highest_of(accounts: Accounts, key: str, tops: Collection[str]) -> str:

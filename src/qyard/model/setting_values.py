@@ -62,6 +62,11 @@ def parse_names(text: str) -> tuple[str, ...]:
     return names
 
 
+def check_user_name(text: str) -> None:
+    if parse_names(text) != (text,):
+        raise QyardError(f"{quoted(text)} is not the name of a user")
+
+
 def features(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(_words(text)))
     for each in names:

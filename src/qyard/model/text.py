@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from qyard.model.errors import QyardError
+from qyard.model.errors import Cause, QyardError
 
 
 def printable(text: bytes | str) -> str:
@@ -39,6 +39,10 @@ def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
 
     nearest = get_close_matches(word[:100], list(choices), n=1)
     return f" (did you mean {prefix}{nearest[0]}?)" if nearest else ""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], cause: Cause = Cause.INVALID) -> QyardError:
+    return QyardError(f"there is no {kind} {quoted(name)}{suggestion(name, known)}", cause)
 
 
 def check_identifier(kind: str, name: str) -> None:

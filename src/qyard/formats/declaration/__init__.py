@@ -1,0 +1,1 @@
+"""The file that `qyard apply` reads and `qyard export` writes."""

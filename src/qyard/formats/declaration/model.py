@@ -1,0 +1,114 @@
+"""A declared state, and the way to it from another."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from qyard.model.account_edits import Edit, edits_between
+from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
+from qyard.model.settings import Assignment, check_key
+from qyard.model.site import Queue
+
+
+class User(Struct, frozen=True):
+    person: Person
+    associations: tuple[Association, ...] = ()
+
+
+class Declaration(Struct, frozen=True):
+    """A section that is None is left alone. Any other is complete: what it lacks is removed."""
+
+    settings: dict[str, str] | None = None
+    hosts: dict[str, dict[str, str]] | None = None
+    """The settings of single hosts."""
+    queues: dict[str, Queue] | None = None
+    qos: dict[str, Qos] | None = None
+    accounts: dict[str, Association] | None = None
+    users: dict[str, User] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        accounts: Accounts,
+        queues: Iterable[Queue] | None = None,
+        assignments: Iterable[Assignment] | None = None,
+    ) -> "Declaration":
+        places: dict[str, list[Association]] = {}
+        for each in accounts.associations.values():
+            places.setdefault(each.user, []).append(each)
+        hosts: dict[str, dict[str, str]] = {}
+        for assignment in assignments or ():
+            hosts.setdefault(assignment.host, {})[assignment.key] = assignment.value
+        return cls(
+            None if assignments is None else hosts.pop("", {}),
+            None if assignments is None else hosts,
+            None if queues is None else {queue.name: queue for queue in queues},
+            accounts.qos,
+            {each.account: each for each in places.get("", ())},
+            {
+                name: User(person, tuple(places.get(name, ())))
+                for name, person in accounts.people.items()
+            },
+        )
+
+    def over(self, other: "Declaration") -> "Declaration":
+        """With the sections that it lacks taken from the other."""
+        return replace(other, **{name: it for name, it in asdict(self).items() if it is not None})
+
+
+class Plan(NamedTuple):
+    edits: list[Edit]
+    queues: list[Queue]
+    removed_queues: list[str]
+    assignments: list[tuple[str, str | None, str]]
+    """Key, value and host."""
+
+
+def plan(live: Declaration, declared: Declaration) -> Plan:
+    """The root account, the QOS `normal` and `default_queue` stay as they are unless declared."""
+    wanted = declared.over(live)
+    before, after = _accounts(live), _accounts(wanted)
+    after.associations.setdefault(ROOT, before.associations[ROOT])
+    after.qos.setdefault(DEFAULT_QOS, before.qos[DEFAULT_QOS])
+    if declared.users is None:  # Those of an account that goes leave with it.
+        for key, each in before.associations.items():
+            if each.user and each.account not in after.associations:
+                del after.associations[key]
+    had, queues = live.queues or {}, wanted.queues or {}
+    old, new = _assignments(live), _assignments(wanted)
+    return Plan(
+        edits_between(before, after),
+        [queue for name, queue in queues.items() if had.get(name) != queue],
+        [name for name in had if name not in queues],
+        [
+            *(
+                (key, None, host)
+                for key, host in sorted(old.keys() - new)
+                if key != "default_queue"
+            ),
+            *(
+                (key, value, host)
+                for (key, host), value in new.items()
+                if not _means_the_same(key, old.get((key, host)), value)
+            ),
+        ],
+    )
+
+
+def _accounts(declaration: Declaration) -> Accounts:
+    users = declaration.users or {}
+    places = {each.key: each for user in users.values() for each in user.associations}
+    people = {name: user.person for name, user in users.items()}
+    return Accounts((declaration.accounts or {}) | places, people, dict(declaration.qos or {}))
+
+
+def _assignments(declaration: Declaration) -> dict[tuple[str, str], str]:
+    hosts = {"": declaration.settings or {}} | (declaration.hosts or {})
+    return {(key, host): value for host, own in hosts.items() for key, value in own.items()}
+
+
+def _means_the_same(key: str, old: str | None, new: str) -> bool:
+    parse = check_key(key, "").parse
+    return old is not None and parse(old) == parse(new)
