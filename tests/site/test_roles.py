@@ -85,6 +85,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.ListTasks(Filter()), EVERYONE),
         (rq.ListSteps(Filter()), EVERYONE),
         (rq.ListEvents(ref), EVERYONE),
+        (rq.ListProspects(frozenset()), EVERYONE),
         (rq.CountTasks(Filter()), EVERYONE),
         (rq.GetStatus(), EVERYONE),
         (rq.Control(actions.PutOnHold(), [ref]), STAFF | {OWNER}),

@@ -5,6 +5,8 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import asdict
+
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import Summary, hosts_of, print_json
 from qyard.command.columns import table
@@ -13,6 +15,7 @@ from qyard.formats import hostlist
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref, parse_ref
+from qyard.model.plan import Prospect
 from qyard.model.spec import JobSpec, Payload, unpack_environment
 from qyard.model.task import ON_NODE, WHOLE_GPU, Obstacle, Share, State, Step, Task
 from qyard.model.templates import output_paths
@@ -201,7 +204,8 @@ def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]
 
 
 def why(argv: Sequence[str], context: Context) -> int:
-    parser = Parser("why", context, "Say in one sentence what a job waits for.", "12", "12_7")
+    about = "Say in one sentence what a job waits for, and if it is in line, when it should start."
+    parser = Parser("why", context, about, "12", "12_7")
     parser.add_argument("id", type=checked(parse_ref), metavar="ID")
     parser.add_json()
     options = parser.parse(argv)
@@ -220,9 +224,27 @@ def why(argv: Sequence[str], context: Context) -> int:
         warnings = context.client.status().warnings
         words = "; ".join([words, *(each for each in warnings if each.startswith(asked))])
     sentence = f"Job {summary.id} {words}."
+    plan = context.client.prospects([task.job]).get(task.key) if waiting else None
     if options.json:
         answer = {"id": summary.id, "state": summary.state, "reason": summary.reason}
-        print_json(context, answer | {"why": sentence})
+        print_json(context, answer | {"why": sentence, "plan": plan and asdict(plan)})
     else:
         context.print(sentence)
+        print_fields(context, list(_plan_fields(plan)) if plan else [])
     return 0
+
+
+def _plan_fields(plan: Prospect) -> Iterator[tuple[str, str]]:
+    if plan.start:
+        wait = format_duration(max(round((plan.start - time.time()) / 60), 0) * 60)
+        where = hostlist.compress(plan.nodes)
+        yield "  estimated start", f"{format_moment(plan.start)}, in {wait}, on {where}"
+    yield "  place in line", f"{plan.place:,}"
+    ranks = {"queue": plan.queue_priority, "QOS": plan.qos_priority, "job": plan.job_priority}
+    yield "  priority", ", ".join(f"{name} {rank}" for name, rank in ranks.items())
+    parts = {"age": plan.age, "size": plan.size, "fair share": plan.fair_share}
+    yield "  head start", " + ".join(f"{_span(n)} for {name}" for name, n in parts.items())
+
+
+def _span(seconds: float) -> str:
+    return format_duration(seconds // 60 * 60 or seconds)

@@ -14,6 +14,7 @@ from qyard.model.changes import Event
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref, parse_ref
+from qyard.model.plan import Prospect
 from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import ON_NODE, Step, Task
@@ -166,6 +167,12 @@ class Client:
         if not rows:
             raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
         return rows
+
+    def prospects(self, jobs: Iterable[int], *, if_quick: bool = False) -> dict[int, Prospect]:
+        """By `Task.key`, for those rows of the jobs that are in line."""
+        request = rq.ListProspects(frozenset(jobs), if_quick)
+        pages = self._channel.pages(request, rq.ProspectPage) if request.jobs else ()
+        return {each.key: each for page in pages for each in page.prospects}
 
     def counts(self, wanted: Filter) -> list[Count]:
         return self._channel.call(rq.CountTasks(wanted), rq.Counts).counts

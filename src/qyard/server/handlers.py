@@ -60,6 +60,8 @@ class Handlers:
                 return await listings.steps(core, wanted, send)
             case rq.ListEvents(ref=ref):
                 return await listings.events(core, ref, send)
+            case rq.ListProspects():
+                return await listings.prospects(core, request, send)
             case rq.CountTasks(filter=wanted):
                 return await listings.counts(core, wanted)
             case rq.ReadPolicy(dry_run=dry_run):

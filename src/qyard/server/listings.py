@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import Raw
 
+from qyard.engine.waiting import prospects as plan
 from qyard.engine.waiting import waiting_for
 from qyard.model.filters import Filter
 from qyard.model.indices import Indices, Ref
@@ -13,11 +14,12 @@ from qyard.model.task import Obstacle, State, Waiting
 from qyard.model.validation import check_range
 from qyard.server.core import Core
 from qyard.store import queries
-from qyard.wire.requests import Counts, EventPage, StepPage, TaskPage
+from qyard.wire.requests import Counts, EventPage, ListProspects, ProspectPage, StepPage, TaskPage
 
 _PAGE_ITEMS = 1000
 _PAGE_BYTES = 1 << 20
 _FILTER_VALUES = 10_000
+_QUICKLY_RANKED = 10_000
 
 Item = TypeVar("Item")
 Page = TypeVar("Page")
@@ -47,6 +49,16 @@ async def stored(
     found: Generator[bytes, None, None], page: Callable[[list[Any], bool], Page], send: SendPart
 ) -> Page:
     return await _paged(found, len, lambda items, more: page(_verbatim(items), more), send)
+
+
+async def prospects(core: Core, request: ListProspects, send: SendPart) -> ProspectPage:
+    if request.if_quick and len(core.cluster.scheduler.backlog.entries) > _QUICKLY_RANKED:
+        return ProspectPage([], False)
+    with core.changing() as cluster:
+        found = plan(cluster, request.jobs)
+    await core.committed()
+    items = (each for each in found)
+    return await _paged(items, lambda each: sum(map(len, each.nodes)), ProspectPage, send)
 
 
 async def counts(core: Core, wanted: Filter) -> Counts:

@@ -9,7 +9,8 @@ def node_status(cluster: Cluster, name: str, agent_pid: int | None) -> rq.NodeSt
     host, node = cluster.hosts[name], cluster.site.nodes[name]
     cgroups = host.settings.containment == "auto" and node.machine.cgroups
     offered = offered_gpus(node.machine.gpus, host.settings)
-    gpus = [rq.GpuStatus(gpu, []) for gpu in offered]
+    foreign = host.capacity.foreign_gpus
+    gpus = [rq.GpuStatus(gpu, [], position in foreign) for position, gpu in enumerate(offered)]
     for task in host.tasks.values() if gpus else ():
         for share in task.held if not task.behind else ():
             for position in share.gpus if share.node == name else ():

@@ -14,6 +14,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.ListTasks: (Role.USER, "list jobs"),
     rq.ListSteps: (Role.USER, "list jobs"),
     rq.ListEvents: (Role.USER, "list jobs"),
+    rq.ListProspects: (Role.USER, "list jobs"),
     rq.CountTasks: (Role.USER, "list jobs"),
     rq.ListUsers: (Role.USER, "list users"),
     rq.GetStatus: (Role.USER, "see the status"),

@@ -7,14 +7,15 @@ from contextlib import suppress
 from functools import partial
 
 from qyard.engine import attempts, membership
-from qyard.engine.cluster import Effects
+from qyard.engine.cluster import Cluster, Effects
 from qyard.local.background import off_loop
 from qyard.model.changes import Changes
 from qyard.model.errors import QyardError
+from qyard.model.gpus import offered_gpus
 from qyard.model.reports import Report
 from qyard.server.connection import Connection
 from qyard.server.core import AgentLink, Core
-from qyard.wire.agent import Configure, Farewell, FromAgent, Join, Ping, Pong
+from qyard.wire.agent import BusyGpus, Configure, Farewell, FromAgent, Join, Ping, Pong
 
 _BEATS_PER_TIMEOUT = 4
 _REVIEW_SECONDS = 0.5
@@ -29,6 +30,7 @@ class Watch:
         self._heard: dict[str, float] = {}
         self._silences: dict[str, asyncio.TimerHandle] = {}
         self._configured: dict[str, Configure] = {}
+        self._busy_gpus: dict[str, frozenset[str]] = {}
         self._fencing: dict[str, asyncio.Task[None]] = {}
         self._next_review: asyncio.TimerHandle | None = None
         core.observers.append(self._follow_site)
@@ -47,6 +49,7 @@ class Watch:
         try:
             with core.changing() as cluster:
                 attempts.node_connected(cluster, join.machine, join.reports)
+                self._set_gpus_aside(cluster, name, join.busy_gpus)
             self._configured.pop(name, None)
             self._configure(name)
             await connection.listen(FromAgent, partial(self._hear, name, link))
@@ -76,10 +79,17 @@ class Watch:
                 membership.suspend_leases(cluster, name, False)
                 self._expect_more(name)
                 link.send(Pong(message.sent))
+            elif isinstance(message, BusyGpus):
+                self._set_gpus_aside(cluster, name, message.ids)
             else:
                 if message.problem:
                     logging.warning("%s: %s", self._label(name), message.problem)
                 membership.health_reported(cluster, name, message.problem)
+
+    def _set_gpus_aside(self, cluster: Cluster, name: str, ids: frozenset[str]) -> None:
+        self._busy_gpus[name] = ids
+        offered = offered_gpus(cluster.site.nodes[name].machine.gpus, cluster.hosts[name].settings)
+        membership.gpus_busy(cluster, name, (n for n, gpu in enumerate(offered) if gpu.id in ids))
 
     def _expect_more(self, name: str) -> None:
         self._heard[name] = time.monotonic()
@@ -107,6 +117,9 @@ class Watch:
         if changes.site:
             for name in self._core.agents:
                 self._configure(name)
+                if busy := self._busy_gpus.get(name):  # It may now offer them in other positions.
+                    with self._core.changing() as cluster:
+                        self._set_gpus_aside(cluster, name, busy)
             self._review()
 
     def _review(self) -> None:

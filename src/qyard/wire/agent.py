@@ -67,5 +67,5 @@ class Contact(Struct, tag=True):
 
 ForShepherd = Launch | Order
 ToAgent = ForShepherd | Configure | Pong | Farewell
-FromAgent = Report | Ping | Health
+FromAgent = Report | Ping | Health | BusyGpus
 ToShepherd = ForShepherd | Contact

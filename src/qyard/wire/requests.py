@@ -13,6 +13,7 @@ from qyard.model.changes import Event
 from qyard.model.errors import Cause
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
+from qyard.model.plan import Prospect
 from qyard.model.settings import Assignment, Settings
 from qyard.model.site import Gpu, Queue, Reservation
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
@@ -136,6 +137,17 @@ class CountTasks(_Message):
 
 class Counts(_Message):
     counts: list[Count]
+
+
+class ListProspects(_Message):
+    jobs: frozenset[int]
+    if_quick: bool = False
+    """Rather none than have the server rank a very long line."""
+
+
+class ProspectPage(_Message):
+    prospects: list[Prospect]
+    more: bool
 
 
 class GetPayload(_Message):

@@ -5,6 +5,7 @@ from itertools import chain
 
 from qyard.command.columns import Column, line
 from qyard.dialects.options import Options
+from qyard.dialects.pbs import estimates
 from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.job_attributes import comment, exec_host, job_name
 from qyard.dialects.pbs.listing import Entry
@@ -116,6 +117,8 @@ def alternate(
             span(spec.time_limit) if spec.time_limit else _NONE,
         ]
         row += [entry.state, span(task.elapsed(now)) if entry.has_run and not estimate else _NONE]
+        if entry.estimate:
+            row[-1] = estimates.show(entry.estimate, now, wide=torque or "-w" in options)
         if pool is not None:
             left = task.started or (task.outcome.at if task.outcome else now)
             row[6:8] = str(spec.resources.get(POOL, _NONE)), span(max(left - task.submitted, 0))

@@ -31,6 +31,8 @@ class Entry(Struct):
     """For a whole array, one of its rows."""
     rows: Sequence[Task] = ()
     """Only for a whole array."""
+    estimate: float | None = None
+    """Of its start; only for `qstat -T`."""
 
     @property
     def has_run(self) -> bool:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored
-from qyard.dialects.pbs import frame, job_attributes, job_tables, render, site_tables
+from qyard.dialects.pbs import estimates, frame, job_attributes, job_tables, render, site_tables
 from qyard.dialects.pbs.ids import Server, parse_id
 from qyard.dialects.pbs.listing import FINISHED, Entry, Listing
 from qyard.dialects.pbs.site import Site
@@ -32,7 +32,7 @@ GRAMMAR = Grammar(
         Option("-a", "", "the alternate layout, which -H -i -r -u -n -s -T -G -M choose too"),
         Option("-n", "", "add each job's hosts"),
         Option("-s", "", "add each job's comment, which says why it waits"),
-        Option("-T", "", "a column for the estimated start, which is always unknown"),
+        Option("-T", "", "the estimated start in place of the time used, and in that order"),
         Option("-G", "", "memory in gigabytes"),
         Option("-M", "", "memory in megawords"),
         Option("-p", "", "the percentage done in place of the CPU time"),
@@ -121,6 +121,8 @@ class _Query:
                 return self._rendered("Job Id: ", "Jobs", named)
             jobs = list(named)
             return ['<?xml version="1.0"?>', render.as_xml("Job", "Job_Id", jobs)] if jobs else []
+        if "-T" in options:
+            entries = iter(estimates.by_start(entries, self._context.client))
         if options.last(*_ALTERNATE):
             table = job_tables.alternate(entries, options, torque, self._server, listing.now)
             return chain(table, self._pool_in_use())

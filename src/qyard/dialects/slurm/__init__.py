@@ -8,6 +8,7 @@ COMMANDS = {
         "salloc",
         "squeue",
         "sinfo",
+        "sprio",
         "scancel",
         "sacct",
         "scontrol",

@@ -1,11 +1,13 @@
 """Rows of qyard's listings as the jobs that Slurm's commands show."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from qyard.client.api import Client
 from qyard.dialects.slurm import hardware, notation
 from qyard.dialects.slurm.notation import NULL, Calendar
 from qyard.dialects.slurm.shape import Shape, main_step
@@ -69,6 +71,7 @@ _WHY_WAITING = {
     Obstacle.NO_NODE: "ReqNodeNotAvail",
     Obstacle.PRIORITY: "Priority",
 }
+_NOT_IN_LINE = (Obstacle.HELD, Obstacle.DEPENDENCY, Obstacle.START_TIME)
 _WHY_ENDED = {
     State.FAILED: "NonZeroExitCode",
     State.SIGNALLED: "JobLaunchFailure",
@@ -305,6 +308,20 @@ class Job:
         stdin = spec.stdin and expand_path(spec.stdin, spec.directory, facts(self.task))
         stdout, stderr = (printable(path or b"/dev/null") for path in output_paths(self.task))
         return printable(stdin or b"/dev/null"), stdout, stderr
+
+
+def foresee(found: Iterable[Job], client: Client, *, if_quick: bool = False) -> None:
+    """Give those that are in line their `prospect`. Of a row's tasks only the first has a start."""
+    waiting = [
+        job for job in found if job.task.waiting and job.task.waiting.obstacle not in _NOT_IN_LINE
+    ]
+    prospects = client.prospects((job.task.job for job in waiting), if_quick=if_quick)
+    keys = sorted(prospects)
+    for job in waiting:
+        task, at = job.task, bisect_left(keys, job.task.key)
+        if at < len(keys) and keys[at] < task.job + (task.array.size if task.array else 1):
+            job.prospect = prospects[keys[at]]
+            prospects[keys[at]] = replace(job.prospect, start=None, nodes=())
 
 
 def points(seconds: float) -> int:

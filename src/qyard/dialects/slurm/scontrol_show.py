@@ -67,6 +67,7 @@ def _jobs(name: str, options: Options, context: Context) -> int:
     _, found = _recent(name, context)
     if name and not found:
         return _not_found(f"Job {name} not found", context)
+    jobs.foresee(found, context.client, if_quick=True)
     found.sort(key=lambda job: (job.task.job, job.number != job.task.job))
     return _print(map(records.job_record, found), "No jobs in the system", options, context)
 

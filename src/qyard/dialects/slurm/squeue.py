@@ -1,7 +1,7 @@
 """squeue: list the jobs that wait or run."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored
@@ -9,7 +9,7 @@ from qyard.dialects.slurm import jobs, layout, selection
 from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
 from qyard.dialects.slurm.job_options import with_defaults
 from qyard.dialects.slurm.jobs import MIN_JOB_AGE, STATE_CODES, Job, Target
-from qyard.dialects.slurm.layout import Layout, Row
+from qyard.dialects.slurm.layout import Field, Layout, Row
 from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.squeue_fields import JOB_FIELDS, JOB_ORDERS, STEP_FIELDS, UNCONVERTED
 from qyard.dialects.slurm.steps import steps_of
@@ -66,6 +66,7 @@ _VARIABLES = {
 }
 _DEFAULT_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _STEP_FORMAT = "%.15i %.8j %.9P %.8u %.9M %N"
+_FROM_THE_PLAN = "SeYQp"
 _FORMATS = {
     "--only-job-state": "%.18i %.2t",
     "--start": "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
@@ -101,20 +102,28 @@ def _listing(options: Options, context: Context) -> list[str]:
         steps = [step for job in found for step in steps_of(job, job.task.steps)]
         steps = [step for step in steps if not targets or step.matches(targets)]
         steps.sort(key=lambda step: (step.job.task.job, step.job.task.position, step.number))
-        return _lines(Layout("job step", STEP_FIELDS), _STEP_FORMAT, steps, options)
+        return _lines(_columns("job step", STEP_FIELDS, _STEP_FORMAT, options), steps, options)
     order = options.text("--sort", "S,-p" if "--start" in options else "P,t,-p")
-    layout.sort(found, order, JOB_ORDERS)
     fields = JOB_FIELDS + UNCONVERTED * ("--noconvert" in options)
     default = next((text for name, text in _FORMATS.items() if name in options), _DEFAULT_FORMAT)
-    return _lines(Layout("job", fields), default, found, options)
+    columns = _columns("job", fields, default, options)
+    letters = {*options.text("--sort"), *(field.letter for field in columns.fields)}
+    if "--start" in options or not letters.isdisjoint(_FROM_THE_PLAN):
+        jobs.foresee(found, context.client, if_quick="--start" not in options)
+    layout.sort(found, order, JOB_ORDERS)
+    return _lines(columns, found, options)
 
 
-def _lines(columns: Layout[Row], default: str, rows: Iterable[Row], options: Options) -> list[str]:
-    chosen = options.last("--format", "--Format")
+def _columns(kind: str, table: Sequence[Field[Row]], default: str, options: Options) -> Layout[Row]:
+    columns, chosen = Layout(kind, table), options.last("--format", "--Format")
     if chosen and chosen is options.last("--Format"):
         columns.add_names(chosen.value)
     else:
         columns.add_letters(chosen.value if chosen else default)
+    return columns
+
+
+def _lines(columns: Layout[Row], rows: Iterable[Row], options: Options) -> list[str]:
     return [*[columns.header()] * ("--noheader" not in options), *columns.lines(rows)]
 
 
