@@ -26,7 +26,6 @@ from qyard.model.text import counted, printable, unknown
 from qyard.model.units import format_moment, parse_duration
 from qyard.wire.accounts import Amended
 
-_SIGNS = {"add": "+", "change": "~", "remove": "-"}
 _ROLES = tuple(role.name.lower() for role in Role)
 _TARGET = "ACCOUNT, or ACCOUNT/USER for a user's place in it, or ACCOUNT/USER/QUEUE for one queue"
 
@@ -37,9 +36,7 @@ def print_changes(context: Context, amended: Amended, options: Namespace) -> Non
         result = {"dry_run": options.dry_run, "changes": changes, "cancelled": amended.cancelled}
         print_json(context, result)
         return
-    for each in amended.amendments:
-        line = f"{_SIGNS[each.verb]} {each.subject} {printable(each.name)}"
-        context.print(": ".join(filter(None, (line, amendments.detail(each)))))
+    context.print(*map(amendments.line, amended.amendments))
     if jobs := amended.cancelled:
         listed = " ".join(map(str, jobs[:20])) + " ..." * (len(jobs) > 20)
         verb = "would cancel" if options.dry_run else "cancelled"

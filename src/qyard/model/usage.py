@@ -4,6 +4,13 @@ from collections.abc import Callable, Iterable
 
 from qyard.model.account_edits import Charge
 from qyard.model.accounts import ROOT, Accounts
+from qyard.model.limits import CPUS, GPUS, MEMORY, NODES, TIME
+from qyard.model.task import Task
+
+
+def held_by(task: Task) -> dict[str, float]:
+    held = {CPUS: task.cpus, MEMORY: task.memory, NODES: task.node_count, GPUS: task.gpus}
+    return {**task.spec.resources, **held, TIME: 1}
 
 
 def summed(

@@ -5,8 +5,8 @@ from collections.abc import Generator
 import msgspec
 
 from qyard.model.account_edits import Charge
-from qyard.model.limits import CPUS, GPUS, MEMORY, NODES, TIME
 from qyard.model.task import Task
+from qyard.model.usage import held_by
 from qyard.store.queries import snapshot
 
 _decode_task = msgspec.msgpack.Decoder(Task).decode
@@ -38,7 +38,6 @@ def charges(path: str, start: float, end: float, now: float) -> list[Charge]:
             key = task.spec.account, task.owner.name
             charge = found.get(key) or found.setdefault(key, Charge(*key))
             charge.jobs += 1
-            held = {CPUS: task.cpus, MEMORY: task.memory, NODES: task.node_count, GPUS: task.gpus}
-            for measure, amount in (task.spec.resources | held | {TIME: 1}).items():
+            for measure, amount in held_by(task).items():
                 charge.used[measure] = charge.used.get(measure, 0) + amount * seconds
     return [found[key] for key in sorted(found)]

@@ -14,6 +14,7 @@ COMMANDS = {
         "scontrol",
         "sacctmgr",
         "sshare",
+        "sreport",
     )
 }
 """The module of this package that has each command's `main`."""

@@ -1,4 +1,4 @@
-"""The tables of sacct, sacctmgr and sshare: `--format=State%20`, dashes and bars."""
+"""The tables of sacct, sacctmgr, sshare and sreport: `--format=State%20`, dashes and bars."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -56,6 +56,16 @@ def choose(table: Sequence[Item[Row]], text: str) -> list[Item[Row]]:
                 quiet=True,
             )
     return chosen
+
+
+def widened(items: Sequence[Item[Row]], rows: Sequence[Row]) -> list[Item[Row]]:
+    """So that no number is cut."""
+
+    def width(item: Item[Row]) -> int:
+        cells = (str(item.value(row)) for row in rows)
+        return max((item.width, *(len(cell) for cell in cells if cell[:1].isdigit())))
+
+    return [replace(item, width=width(item)) if item.width > 0 else item for item in items]
 
 
 def lines(

@@ -8,6 +8,8 @@ from qyard.formats.limit_values import limit_text
 from qyard.model.account_edits import Amendment
 from qyard.model.text import printable
 
+_SIGNS = {"add": "+", "change": "~", "remove": "-"}
+
 
 def values(amendment: Amendment) -> dict[str, list[Any]]:
     """Before and after, by field."""
@@ -21,6 +23,11 @@ def _value(field: str, value: Any) -> Any:
     if value is not None and field.startswith("limits."):
         return limit_text(field.removeprefix("limits."), value)
     return written("" if "." in field else field, value)
+
+
+def line(amendment: Amendment) -> str:
+    opening = f"{_SIGNS[amendment.verb]} {amendment.subject} {printable(amendment.name)}"
+    return ": ".join(filter(None, (opening, detail(amendment))))
 
 
 def detail(amendment: Amendment) -> str:
