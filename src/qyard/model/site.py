@@ -6,9 +6,13 @@ from msgspec import Struct
 
 
 class Queue(Struct, frozen=True, omit_defaults=True):
-    """A batch queue. A limit or default of zero is none."""
+    """A limit or default of zero is none."""
 
     name: str
+    kind: Literal["batch", "pipe", "network", "device"] = "batch"
+    """Its jobs run, are passed on to other queues, deliver files, or use a device."""
+    pipe_only: bool = False
+    """Takes jobs only from pipe queues."""
     priority: int = 0
     enabled: bool = True
     """Takes new jobs."""

@@ -19,6 +19,7 @@ from qyard.policy.meters import Meters
 from qyard.policy.placement import Allocation, place
 from qyard.policy.priority import Order, Predictor, waits_since
 from qyard.policy.room import Capacity, allowed_names
+from qyard.policy.side_lines import SideLines
 from qyard.policy.tallies import Tallies
 from qyard.policy.terms import Terms, TermsKey, terms_key
 from qyard.policy.turn import Proposal, Turn
@@ -43,6 +44,7 @@ class Scheduler:
         self.settings, self._accounts = Settings(), Accounts.initial()
         self.tallies, self.predictor = Tallies(consumption), Predictor()
         self.holdings, self.backlog = Holdings(nodes), Backlog(self.rank)
+        self.side_lines = SideLines(site.queues)
         self.calendar = Calendar(self.settings)
         self.preempts = False
         self.last_turn = Turn(self, 0, None)
@@ -157,6 +159,9 @@ class Scheduler:
 
     def add(self, task: Task, since: float = 0) -> None:
         terms, order = self.terms(task), self._order
+        if terms.queue.kind != "batch":
+            self.side_lines.add(task)
+            return
         since = since or waits_since(task)
         if terms.ageing_rows and not self._ageing.admit(task, terms):
             since = math.inf
@@ -177,6 +182,8 @@ class Scheduler:
             for other in self._ageing.leave(task, entry.terms) if entry.terms.ageing_rows else ():
                 self.discard(other)
                 self.add(other, self.now)
+        else:
+            self.side_lines.discard(task)
 
     def occupy(self, task: Task) -> None:
         terms, amounts = self.terms(task), amounts_of(task)
