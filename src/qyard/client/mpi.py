@@ -18,14 +18,19 @@ def for_mpirun(payload: Payload) -> Payload:
     """For a native job with a layout."""
     python = literal(os.fsencode(sys.executable)).replace(b"'", b"'\\''")
     variables = launcher_variables(b"{tmpdir}/.rsh", b"{tmpdir}/." + HOST_FILE.encode())
-    return replace(payload, variables=variables, files={"rsh": _AGENT % python})
+    return replace(payload, variables=variables, files={"rsh": _AGENT % python} | launcher_files())
+
+
+def launcher_files(slots: bytes = b"{node_slots}") -> dict[str, bytes]:
+    """To go with the variables. Open MPI would fill every core of a host that is listed once."""
+    return {"slots": b"{each_node}{host} slots=%s\n" % slots}
 
 
 def launcher_variables(agent: bytes, hostfile: bytes) -> dict[bytes, bytes]:
     """For Open MPI and MPICH. `agent` is called like rsh; the file has a line for each slot."""
     return {
         b"OMPI_MCA_plm_rsh_agent": agent,
-        b"OMPI_MCA_orte_default_hostfile": hostfile,
+        b"OMPI_MCA_orte_default_hostfile": b"{tmpdir}/.slots",
         b"OMPI_MCA_orte_keep_fqdn_hostnames": b"1",
         # Only the first node has that agent, and a daemon that detached would end its step.
         b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from qyard.client.mpi import launcher_variables
-
 _PREFIXES = (
     "SLURM_",
     "SLURMD_",
@@ -19,7 +17,6 @@ _GRID_ENGINE = frozenset(
     {"JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NSLOTS", "NHOSTS", "NQUEUES", "PE", "PE_HOSTFILE"}
     | {"QUEUE", "REQUEST", "RESTARTED"}
 )
-_LAUNCHERS = frozenset(name.decode() for name in launcher_variables(b"", b""))
 _SETTINGS = frozenset(
     {"PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT"}
 )
@@ -34,7 +31,6 @@ def without_job_variables(environment: Mapping[str, str]) -> Mapping[str, str]:
         from qyard.client.mpi import launcher_variables
 
         others |= {name.decode() for name in launcher_variables(b"", b"")}
-    others |= _LAUNCHERS
     return {
         name: value
         for name, value in environment.items()

@@ -147,6 +147,8 @@ def test_listing_and_controlling_jobs(both):
         "-f -xml",
         "-xml -r",
         "-g d",
+        "-g t",
+        "-g t -xml",
     )
     both.same(*(f"qstat {view}" for view in views), "qstat -q all.q -s r", "qstat -ext -s p")
     both.same("qstat -g c | cut -c1-31,39-", "qstat -u nobody", "qstat -q nosuch")
@@ -159,6 +161,9 @@ def test_listing_and_controlling_jobs(both):
         "qstat -j 9998,9999",
         "qstat -xml -j 9999",
         "qhost -q | tail -1",
+        "qhost -j | tail -4",
+        "qrsh -inherit @HOST@ true",
+        f"JOB_ID={wide} qrsh -inherit @HOST@ true 2>&1 | head -1",
         f"qhold {waiting}",
         "qstat -s hu",
         f"qrls {waiting}",

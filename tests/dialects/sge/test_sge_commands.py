@@ -101,7 +101,7 @@ def test_a_parallel_environments_slots_are_enforced(cluster, sge, qsub):
     assert "still uses" in sge.fails("qconf", "-dp", "narrow")
     sge.ok("qconf", "-mp", "narrow", env={"EDITOR": "sed -i '/^slots/s/1/2/'"})
     cluster.await_state(second, "running")
-    assert "not supported" in sge.fails("qconf", "-mattr", "pe", "allocation_rule", 2, "narrow")
+    assert "$fill_up" in sge.fails("qconf", "-mattr", "pe", "allocation_rule", "$all", "narrow")
     assert "built in" in sge.fails("qconf", "-dp", "smp")
 
 

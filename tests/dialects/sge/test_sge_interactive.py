@@ -55,7 +55,7 @@ def test_an_interactive_job_starts_at_once_or_fails(sge, cluster, qsub):
 
 def test_what_is_wrong_is_refused_by_name(sge):
     for argv, words in (
-        ("qrsh -inherit host true", "-inherit is not supported"),
+        ("qrsh -inherit host true", '"JOB_ID" not set'),
         ("qrsh -t 1-2 true", "not an array"),
         ("qrsh -pty maybe true", 'qrsh: invalid option argument "-pty maybe"'),
         ("qrsh -suspend_remote maybe true", "-suspend_remote maybe"),

@@ -70,7 +70,7 @@ def test_an_error_names_the_line_and_the_fix(cluster, sge):
         ("\u2013N a", "write: -N a"),
         ("-l h_rt=10:00", "0:10:00"),
         ("-l h_vmen=1G", "h_vmem"),
-        ("-l gpu=1", "no GPUs"),
+        ("-l gpu=1.5", "a part of one"),
         ("-l slots=2", "-pe smp"),
         ("-N a?b", "'?'"),
         ("-t 1-9%2", "-tc"),

@@ -108,6 +108,7 @@ SCENARIOS = {
         sbatch -L nosuch ok.sh
         sbatch --gres=gpu:1 ok.sh
         sbatch --array=5-1 ok.sh
+        sbatch --gpus=1 ok.sh
         sbatch -d nonsense ok.sh
         sbatch --signal=FOO ok.sh
         sbatch --mail-type=foo ok.sh
@@ -260,6 +261,10 @@ SCENARIOS = {
         salloc sh -c 'exit 3'
         salloc -Q srun -n2 true
         srun --test-only true
+        echo once | srun -n2 -i0 -l cat
+        srun -n2 -m cyclic --cpu-bind=none --mpi=none printenv SLURM_TASKS_PER_NODE SLURM_GTIDS
+        salloc -Q -n2 srun -N1 --ntasks-per-node=1 -n1 printenv SLURM_STEP_TASKS_PER_NODE
+        srun -n1 srun --overlap printenv SLURM_STEP_ID
     """,
 }
 

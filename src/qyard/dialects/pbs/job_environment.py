@@ -2,7 +2,7 @@
 
 import os
 
-from qyard.client.mpi import launcher_variables
+from qyard.client.mpi import launcher_files, launcher_variables
 from qyard.command.context import Context
 from qyard.dialects.environment import login, login_environment
 from qyard.dialects.inherited import without_job_variables
@@ -88,6 +88,9 @@ def templates(
 def files(request: Request) -> dict[str, bytes]:
     fields = request.fields()
     if fields.get("layout") or not request.mpiprocs:
-        return {"nodefile": b"{each_slot}{host}\n"}
-    per_cpu = request.mpiprocs == fields.get("cpus")
-    return {"nodefile": b"{each_cpu}{host}\n" if per_cpu else b"{host}\n" * request.mpiprocs}
+        nodefile, slots = b"{each_slot}{host}\n", b"{node_slots}"
+    elif request.mpiprocs == fields.get("cpus"):
+        nodefile, slots = b"{each_cpu}{host}\n", b"{node_cpus}"
+    else:
+        nodefile, slots = b"{host}\n" * request.mpiprocs, b"%d" % request.mpiprocs
+    return {"nodefile": nodefile} | (launcher_files(slots) if request.mpiprocs else {})

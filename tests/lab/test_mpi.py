@@ -1,0 +1,79 @@
+"""Debian's Open MPI and MPICH over three workers, from the jobs of each dialect."""
+
+import subprocess
+
+import pytest
+
+from harness import require_program
+from qyard.formats import hostlist
+
+pytestmark = [pytest.mark.usefixtures("able"), pytest.mark.xdist_group("lab-mpi")]
+
+SITE = """
+kind: Cluster
+defaults: {cpus: 2}
+nodes: [controller, worker: 3]
+users: [{name: alice, uid: 2001}]
+"""
+ALLREDUCE = r"""
+#include <mpi.h>
+#include <stdio.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    int rank, sum;
+    char host[256];
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    int own = rank + 1;
+    MPI_Allreduce(&own, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    gethostname(host, sizeof host);
+    printf("sum %d %d %s\n", sum, rank, host);
+    return MPI_Finalize();
+}
+"""
+FOUR_RANKS = {
+    "slurm": ("#SBATCH -N3 -n4 -o log", "sbatch -W"),
+    "pbs": (
+        "#PBS -l select=1:ncpus=2:mpiprocs=2+2,place=scatter -j oe -o log",
+        "qsub -Wblock=true",
+    ),
+    "torque": ("#PBS -l nodes=1:ppn=2+2 -j oe -o log", "qsub -Wblock=true"),
+    "sge": ("#$ -pe mpi-rr 4 -j y -o log", "qsub -sync y"),
+}
+RIGHT = ["sum 10 0 worker-0", "sum 10 1 worker-0", "sum 10 2 worker-1", "sum 10 3 worker-2"]
+
+
+@pytest.fixture(scope="module")
+def lab(able, qyard_module_lab):
+    require_program("mpicc.mpich", "mpicc.openmpi", "gcc")
+    lab = qyard_module_lab(SITE)
+    for library in ("mpich", "openmpi"):
+        compile_ = (f"mpicc.{library}", "-x", "c", "-o", library, "-")
+        lab.login.output(*compile_, user="alice", input=ALLREDUCE)
+    return lab
+
+
+def sums(text):
+    return sorted(line for line in text.splitlines() if line.startswith("sum "))
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+@pytest.mark.parametrize("dialect", FOUR_RANKS)
+def test_a_plain_mpirun_uses_the_jobs_slots(lab, dialect, library):
+    header, submit = FOUR_RANKS[dialect]
+    script = f"#!/bin/sh\n{header}\nmpirun.{library} ./{library}\n"
+    command = f'rm -f log; eval "$(qyard env {dialect})"; {submit}; code=$?; cat log; exit $code'
+    done = lab.login.run("sh", "-c", command, user="alice", input=script, stderr=subprocess.STDOUT)
+    assert (done.returncode, sums(done.stdout)) == (0, RIGHT), done.stdout
+    job = lab.login.output("sacct", "-nPX", "-o", "JobID", user="alice").split()[-1]
+    steps = lab.login.output("sacct", "-nP", "-o", "NodeList", "-j", job, user="alice").split()[2:]
+    reached = {host for step in steps for host in hostlist.expand(step)}
+    assert reached >= {"worker-1", "worker-2"}, "the ranks were started by steps, and not by ssh"
+
+
+def test_srun_starts_mpich_and_fails_loudly_for_open_mpi(lab):
+    assert sums(lab.login.output("srun", "-N3", "-n4", "./mpich", user="alice")) == RIGHT
+    done = lab.login.run("srun", "-N3", "-n4", "./openmpi", user="alice")
+    assert done.returncode and not sums(done.stdout)
+    assert "MPI_Init" in done.stderr
