@@ -28,7 +28,7 @@ EVERYONE = {STRANGER, OWNER, OPERATOR, MANAGER}
 STAFF = {OPERATOR, MANAGER}
 REPLIES = {
     *(rq.Refusal, rq.Done, rq.Prove, rq.Accepted, rq.Examined, rq.Results, rq.StepStarted),
-    *(rq.GpuHolder, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
+    *(rq.GpuHolder, rq.ProspectPage, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(accounts.Standings, accounts.Charges),

@@ -224,7 +224,8 @@ def why(argv: Sequence[str], context: Context) -> int:
         warnings = context.client.status().warnings
         words = "; ".join([words, *(each for each in warnings if each.startswith(asked))])
     sentence = f"Job {summary.id} {words}."
-    plan = context.client.prospects([task.job]).get(task.key) if waiting else None
+    in_line = waiting and not (task.holds or task.awaits_dependencies)
+    plan = context.client.prospects([task.job]).get(task.key) if in_line else None
     if options.json:
         answer = {"id": summary.id, "state": summary.state, "reason": summary.reason}
         print_json(context, answer | {"why": sentence, "plan": plan and asdict(plan)})
