@@ -28,7 +28,7 @@ def real_cluster(peer, base, slots=2, **settings):
         subprocess.run([script, "down", directory], env=environment, check=True)
 
 
-def run_client_check(cluster, check, dialect):
+def run_client_check(cluster, check, dialect, *python_options):
     """Have an unmodified workflow tool do real work through a dialect's commands."""
     script = SHARED / "clients" / f"check_{check}.py"
     require(script.exists(), "needs ../shared/clients")
@@ -36,6 +36,7 @@ def run_client_check(cluster, check, dialect):
     shell = cluster.dialect(dialect)
     with shell.popen(
         _CLIENTS_PYTHON,
+        *python_options,
         script,
         dialect,
         env={"TMPDIR": str(cluster.base)},
