@@ -13,6 +13,7 @@ from qyard.engine.cluster import Cluster
 from qyard.model.changes import Snapshot
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices
+from qyard.model.limits import POOL
 from qyard.model.reports import Report, Steer
 from qyard.model.spec import Payload, Submission
 from qyard.model.task import ON_NODE, Outcome, State, Task
@@ -69,9 +70,10 @@ def cluster_for(workload: Workload) -> Cluster:
 class Replay:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._pool = cluster.settings.resource.get(POOL, 0)
         self._run_times: dict[int, float] = {}
-        self._ends: list[tuple[float, int, int]] = []
-        """A heap of times, jobs and attempts. Those that `_due` disowns are stale."""
+        self._ends: list[tuple[float, int]] = []
+        """A heap of times and jobs. Those that `_due` disowns are stale."""
         self._due: dict[int, float] = {}
         self._runs: list[Run] = []
         self._unrun: Counter[str] = Counter()
@@ -84,7 +86,7 @@ class Replay:
             arrival = arrivals[come].at if come < len(arrivals) else inf
             event, timer = min(arrival, ends[0][0] if ends else inf), progress.next_advance(cluster)
             if event == inf and (timer is None or timer > last_event + _PATIENCE_SECONDS):
-                self._unrun["was never started"] = len(cluster.jobs)
+                self._unrun["nothing let it start"] = len(cluster.jobs)
                 break
             cluster.now = now = event if timer is None else max(min(event, timer), cluster.now)
             last_event = now if now == event else last_event
@@ -97,7 +99,7 @@ class Replay:
                     tick(come)
             progress.advance(cluster)
             self._carry_out()
-        capacity = sum(node.cpus for node in cluster.capacities.values())
+        capacity = self._pool or sum(node.cpus for node in cluster.capacities.values())
         return Replayed(capacity, self._runs, self._unrun)
 
     def _submit(self, arrival: Arrival) -> None:
@@ -106,7 +108,7 @@ class Replay:
             examined = admission.examine(cluster, Submission(arrival.spec, _PAYLOAD))
             task = admission.accept(cluster, arrival.owner, examined, b"")
         except QyardError as refusal:
-            self._unrun[f"was refused: {refusal.cause.replace('_', ' ')}"] += 1
+            self._unrun[f"refused, {refusal.cause.replace('_', ' ')}"] += 1
         else:
             self._run_times[task.job] = min(arrival.run_time, task.spec.time_limit or inf)
 
@@ -114,6 +116,8 @@ class Replay:
         """Do what nodes would: start, suspend, resume and stop."""
         _, effects = self._cluster.take()
         for task in effects.launches:
+            for share in task.allocation if task.parts else ():
+                attempts.reported(self._cluster, share.node, Report(task.attempt_id, ready=True))
             self._expect(task)
         for _, order in effects.orders:
             if isinstance(order, Steer):
@@ -126,19 +130,20 @@ class Replay:
         elif task.state in ON_NODE:
             at = now if task.stop else now + max(self._run_times[task.job] - task.elapsed(now), 0)
             self._due[task.job] = at
-            heappush(self._ends, (at, task.job, task.attempt))
+            heappush(self._ends, (at, task.job))
 
-    def _end(self, at: float, job: int, attempt: int) -> None:
+    def _end(self, at: float, job: int) -> None:
         if self._due.get(job) != at:
             return
         del self._due[job]
         cluster = self._cluster
         (task,) = cluster.jobs[job]
         outcome = Outcome(State.CANCELLED, at) if task.stop else Outcome(State.COMPLETED, at, 0)
-        attempts.reported(cluster, task.node, Report((job, attempt), outcome=outcome))
+        report = Report(task.attempt_id, outcome=outcome)
+        for share in task.allocation:
+            attempts.reported(cluster, share.node, report)
         if job not in cluster.jobs:
             run_time = min(self._run_times.pop(job), task.elapsed(at))
+            size = task.spec.resources.get(POOL, 0) if self._pool else task.cpus
             started = task.submitted if task.started is None else task.started
-            self._runs.append(
-                Run(task.owner.name, task.cpus, task.submitted, started, at, run_time)
-            )
+            self._runs.append(Run(task.owner.name, size, task.submitted, started, at, run_time))

@@ -5,12 +5,14 @@ from contextlib import suppress
 from functools import cache
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from qyard.formats.swf import Log, Record
 from qyard.model import bounds
 from qyard.model.accounts import Accounts
 from qyard.model.changes import Site
 from qyard.model.errors import QyardError
+from qyard.model.limits import POOL
 from qyard.model.setting_values import time_zone
 from qyard.model.settings import Assignment
 from qyard.model.site import Machine, Node, Queue
@@ -84,6 +86,14 @@ def from_log(log: Log, name: str, processors: int = 0) -> Workload:
         skipped=[Skipped(why, len(lines), lines[:5]) for why, lines in skipped.items() if lines],
         remarks=[] if estimated else ["The log has no requested times: run times stand in."],
     )
+
+
+def on_the_pool(arrivals: list[Arrival]) -> list[Arrival]:
+    """A log's jobs at a site like Cplant: their processors come from the pool."""
+    return [
+        replace(each, spec=replace(each.spec, cpus=1, resources={POOL: each.spec.cpus}))
+        for each in arrivals
+    ]
 
 
 def _flaw(record: Record, size: int, limit: int, processors: int) -> str:

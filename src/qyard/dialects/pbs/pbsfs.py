@@ -92,7 +92,7 @@ class _Tree:
         while ahead:
             path = ahead.pop()
             self._paths[path[-1]] = path
-            ahead += ([*path, key] for key in reversed(below.get(path[-1], [])))
+            ahead += ([*path, key] for key in sorted(below.get(path[-1], []), reverse=True))
         self._numbers = {key: number for number, key in enumerate(self._paths)}
 
     def _name(self, key: str) -> str:
