@@ -9,7 +9,7 @@ from qyard.model.access import Caller, Role
 from qyard.model.account_tree import highest_of, in_effect
 from qyard.model.accounts import Accounts, Association, Person
 from qyard.model.errors import Cause, QyardError
-from qyard.model.limits import POOLED, Limits, split_limit
+from qyard.model.limits import POOLED, Kind, Limits, split_limit
 
 
 def check_rights(cluster: Cluster, caller: Caller, draft: Draft) -> None:
@@ -25,8 +25,26 @@ def check_rights(cluster: Cluster, caller: Caller, draft: Draft) -> None:
     coordinator = _Coordinator(caller.owner.name, coordinated(cluster, caller), draft)
     for key, (before, after) in draft.associations.items():
         coordinator.check_association(key, before, after)
+    for each in (old for old, new in draft.associations.values() if old and not new):
+        _check_budget(cluster, coordinator.tops, each)
     for name, (was, person) in draft.people.items():
         coordinator.check_person(was or Person(name), person or Person(name))
+
+
+def _check_budget(cluster: Cluster, tops: Collection[str], leaving: Association) -> None:
+    """A user takes their usage along, which would refill a budget that others have set."""
+    accounts, tallies = cluster.accounts, cluster.scheduler.tallies
+    for above in accounts.lineage(accounts.associations[highest_of(accounts, leaving.key, tops)]):
+        for kind, measure in map(split_limit, above.limits):
+            if (
+                kind is Kind.USED
+                and tallies.used(tallies.of(leaving.key), measure, cluster.now) >= 1
+            ):
+                raise QyardError(
+                    f"only an operator may remove {leaving.key}, whose usage counts towards "
+                    f"{kind}.{measure} of {above.key}; running.jobs=0 stops its jobs",
+                    Cause.DENIED,
+                )
 
 
 class _Coordinator:

@@ -13,11 +13,12 @@ from qyard.engine.cluster import Cluster
 from qyard.model import bounds
 from qyard.model.access import Caller
 from qyard.model.account_edits import Amendment, Edit, Subject, Verb
-from qyard.model.account_tree import find, walk
-from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
+from qyard.model.account_tree import find, highest_of
+from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos, association_key
 from qyard.model.actions import Cancel
 from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
+from qyard.model.setting_values import check_user_name
 from qyard.model.settings import Assignment, resolve
 from qyard.model.site import Queue
 from qyard.model.task import Owner, Task
@@ -60,7 +61,7 @@ def amend(
     if site_edits:
         _edit_site(trial, caller.owner, site_edits)
     _check_references(trial, draft)
-    usage = _usage_keys(draft)
+    usage = _usage_keys(cluster, draft)
     orphans = _orphans(cluster, draft)
     by, now = caller.owner.name, cluster.now
     of_site = [Amendment(now, by, *line) for line in _site_lines(cluster, trial)]
@@ -142,7 +143,7 @@ def _orphans(cluster: Cluster, draft: Draft) -> list[Task]:
     return [task for task in placed if not has_place(draft.after, task)]
 
 
-def _usage_keys(draft: Draft) -> dict[str, float]:
+def _usage_keys(cluster: Cluster, draft: Draft) -> dict[str, float]:
     """Usage is kept for users and QOS, so an account's is that of all below it."""
     found, reset = {}, set()
     for edit in draft.usage:
@@ -150,15 +151,18 @@ def _usage_keys(draft: Draft) -> dict[str, float]:
         if key.startswith(":"):
             if key[1:] not in draft.after.qos:
                 raise unknown("QOS", key[1:], draft.after.qos)
-        elif not key.startswith(f"{ROOT}/") and not find(draft.after, key).user:
+        elif key.startswith(f"{ROOT}/") and key not in draft.after.associations:
+            check_user_name(key.partition("/")[2])  # One who has no account.
+        elif not find(draft.after, key).user:
             if edit.seconds:
                 raise QyardError(f"the usage of account {key} can only be reset to 0")
             reset.add(key)
+            continue
         found[key] = edit.seconds
-    for _, each in walk(draft.after) if reset else ():
-        if each.parent_key in reset:
-            reset.add(each.key)
-    return dict.fromkeys(reset, 0.0) | found
+    for each in cluster.scheduler.tallies.standings(cluster.now) if reset else ():
+        if each.user and each.used and highest_of(draft.after, each.account, reset):
+            found.setdefault(association_key(each.account, each.user, each.queue), 0)
+    return found
 
 
 _Line = tuple[Verb, Subject, str, dict[str, tuple[Any, Any]]]

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qyard.model.access import Role
 from qyard.model.limits import Limits
+from qyard.model.spec import JobSpec
 
 ROOT = "root"
 DEFAULT_QOS = "normal"
@@ -61,6 +62,11 @@ class Qos(Struct, frozen=True, omit_defaults=True):
     deny_on_limit: bool = False
     """A job that is too large on its own is refused, and does not wait."""
     labels: dict[str, str] = {}
+
+
+def qos_of(spec: JobSpec) -> str:
+    """A job in an account has the usual one unless it has another."""
+    return spec.qos or (DEFAULT_QOS if spec.account else "")
 
 
 class Accounts(Struct):

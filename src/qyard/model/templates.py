@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from qyard.model.accounts import qos_of
 from qyard.model.limits import POOL
 from qyard.model.task import Task
 
@@ -36,6 +37,8 @@ def facts(task: Task, part: int = 0) -> dict[bytes, bytes | int]:
         b"name": spec.name,
         b"user": os.fsencode(task.owner.name),
         b"queue": spec.queue.encode(),
+        b"account_if_any": spec.account.encode(),
+        b"qos_if_any": qos_of(spec).encode(),
         b"cluster": task.owner.cluster.encode(),
         b"cpus": task.cpus,
         b"memory_mb": -(-spec.memory // 2**20),

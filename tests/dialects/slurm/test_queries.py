@@ -192,5 +192,4 @@ def test_questions_about_accounts_get_the_answers_of_a_site_without_any(slurm):
     where = ("withassoc", "format=account,qos", "where", "user=root", "cluster=qyard")
     assert slurm.ok("sacctmgr", "-P", "show", "users", *where) == "Account|QOS\n"
     assert slurm.ok("sshare", "-U", "--format", "Account%256", "--noheader") == ""
-    assert "no accounts" in slurm.fails("sacctmgr", "-i", "add", "account", "physics")
     assert re.search(r"^MaxArraySize += \d+$", slurm.ok("scontrol", "show", "config"), re.M)

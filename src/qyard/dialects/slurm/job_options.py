@@ -16,11 +16,6 @@ _NO_BINDING = "a job gets whole CPUs, and its tasks share them"
 _NO_TOPOLOGY = "all nodes count as equally near"
 
 ABSENT = {
-    "-A --account": (
-        "this cluster has no accounts",
-        "Invalid account or account/partition combination specified",
-    ),
-    "-q --qos": ("this cluster has no QOS", "Invalid qos specification"),
     "--tmp": ("disk space is not counted", "Requested node configuration is not available"),
 }
 """Options for what the cluster lacks, which may ask for none of it: why, and Slurm's words."""
@@ -28,6 +23,8 @@ ABSENT = {
 JOB_OPTIONS = (
     Option("-J --job-name", "NAME", "the job's name"),
     Option("-p --partition", "NAMES", "the queue; of several, the first that takes the job"),
+    Option("-A --account", "NAME", "the account to charge, in place of your default"),
+    Option("-q --qos", "NAME", "the quality of service"),
     Option("--reservation", "NAME", "run in this reservation"),
     Option("-t --time", "LIMIT", "minutes, M:S, H:M:S, D-H or D-H:M:S; 0 for no limit"),
     Option("-n --ntasks", "N", "the number of tasks"),

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from qyard.client.api import Client
 from qyard.dialects.slurm import hardware, notation
+from qyard.dialects.slurm.limit_reasons import limit_reason
 from qyard.dialects.slurm.notation import NULL, Calendar
 from qyard.dialects.slurm.shape import Shape, main_step
 from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
 from qyard.formats import hostlist
+from qyard.model.accounts import qos_of
 from qyard.model.indices import Indices, Ref, parse_ref
 from qyard.model.plan import Prospect
 from qyard.model.spec import Condition
@@ -176,11 +178,22 @@ class Job:
             return "JobHeldUser" if task.holds == ("user",) else "JobHeldAdmin"
         if task.waiting and task.waiting.obstacle is Obstacle.RESERVATION and self.spec.reservation:
             return "Reservation"
+        if task.waiting and task.waiting.limit:
+            of_qos = task.waiting.obstacle is Obstacle.QOS_LIMIT
+            return limit_reason(task.waiting.limit, of_qos=of_qos)
         if task.waiting:
             return _WHY_WAITING.get(task.waiting.obstacle, "Resources")
         if task.state is State.CANCELLED and task.awaits_dependencies and not task.stop:
             return "DependencyNeverSatisfied"
         return _WHY_ENDED.get(task.state, "None")
+
+    @property
+    def account(self) -> str:
+        return printable(self.spec.account)
+
+    @property
+    def qos(self) -> str:
+        return printable(qos_of(self.spec))
 
     @property
     def nodes(self) -> str:

@@ -38,8 +38,8 @@ def job_record(job: Job) -> Record:
     return [
         f"JobId={job.number}{array} JobName={job.name}",
         f"UserId={job.user}({task.owner.uid}) GroupId={job.group}({task.owner.gid}) MCS_label=N/A",
-        f"Priority={job.priority} Nice={-spec.priority} Account={NULL} QOS={NULL}"
-        + (key and f" WCKey={key}"),
+        f"Priority={job.priority} Nice={-spec.priority} Account={job.account or NULL} "
+        f"QOS={job.qos or NULL}" + (key and f" WCKey={key}"),
         f"JobState={job.state} Reason={job.reason.replace(' ', '_')} Dependency={job.dependency}",
         f"Requeue={int(spec.rerunnable)} Restarts={task.restarts} "
         f"BatchFlag={int(not spec.attached)} Reboot=0 ExitCode={exit_code(task.outcome)}",
@@ -115,7 +115,7 @@ def partition_record(queue: Queue, status: Status) -> Record:
     return [
         f"PartitionName={queue.name}",
         f"AllowGroups={','.join(queue.groups) or 'ALL'} AllowAccounts=ALL AllowQos=ALL",
-        f"AllocNodes=ALL Default={default} QoS=N/A",
+        f"AllocNodes=ALL Default={default} QoS={queue.qos or 'N/A'}",
         f"DefaultTime={_limit(queue.default_time, 'NONE')} DisableRootJobs=NO ExclusiveUser=NO "
         "GraceTime=0 Hidden=NO",
         f"MaxNodes={queue.max_nodes or 'UNLIMITED'} MaxTime={_limit(queue.max_time)} MinNodes=0 "

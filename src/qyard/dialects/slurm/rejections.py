@@ -2,6 +2,7 @@
 
 from qyard.command.context import Context
 from qyard.dialects.slurm.frontend import Failure
+from qyard.dialects.slurm.limit_reasons import limit_reason
 from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import JobSpec
 from qyard.model.text import printable
@@ -16,6 +17,12 @@ WORDS = {
     Cause.BAD_DEPENDENCY: "Job dependency problem",
     Cause.UNKNOWN_QUEUE: "Invalid partition name specified",
     Cause.QUEUE_DISABLED: "Required partition not available (inactive or drain)",
+    Cause.BAD_ACCOUNT: "Invalid account or account/partition combination specified",
+    Cause.BAD_QOS: "Invalid qos specification",
+    Cause.GROUP_DENIED: "User's group not permitted to use this partition",
+    Cause.OVER_LIMIT: (
+        "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+    ),
     Cause.UNKNOWN_NODE: "Invalid node name specified",
     Cause.UNKNOWN_RESOURCE: "Invalid license specification",
     Cause.UNKNOWN_RESERVATION: "Requested reservation is invalid",
@@ -53,6 +60,9 @@ def rejection(error: QyardError, spec: JobSpec, *, gres: bool) -> Rejection:
         Cause.TOO_MUCH_MEMORY: ["Memory specification can not be satisfied"],
         Cause.TOO_MANY_CPUS: ["CPU count per node can not be satisfied"],
     }
+    if error.cause is Cause.OVER_LIMIT:
+        limit = str(error).rpartition("(")[2].removesuffix(")")
+        before[error.cause] = [limit_reason(limit, of_qos="QOS " in str(error))]
     about_gres = gres and error.cause in (Cause.UNKNOWN_RESOURCE, Cause.TOO_MUCH_RESOURCE)
     reason = BAD_GRES if about_gres else WORDS[error.cause]
     return Rejection(reason, str(error), *before.get(error.cause, ()))

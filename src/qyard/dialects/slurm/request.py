@@ -37,6 +37,7 @@ def unsized(options: Options, context: Context, command: str, /, **given: Any) -
     fields: Fields = {"umask": context.umask, **given}
     fields["name"] = os.fsencode(options.text("--job-name")) or given["name"]
     fields["queue"] = partitions(options)[0]
+    fields |= {field: printable(options.text(f"--{field}")) for field in ("account", "qos")}
     fields["labels"] = _labels(options, command)
     fields |= _timing(options) | _placement(options, context) | _mail(options)
     fields["directory"] = _directory(options, context)

@@ -132,6 +132,8 @@ MEASURED: tuple[Item[Entry], ...] = (
     Item("JobIDRaw", -12, lambda e: f"{e.job.number}{f'.{e.step.number}' if e.step else ''}"),
     Item("JobName", 10, lambda entry: (entry.step or entry.job).name),
     Item("Partition", 10, _of_job(lambda job: job.spec.queue)),
+    Item("Account", 10, lambda entry: entry.job.account),
+    Item("QOS", 10, _of_job(lambda job: job.qos)),
     Item("User", 9, _of_job(lambda job: job.user)),
     Item("UID", 6, _of_job(lambda job: job.task.owner.uid)),
     Item("Group", 9, _of_job(lambda job: job.group)),
@@ -187,12 +189,12 @@ MEASURED: tuple[Item[Entry], ...] = (
 )
 
 _UNKNOWN = """
-    Account:10 AdminComment:15 AssocID:7 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10
+    AdminComment:15 AssocID:7 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10
     AveRSS:10 AveVMSize:10 BlockID:16 ConsumedEnergy:14 ConsumedEnergyRaw:17
     Container:19 DBIndex:-10 Flags:19 Layout:9 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
     MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12
     MaxPagesTask:14 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14 McsLabel:12
-    MinCPU:10 MinCPUNode:10 MinCPUTask:10 QOS:10 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13
+    MinCPU:10 MinCPUNode:10 MinCPUTask:10 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13
     ReqCPUFreqMax:13 ReqCPUFreqMin:13 ReservationId:8 SubmitLine:20 SystemComment:15
     TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInMaxNode:18 TRESUsageInMaxTask:18
     TRESUsageInMin:14 TRESUsageInMinNode:18 TRESUsageInMinTask:18 TRESUsageOutAve:15

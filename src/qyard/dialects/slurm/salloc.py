@@ -88,6 +88,7 @@ def _environment(task: Task, options: Options, context: Context) -> dict[str, st
     return with_commands(without_job_variables(context.environment), context) | {
         name.decode(): os.fsdecode(templates.expand(template, known))
         for name, template in added.items()
+        if not template.endswith(b"_if_any}") or templates.expand(template, known)
     }
 
 

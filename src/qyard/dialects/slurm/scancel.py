@@ -35,8 +35,8 @@ _FILTERS = (
     Option("-t --state --states", "STATE", "only PENDING, RUNNING or SUSPENDED jobs"),
     Option("-w --nodelist", "NODES", "only jobs on these nodes"),
     Option("--wckey", "TEXT", "only jobs with this key"),
-    Option("-A --account", "NAME", "matches no job: there are no accounts"),
-    Option("-q --qos", "NAME", "matches no job: there is no QOS"),
+    Option("-A --account", "NAME", "only jobs charged to it"),
+    Option("-q --qos", "NAME", "only jobs with it"),
     Option("-R --reservation", "NAME", "only jobs in this reservation"),
 )
 GRAMMAR = Grammar(

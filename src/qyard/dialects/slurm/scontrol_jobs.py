@@ -182,6 +182,8 @@ JOB_KEYS: dict[str, Callable[[str, Job], Changes]] = {
     "Name": lambda text, _: {"name": os.fsencode(text)},
     "Partition": lambda text, _: {"queue": printable(text)},
     "ReservationName": lambda text, _: {"reservation": printable(text)},
+    "Account": lambda text, _: {"account": printable(text)},
+    "QOS": lambda text, _: {"qos": printable(text)},
     "TimeLimit": _time_limit,
     "StartTime": _start,
     "EligibleTime": _start,

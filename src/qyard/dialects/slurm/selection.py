@@ -65,12 +65,13 @@ def queues(options: Options) -> tuple[str, ...]:
 
 
 def remaining_test(options: Options) -> Callable[[Job], bool]:
-    """For what a `Filter` cannot say. No job has an account or a QOS."""
+    """For what a `Filter` cannot say."""
     nodes = {host for given in options.all("--nodelist") for host in given.parsed(hostlist.expand)}
-    if listed(options, "--account") or listed(options, "--qos"):
-        return lambda _: False
+    accounts, qos = (set(map(str.lower, listed(options, name))) for name in ("--account", "--qos"))
     kept = listed(options, "--reservation") if "--reservation" in options.grammar.by_name else []
     return lambda job: (
         (not nodes or any(share.node in nodes for share in job.task.allocation))
+        and (not accounts or job.account.lower() in accounts)
+        and (not qos or job.qos.lower() in qos)
         and (not kept or job.spec.reservation in kept)
     )

@@ -109,9 +109,8 @@ JOB_FIELDS: tuple[Field[Job], ...] = (
     Field("", "tres-per-task", "TRES_PER_TASK", _gpus_for("Task")),
     Field("v", "Reservation", "RESERVATION", lambda job: printable(job.spec.reservation) or NULL),
     Field("Y", "SchedNodes", "SCHEDNODES", lambda job: job.planned_nodes or NULL),
-    # What a site without accounts shows.
-    Field("a", "Account", "ACCOUNT", constant(NULL)),
-    Field("q", "QOS", "QOS", constant(NULL)),
+    Field("a", "Account", "ACCOUNT", lambda job: job.account or NULL),
+    Field("q", "QOS", "QOS", lambda job: job.qos or NULL),
     Field("", "Deadline", "DEADLINE", constant(_NOT_APPLICABLE)),
     Field("X", "CoreSpec", "CORE_SPEC", constant(_NOT_APPLICABLE)),
     Field("d", "MinTmpDisk", "MIN_TMP_DISK", constant(0)),

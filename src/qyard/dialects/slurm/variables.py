@@ -55,6 +55,8 @@ def of_allocation() -> Variables:
         JOBID=b"{number}",
         JOB_NAME=b"{name}",
         JOB_PARTITION=b"{queue}",
+        JOB_ACCOUNT=b"{account_if_any}",
+        JOB_QOS=b"{qos_if_any}",
         JOB_NODELIST=b"{hosts}",
         NODELIST=b"{hosts}",
         JOB_NUM_NODES=b"{nodes}",
