@@ -128,7 +128,7 @@ def _lay_out(
 def _deal(drafts: list[_Draft], spec: JobSpec, layout: Layout) -> list[_Draft] | None:
     """First one chunk to each of the nodes that it must have, then the rest. Hardest first."""
     most = layout.most_nodes or len(drafts)
-    wanted = most if layout.widely else spec.least_nodes
+    wanted = most if layout.widely else min(spec.least_nodes, most)
     used: list[_Draft] = []
     for position, chunk in sorted(enumerate(layout.chunks), key=_difficulty, reverse=True):
         left = chunk.count
