@@ -14,6 +14,7 @@ COMMANDS = {
     "Running jobs": {
         "run": ("sessions", "queue a command, show its output, exit with its status"),
         "submit": ("submit", "queue a script or a command and print its id"),
+        "step": ("step", "start copies of a program on the nodes of a running job"),
         "shell": ("sessions", "queue a shell with a terminal"),
         "attach": ("sessions", "return to a session that you left or lost"),
         "check": ("check", "show how a script is understood, without submitting it"),
