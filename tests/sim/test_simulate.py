@@ -7,6 +7,12 @@ from xml.etree import ElementTree
 import pytest
 
 from harness import ROOT, SHARED, require
+from qyard.model.changes import Site
+from qyard.model.site import Machine, Node, Queue
+from qyard.model.spec import JobSpec
+from qyard.model.task import Owner
+from qyard.sim.replay import Replay, cluster_for
+from qyard.sim.workload import Arrival, Workload
 
 KTH = SHARED / "traces/KTH-SP2-1996.swf.gz"
 
@@ -67,6 +73,33 @@ def test_a_log_runs_on_a_pool_and_by_the_calendar(simulate):
 
     assert (found["jobs"], found["max_wait"]) == (1, 3600)
     assert found["not_run"] == {"refused, too much resource": 1}
+
+
+def test_the_accounts_of_a_settings_file_bind_the_users_of_a_log(simulate, unstarted):
+    unstarted.write(
+        "site.yaml",
+        "accounts:\n  lab:\n    limits: {running.jobs: 1}\nusers:\n  user1:\n    accounts: [lab]\n",
+    )
+    jobs = log((0, 100, 1, 100, 1), (0, 100, 1, 100, 1), (0, 100, 1, 100, 2))
+
+    free, bound = simulate(jobs, "--policy", "default", "--settings", "site.yaml")
+
+    assert (free["max_wait"], bound["max_wait"]) == (0, 100)
+
+
+@pytest.mark.parametrize(("preempt", "ended"), [("suspend", 110), ("requeue", 140)])
+def test_a_job_that_makes_way_still_does_all_its_work(preempt, ended):
+    def arrival(at, queue, run_time):
+        spec = JobSpec(name=b"job", directory=b"/", queue=queue, time_limit=200, rerunnable=True)
+        return Arrival(at, Owner("log", queue, len(queue), 1), spec, run_time)
+
+    queues = {"batch": Queue("batch", preempt=preempt), "urgent": Queue("urgent", priority=1)}
+    site = Site(queues, {"n": Node(Machine("n", 1, 1 << 30, ""))})
+    workload = Workload("", site, [arrival(0, "batch", 100), arrival(30, "urgent", 10)])
+
+    runs = Replay(cluster_for(workload)).run(workload.arrivals, print).runs
+
+    assert [(run.ended, run.run_time) for run in runs] == [(40, 10), (ended, 100)]
 
 
 def test_what_is_left_out_is_counted_by_cause(unstarted):

@@ -26,11 +26,11 @@ def from_history(status: Status, accounts: Accounts, ended: Iterable[Task]) -> W
         counted = {
             name: n for name, n in spec.resources.items() if name in status.settings.resource
         }
-        at = max(task.submitted, task.eligible, spec.start_after)
+        at = min(max(task.submitted, task.eligible, spec.start_after), task.started)
         plain = replace(
             spec, dependencies=(), start_after=0, throttle=0, reservation="", resources=counted
         )
-        arrivals.append(Arrival(min(at, task.started), task.owner, plain, run_time))
+        arrivals.append(Arrival(at, task.owner, plain, run_time, task.submit_host))
     if not arrivals:
         raise QyardError("no job has run on this cluster in that time, so there is none to replay")
     site = Site(

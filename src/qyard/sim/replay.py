@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from qyard.engine import admission, attempts, progress
 from qyard.engine.cluster import Cluster
+from qyard.model.access import Caller
 from qyard.model.changes import Snapshot
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices
@@ -104,9 +105,11 @@ class Replay:
 
     def _submit(self, arrival: Arrival) -> None:
         cluster = self._cluster
+        # Who may use which queue was settled when the job first came.
+        caller = Caller(arrival.owner, arrival.host, runs_cluster=True)
         try:
-            examined = admission.examine(cluster, Submission(arrival.spec, _PAYLOAD))
-            task = admission.accept(cluster, arrival.owner, examined, b"")
+            examined = admission.examine(cluster, Submission(arrival.spec, _PAYLOAD), caller)
+            task = admission.accept(cluster, arrival.owner, examined, b"", arrival.host)
         except QyardError as refusal:
             self._unrun[f"refused, {refusal.cause.replace('_', ' ')}"] += 1
         else:

@@ -29,6 +29,7 @@ class Arrival(Struct, frozen=True, gc=False):
     spec: JobSpec
     run_time: float
     """Known to the replay alone: the engine learns it when the job ends."""
+    host: str = ""
 
 
 class Skipped(Struct, frozen=True):
