@@ -10,11 +10,12 @@ from qyard.model.accounts import Accounts, Consumption
 from qyard.model.declared import Declared
 from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
-from qyard.model.site import Member, Node, Queue, Reservation
+from qyard.model.site import Member, Node, Peer, Queue, Reservation
 from qyard.model.task import Step, Task
 
 if TYPE_CHECKING:  # Every command imports this module.
     from qyard.model.account_edits import Amendment
+    from qyard.model.peering import Verdict
 
 
 class Happening(StrEnum):
@@ -29,6 +30,7 @@ class Happening(StrEnum):
     SUSPENDED = "suspended"
     RESUMED = "resumed"
     SIGNALLED = "signalled"
+    ROUTED = "routed"
 
 
 class Event(Struct, frozen=True, array_like=True, gc=False):
@@ -51,6 +53,7 @@ class Site(Struct):
     users: dict[str, int] = {}
     """Under clientIds, the uid with which each name was first seen."""
     reservations: dict[str, Reservation] = {}
+    peers: dict[str, Peer] = {}
     declared: Declared = field(default_factory=Declared)
     """What the policy files said when they were last read."""
 
@@ -81,10 +84,15 @@ class Changes(Struct):
     earlier_runs: list[Task] = []
     """Rows as they were when an attempt ended and was not the last, for reports of usage."""
     consumption: dict[str, Consumption] = {}
+    verdicts: "dict[str, Verdict]" = {}
+    """On the latest offer of each job that a peer has offered."""
+    guests: dict[tuple[str, int], int] = {}
+    """By origin and number there, the number here."""
 
     @property
     def any(self) -> bool:
-        return bool(self.tasks or self.site or self.next_job or self.accounts or self.consumption)
+        small = self.site or self.next_job or self.accounts or self.consumption or self.verdicts
+        return bool(self.tasks or small)
 
 
 class Archive(Protocol):

@@ -47,6 +47,20 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     """Seconds without word from the server after which a rerunnable job is killed and requeued."""
     labels: dict[str, bytes] = {}
 
+    # Of a pipe queue, whose `run_limit` counts hand-overs to other clusters.
+    destinations: tuple[str, ...] = ()
+    """Each is `queue`, `queue@cluster`, or `@cluster` for that one's default queue."""
+    check: bool = False
+    """Takes only jobs that some destination would take and run."""
+    stay_wait: bool = False
+    """A job waits here for its start time, and not at its destination."""
+    transparent: bool = False
+    """A job that a local destination takes goes there as it is submitted."""
+    on_demand: bool = False
+    """A job stays until a destination could start it. A batch queue takes routed jobs only so."""
+    router: str = ""
+    """A command that says which destinations to try for a job, and in what order."""
+
 
 class Reservation(Struct, frozen=True, omit_defaults=True):
     """Whole nodes, kept for a time for the jobs that name it. For nobody, it is maintenance."""
@@ -117,3 +131,32 @@ class Member(Struct, frozen=True):
     number: int
     serial: bytes
     """Its key derives from this, so a host that joins again has another."""
+
+
+class Contact(Struct, frozen=True):
+    """How to reach a peer."""
+
+    server: str
+    port: int
+    authority: bytes
+    """That signed its certificate; empty if it speaks no TLS."""
+    key: bytes
+
+
+class Peer(Struct, frozen=True, omit_defaults=True):
+    """Another cluster that this one trusts. The one that accepted the invitation dials."""
+
+    name: str
+    pact: bytes
+    """Tells this agreement from any other with a cluster of that name."""
+    contact: Contact | None = None
+    serial: bytes = b""
+    """Of a peer that dials: its key derives from this."""
+    invited_until: int = 0
+    """Zero once it has connected."""
+    may_submit: bool = False
+    may_pull: bool = False
+    same_names: bool = True
+    """A user who is not in `users` is the one of the same name here."""
+    users: dict[str, str] = {}
+    """From its names to ours; to an empty one for a user who is barred."""

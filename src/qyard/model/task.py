@@ -200,6 +200,12 @@ class Obstacle(StrEnum):
     NO_NODE = "no_node"
     RESOURCES = "resources"
     PRIORITY = "priority"
+    DESTINATION = "destination"
+    """In a pipe queue, and none of its destinations takes it now."""
+    ROUTING = "routing"
+    """Offered to another cluster, whose answer is outstanding."""
+    ARRIVING = "arriving"
+    """Accepted from another cluster, which has yet to confirm that."""
 
 
 class Waiting(Struct, frozen=True, array_like=True, gc=False):
@@ -210,6 +216,43 @@ class Waiting(Struct, frozen=True, array_like=True, gc=False):
     """Continues the words "job 12 ..."."""
     limit: str = ""
     """For a limit of an account or a QOS, its name in `model.limits`."""
+
+
+class Transfer(Struct, frozen=True, array_like=True, gc=False):
+    """One offer of a job to another cluster."""
+
+    key: int
+    """Of the last row offered, with the sender."""
+    submitted: float
+    """Tells jobs apart whose number came round again, after a store was restored."""
+    serial: int
+
+
+class Away(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a row's tasks were sent. The row stays, and mirrors what becomes of them."""
+
+    peer: str
+    queue: str
+    transfer: Transfer
+    on_demand: bool = False
+    job: int = 0
+    """Its number there. Without one the peer may or may not have it."""
+    place: str = ""
+    """The `queue@cluster` that it was last heard to be in, perhaps several hops on."""
+    waiting: Waiting | None = None
+
+
+class Guest(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a job came from. It has a number here too, but goes by the id of its origin."""
+
+    origin: str
+    job: int
+    user: str
+    """These three are as on the cluster to which it was submitted, as is `Task.submit_host`."""
+    peer: str
+    """The one that handed it over."""
+    transfer: Transfer
+    arriving: bool = False
 
 
 class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -234,6 +277,14 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     """How many of the array's tasks come before this row."""
     order: int
     """Breaks ties of priority; the job's id unless two jobs were swapped."""
+
+    hops: tuple[str, ...] = ()
+    """The queues from which it was passed on, each as `queue@cluster`."""
+    guest: Guest | None = None
+    away: Away | None = None
+    """With one, the row takes nothing here: its state and allocation are another cluster's."""
+    transfers: int = 0
+    """The serial of its latest."""
 
     state: State = State.PENDING
     holds: tuple[Hold, ...] = ()
@@ -337,7 +388,7 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     def held(self) -> tuple[Share, ...]:
         """The shares that it has not given back."""
         if not self.parts:
-            return self.allocation
+            return () if self.away else self.allocation
         pairs = zip(self.allocation, self.parts, strict=True)
         return tuple(share for share, part in pairs if not part.ended)
 

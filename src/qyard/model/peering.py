@@ -1,0 +1,91 @@
+"""What two clusters say to each other. Any message may be lost with the link, or come twice."""
+
+from msgspec import Struct
+
+from qyard.model.actions import Action, Result
+from qyard.model.errors import Cause
+from qyard.model.indices import Indices
+from qyard.model.spec import Payload
+from qyard.model.task import Task, Transfer
+
+
+class Offer(Struct, frozen=True, tag=True):
+    """Repeated until there is a verdict."""
+
+    transfer: Transfer
+    queue: str
+    """Empty for the default one."""
+    rows: tuple[Task, ...]
+    on_demand: bool = False
+    payload: Payload | None = None
+    """The server adds it."""
+
+
+class Withdraw(Struct, frozen=True, tag=True):
+    """In place of the offer of a job that was cancelled: refuse it, unless it was accepted."""
+
+    transfer: Transfer
+
+
+class Verdict(Struct, frozen=True, tag=True):
+    """Stored before it is sent, and the same for every repeat of the offer."""
+
+    transfer: Transfer
+    job: int = 0
+    """Its number with the receiver; none if it was refused."""
+    reason: str = ""
+    cause: Cause | None = None
+    final: bool = False
+    """Waiting would not help."""
+    full: bool = False
+    """It could not start now. `Room` follows when it could."""
+
+
+class Follow(Struct, frozen=True, tag=True):
+    """The sender has stored the acceptance. It carries all that the sender wants of the job."""
+
+    transfer: Transfer
+    job: int
+    cancelled: tuple[Indices, ...] = ()
+    by: str = ""
+
+
+class News(Struct, frozen=True, tag=True):
+    """Rows as they now are: all of them after `Follow`, and then those that change."""
+
+    transfer: Transfer
+    rows: tuple[Task, ...]
+
+
+class Unknown(Struct, frozen=True, tag=True):
+    """The answer to `Follow` from a receiver that has lost its store."""
+
+    transfer: Transfer
+
+
+class Room(Struct, frozen=True, tag=True):
+    queue: str
+
+
+class Pull(Struct, frozen=True, tag=True):
+    """For peer scheduling: by each queue of the addressee, the queues that would run its jobs."""
+
+    queues: dict[str, tuple[str, ...]]
+
+
+class Command(Struct, frozen=True, tag=True):
+    """An action on a job that was sent. Somebody waits for the answer, so it is never repeated."""
+
+    number: int
+    transfer: Transfer
+    indices: tuple[Indices, ...]
+    action: Action
+    by: str
+
+
+class Answer(Struct, frozen=True, tag=True):
+    number: int
+    result: Result
+
+
+PeerMessage = Offer | Withdraw | Verdict | Follow | News | Unknown | Room | Pull | Command | Answer
