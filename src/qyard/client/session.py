@@ -71,6 +71,10 @@ class Session:
         assert self._end
         return self._end
 
+    @property
+    def _subject(self) -> str:
+        return f"step {self.ref}.{self.step.number}" if self.step else f"job {self.ref}"
+
     # Beginning
 
     def _listen(self) -> Ticket:
@@ -234,7 +238,7 @@ class Session:
                 return result
             detail = f"lost its stream: {result.value}"
             outcome = outcome or Outcome(State.LOST, time.time(), detail=detail)
-            sink(STDERR, -1, f"qyard: job {self.ref} {outcome.detail}\n".encode())
+            sink(STDERR, -1, f"qyard: {self._subject} {outcome.detail}\n".encode())
             end.write_off(strand, outcome)
         if isinstance(result, Exit) and (self.step is None or self._own_step):
             with suppress(QyardError):  # The stream has told how it ended, server or no server.
@@ -247,7 +251,7 @@ class Session:
         if isinstance(result, Exit):
             return result
         detail = f"lost its stream: {result.value}"
-        sink(STDERR, -1, f"qyard: job {self.ref} {detail}\n".encode())
+        sink(STDERR, -1, f"qyard: {self._subject} {detail}\n".encode())
         return Exit(Outcome(State.LOST, time.time(), detail=detail), [])
 
     def _resume(self, strand: Strand) -> bool:
