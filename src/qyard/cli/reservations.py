@@ -92,7 +92,8 @@ def _create(argv: Sequence[str], context: Context) -> int:
         "course --start 2030-01-31T08:00 --time 4h --nodes 2 --users ada,bea",
         "upgrade --start 22:00 --time 2h --note 'new kernel'",
     )
-    fields = {"start": time.time()} | _fields(parser, argv)
+    fields = _fields(parser, argv)
+    fields.setdefault("start", time.time())
     if "length" in fields:
         fields["end"] = fields["start"] + fields.pop("length")
     if "end" not in fields:

@@ -44,7 +44,7 @@ _REFUSED_ATTRIBUTES = {
     "stageout": _NO_STAGING,
     "sandbox": "a job starts in the home directory; it has a private $TMPDIR",
     "interactive": "use -I",
-    "x": "there are no extensions of Moab; name a reservation with -l advres=NAME",
+    "x": "of Moab's extensions there are only advres and naccesspolicy",
 }
 
 
@@ -105,6 +105,8 @@ class Attributes:
             )
         elif (name, value.lower()) == ("x", "naccesspolicy:singlejob"):
             self.fields["exclusive"] = True
+        elif name == "x" and (named := re.fullmatch(r"(?i:(?:flags:)?advres):([\w.-]+)", value)):
+            self.fields["reservation"] = named[1]
         elif name in _REFUSED_ATTRIBUTES:
             item = quoted(f"{name}={value}")
             raise QyardError(f"{item} is not supported: {_REFUSED_ATTRIBUTES[name]}")

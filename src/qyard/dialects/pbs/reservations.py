@@ -85,7 +85,7 @@ def _submit(options: Options, context: Context) -> int:
 
 def _period(options: Options, walltime: int, context: Context) -> tuple[float, float]:
     moment = partial(values.moment, now=time.time())
-    start, end = options.parsed("-R", moment, 0), options.parsed("-E", moment, 0)
+    start, end = options.parsed("-R", moment, 0.0), options.parsed("-E", moment, 0.0)
     duration = partial(values.duration, warn=lambda note: context.advise([note]))
     length = options.parsed("-D", duration, walltime)
     if [start, end, length].count(0) > 1 or (start and end and length not in (0, end - start)):

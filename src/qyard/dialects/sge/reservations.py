@@ -60,7 +60,7 @@ def _id(reservation: Reservation) -> str:
 
 def _submit(options: Options, context: Context) -> int:
     frontend.no_operands(options)
-    start, end = options.parsed("-a", parse_date, 0), options.parsed("-e", parse_date, 0)
+    start, end = options.parsed("-a", parse_date, 0.0), options.parsed("-e", parse_date, 0.0)
     length = options.parsed("-d", parse_time, 0)
     if not (end or length) or (start and end and length not in (0, end - start)):
         raise QyardError("say when it ends, with either -e or -d")
