@@ -99,6 +99,7 @@ def header(*lines):
         ("--no-requeue", "rerunnable", False),
         ("--no-requeue --requeue", "rerunnable", True),
         ("--nice", "priority", -100),
+        ("--reservation=r", "reservation", "r"),
         ("--priority=10007", "priority", 7),
         ("-L a:2,b --gres=c:3", "resources", {"a": 2, "b": 1, "c": 3}),
         ("-x n[1-2]", "excluded_nodes", ("n1", "n2")),
@@ -171,7 +172,6 @@ def test_a_slip_with_one_meaning_is_accepted_with_a_warning(read, text, field, v
         ("-C 'a&'", "intel&(ib|opa)"),
         ("-C 'a)'", "intel&(ib|opa)"),
         ("-C '[a|b]'", "not supported"),
-        ("--reservation=r", "no reservations"),
         ("--tmp=10G", "not counted"),
     ],
 )
