@@ -89,7 +89,9 @@ def check_enabled(queue: Queue) -> None:
 
 
 def _admits(queue: Queue, caller: Caller | None) -> bool:
-    if caller is None or caller.runs_cluster or not (queue.users or queue.groups):
+    if caller is None or not (queue.users or queue.groups):
+        return True
+    if caller.runs_cluster or caller.owner.uid == 0:
         return True
     return caller.owner.name in queue.users or not caller.groups.isdisjoint(queue.groups)
 
