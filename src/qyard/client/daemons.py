@@ -52,9 +52,7 @@ def daemons_of(home: Home) -> dict[str, list[str]]:
         return {"server": server} | {agent_name(each): [*agent, *each.split()] for each in labels}
     config = site.load(home)
     on_head = {"server": server} | ({"relay": ["qyard.stream", home.path]} if config.server else {})
-    return (on_head if config.head else {}) | (
-        {"agent": agent} if config.compute or not config.head else {}
-    )
+    return (on_head if config.head else {}) | {"agent": agent}
 
 
 def start(

@@ -97,11 +97,11 @@ def _check_resources(queue: Queue) -> None:
 
 
 def _node(cluster: Cluster, name: str) -> Node:
-    nodes = cluster.site.nodes
+    nodes = cluster.capacities
     if name not in nodes:
         message = f"there is no node {quoted(name)}{suggestion(name, nodes)}"
         raise QyardError(message, Cause.UNKNOWN_NODE)
-    return nodes[name]
+    return cluster.site.nodes[name]
 
 
 def edit_node(cluster: Cluster, name: str, drained: bool | None, note: str | None) -> None:
@@ -136,7 +136,7 @@ def assign(
     if value is not None:
         check_length("value", len(value), bounds.LABEL_BYTES)
         known.parse(value)
-        if host and host not in (*cluster.site.members, own_host):
+        if host and host not in (*cluster.site.members, *cluster.hosts, own_host):
             _node(cluster, host)
         if key.partition(".")[0] in ("default_queue", "queue_alias"):
             _queue(cluster, value)

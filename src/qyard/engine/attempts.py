@@ -62,7 +62,7 @@ def node_disconnected(cluster: Cluster, name: str) -> None:
 
 def reported(cluster: Cluster, node: str, report: Report) -> None:
     key, attempt = report.attempt
-    task = cluster.hosts[node].tasks.get(key)
+    task = cluster.hosts[node].tasks.get(key) if node in cluster.hosts else None
     orders = cluster.effects.orders
     if task is None or task.attempt != attempt:
         # Nodes repeat themselves until acknowledged, so stale reports are normal.

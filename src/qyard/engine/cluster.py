@@ -31,6 +31,7 @@ from qyard.model.spec import Dependency
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, resolve_ref
 from qyard.model.validation import check_rows
 from qyard.policy.cores import rotated
+from qyard.policy.errand_lines import ErrandLines
 from qyard.policy.room import Capacity
 from qyard.policy.scheduler import Scheduler
 from qyard.policy.terms import terms_key
@@ -83,6 +84,9 @@ class Cluster:
         self.resting: set[str] = set()
         self.empty_nodes: dict[str, Capacity] = {}
         self.scheduler = Scheduler(self.site, self.capacities, snapshot.consumption)
+        self.errands = ErrandLines(self.site.queues)
+        self.errands_ended: deque[Task] = deque()
+        """Those that whoever sent them is yet to be told of."""
         self.lenient: dict[int, Task] = {}
         self.reservations_seen = {task.spec.reservation for task in snapshot.tasks} - {""}
         self.budgets_seen_at = -math.inf
@@ -141,13 +145,17 @@ class Cluster:
     def _derive_site(self) -> None:
         self.settings = resolve(self.site.assignments)
         for name in self.hosts.keys() - self.site.nodes.keys():
-            del self.hosts[name], self.capacities[name]
+            del self.hosts[name]
+            self.capacities.pop(name, None)
             self.resting.discard(name)
         for name, node in self.site.nodes.items():
             if name not in self.hosts:
-                self.capacities[name] = Capacity(name, 0, 0)
-                self.hosts[name] = Host(self.capacities[name], self.settings)
+                self.hosts[name] = Host(Capacity(name, 0, 0), self.settings)
             host = self.hosts[name]
+            if node.machine.compute:
+                self.capacities[name] = host.capacity
+            else:
+                self.capacities.pop(name, None)
             host.settings = resolve(self.site.assignments, name)
             _equip(host.capacity, node.machine, host.settings)
             host.capacity.accepting = self._accepts(name)
@@ -156,10 +164,10 @@ class Cluster:
 
     def _accepts(self, name: str) -> bool:
         resting = name in self.resting or self.site.nodes[name].drained
-        return self.hosts[name].connected and not resting
+        return self.hosts[name].connected and not resting and name in self.capacities
 
     def update_accepting(self, name: str) -> None:
-        node = self.capacities[name]
+        node = self.hosts[name].capacity
         if not self.hosts[name].connected:
             node.foreign_gpus = frozenset()
         if node.accepting != self._accepts(name):
@@ -183,7 +191,8 @@ class Cluster:
         """Take in a live row that is not yet in memory."""
         insort(self.jobs.setdefault(task.job, []), task, key=_LAST_INDEX)
         self._name(task)
-        self.scheduler.count_live(terms_key(task), task.count)
+        if not task.is_internal:
+            self.scheduler.count_live(terms_key(task), task.count)
         if task.awaits_dependencies:
             self.unmet[task.key] = set(task.spec.dependencies)
             self.unwatched.append(task)
@@ -203,7 +212,10 @@ class Cluster:
             self.revived.add(task.job)
             self.enter(task)
         elif task.state not in LIVE:
-            self.scheduler.count_live(counted_as, -task.count)
+            if task.is_internal:
+                self.errands_ended.append(task)
+            else:
+                self.scheduler.count_live(counted_as, -task.count)
             self._leave(task, name)
         else:
             if task.spec is not spec:
@@ -247,6 +259,8 @@ class Cluster:
     def _attach(self, task: Task) -> None:
         if task.state in ON_NODE:
             self._occupy(task)
+        elif task.errand:
+            self.errands.add(task)
         elif not task.holds and not task.awaits_dependencies:
             if task.spec.start_after > self.now:
                 self.timers.add((task.spec.start_after, task.key, task))
@@ -256,6 +270,8 @@ class Cluster:
     def _detach(self, task: Task) -> None:
         if task.state in ON_NODE:
             self._vacate(task)
+        elif task.errand:
+            self.errands.discard(task)
         elif task.state is State.PENDING:
             self.scheduler.discard(task)
             if task.spec.start_after:
@@ -264,7 +280,9 @@ class Cluster:
     def _occupy(self, task: Task) -> None:
         for share in task.held:
             self.hosts[share.node].tasks[task.key] = task
-        if not task.behind:
+        if task.errand:
+            self.errands.count_running(task, 1)
+        elif not task.behind:
             self.scheduler.occupy(task)
         if task.lenient:
             self.lenient[task.key] = task
@@ -272,6 +290,8 @@ class Cluster:
     def _vacate(self, task: Task) -> None:
         for share in task.held:
             del self.hosts[share.node].tasks[task.key]
+        if task.errand:
+            self.errands.count_running(task, -1)
         self.scheduler.vacate(task)
         if task.lenient:
             del self.lenient[task.key]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
 from qyard.model.changes import Happening
+from qyard.model.errand import Errand
 from qyard.model.spec import Hold, JobSpec
 from qyard.model.task import Outcome, Part, Share, State, Step, Task, Usage, severity
 from qyard.model.text import counted
@@ -13,25 +14,31 @@ from qyard.model.text import counted
 _UNUSED = Usage()
 
 
-def start(cluster: Cluster, row: Task, allocation: tuple[Share, ...], lane: int = 0) -> None:
+def start(
+    cluster: Cluster,
+    row: Task,
+    allocation: tuple[Share, ...],
+    lane: int = 0,
+    errand: Errand | None = None,
+) -> None:
     """Start the first task of a pending row."""
     task = cluster.split(row, 1, line_up=False)
     with cluster.changing(task):
         task.state = State.RUNNING
         task.attempt += 1
+        task.errand = errand or task.errand
         task.allocation, task.lane, task.behind = allocation, lane, bool(lane)
         if len(task.allocation) > 1:
             task.state, task.parts = State.STARTING, (Part(),) * len(task.allocation)
         task.started = cluster.now
         task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
-        task.lenient = cluster.settings.cplant_grace is not None and not lane
+        task.lenient = cluster.settings.cplant_grace is not None and not (lane or task.errand)
         task.awaits_dependencies = False
     cluster.unmet.pop(task.key, None)
     cluster.scheduler.take_readings(task)
     others = f" and {counted(len(allocation) - 1, 'other node')}" if len(allocation) > 1 else ""
-    cluster.note(
-        task, Happening.STARTED, f"on {task.node}{others} with {counted(task.cpus, 'CPU')}"
-    )
+    cpus = "" if task.errand else f" with {counted(task.cpus, 'CPU')}"
+    cluster.note(task, Happening.STARTED, f"on {task.node}{others}{cpus}")
     cluster.effects.launches.append(task)
     cluster.moved.append(task)
 
@@ -41,7 +48,7 @@ def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     with cluster.changing(task):
         task.state, task.lent = outcome.state, False
         task.outcome, task.parts, task.ending = outcome, (), None
-    if task.started is not None and task.spec.time_limit:
+    if task.started is not None and task.spec.time_limit and not task.errand:
         cluster.scheduler.predictor.learn(task, task.elapsed(outcome.at))
     cluster.note(task, Happening.ENDED, outcome.detail or "completed")
     cluster.moved.append(task)
@@ -66,6 +73,7 @@ def requeue(
             task.restarts += 1
         task.state, task.lent = State.PENDING, False
         task.spec = spec or task.spec
+        task.errand = task.errand if task.is_internal else None
         task.allocation, task.parts, task.ending = (), (), None
         task.started = task.outcome = task.stop = None
         task.suspended_seconds = task.pid = 0

@@ -39,6 +39,10 @@ def enrol(cluster: Cluster, name: str, serial: bytes, declared: dict[str, str]) 
 def revoke(cluster: Cluster, name: str) -> None:
     if cluster.site.members.pop(name, None) is None:
         raise QyardError(f"no host named {quoted(name)} has joined", Cause.UNKNOWN_NODE)
+    if name in cluster.hosts and name not in cluster.capacities:
+        for task in list(cluster.hosts[name].tasks.values()):
+            give_up(cluster, task, name, f"was given up when host {name} was revoked")
+        del cluster.site.nodes[name]
     cluster.site_changed()
 
 
@@ -130,7 +134,7 @@ def suspend_leases(cluster: Cluster, name: str, suspended: bool) -> None:
 
 def gpus_busy(cluster: Cluster, name: str, positions: Iterable[int]) -> None:
     """These of a node's devices are in use by something that is no job."""
-    node, busy = cluster.capacities[name], frozenset(positions)
+    node, busy = cluster.hosts[name].capacity, frozenset(positions)
     if node.foreign_gpus != busy:
         node.foreign_gpus = busy
         cluster.scheduler.nodes_changed()

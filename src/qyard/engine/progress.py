@@ -1,13 +1,18 @@
 """Moving the cluster on after anything has happened."""
 
 import math
+from collections.abc import Callable
 
-from qyard.engine import dependencies, enforcement, lanes, lifecycle
+from qyard.engine import dependencies, enforcement, errands, lanes, lifecycle
 from qyard.engine.cluster import Cluster
+from qyard.model.task import Task
 from qyard.policy.turn import MakeWay, Start
 
 PASS_BUDGET = 2000
 """Starts and moves in one pass, which bounds how long the server is deaf."""
+
+_AFTER_ERRAND: dict[str, Callable[[Cluster, Task], None]] = {}
+"""By its purpose."""
 
 
 def advance(cluster: Cluster) -> None:
@@ -26,12 +31,24 @@ def advance(cluster: Cluster) -> None:
         dependencies.settle(cluster)
         _follow_policy(cluster)
         lanes.fill(cluster)
+        if cluster.errands:
+            errands.advance(cluster)
+        if cluster.errands_ended:
+            _follow_errands(cluster)
+            continue
         if not (cluster.watchers and any(task.job in cluster.watchers for task in cluster.moved)):
             cluster.moved.clear()
             break
     if cluster.lenient:
         due = min(due, enforcement.end_overtime(cluster))
     cluster.enforcement_due = min(due, enforcement.end_overspending(cluster))
+
+
+def _follow_errands(cluster: Cluster) -> None:
+    while cluster.errands_ended:
+        task = cluster.errands_ended.popleft()
+        if task.errand and (follow := _AFTER_ERRAND.get(task.errand.purpose)):
+            follow(cluster, task)
 
 
 def _follow_policy(cluster: Cluster) -> None:

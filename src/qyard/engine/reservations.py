@@ -86,7 +86,7 @@ def jobs_in_the_way(cluster: Cluster, reservation: Reservation) -> list[int]:
 
 def _running(cluster: Cluster, nodes: Sequence[str]) -> list[Task]:
     hosts = (host for name, host in cluster.hosts.items() if not nodes or name in nodes)
-    return [task for host in hosts for task in host.tasks.values()]
+    return [task for host in hosts for task in host.tasks.values() if not task.errand]
 
 
 def _intrudes(cluster: Cluster, task: Task, reservation: Reservation) -> bool:
@@ -112,8 +112,8 @@ def _put(
         raise QyardError("the name of a user or account is empty or holds a comma or space")
     check_length("note", len(wanted.note), bounds.NAME_BYTES)
     for name in wanted.nodes:
-        if name not in cluster.hosts and name not in had:
-            message = f"there is no node {quoted(name)}{suggestion(name, cluster.hosts)}"
+        if name not in cluster.capacities and name not in had:
+            message = f"there is no node {quoted(name)}{suggestion(name, cluster.capacities)}"
             raise QyardError(message, Cause.UNKNOWN_NODE)
     rivals = [
         other
@@ -146,7 +146,7 @@ def _choose(
         intruders = sum(_intrudes(cluster, task, wanted) for task in host.tasks.values())
         return name not in had, out_of_service, intruders
 
-    candidates = set(wanted.nodes or cluster.hosts) & cluster.hosts.keys()
+    candidates = set(wanted.nodes or cluster.hosts) & cluster.capacities.keys()
     check_range("the number of nodes", count, 1, len(candidates))
     free = candidates.difference(*(other.nodes or candidates for other in rivals))
     if len(free) < count:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container
 from itertools import islice
 
+from qyard.engine import errands
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
@@ -46,6 +47,8 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
         return Waiting(Obstacle.START_TIME, f"waits for its start time, {moment}")
     if not queue.started:
         return Waiting(Obstacle.QUEUE_STOPPED, f"waits for queue {queue.name} to be started")
+    if task.errand:
+        return errands.waiting_for(cluster, task)
     if entry := cluster.scheduler.backlog.entries.get(task.key):
         return _in_line(cluster, entry)
     return Waiting(Obstacle.PRIORITY, "is about to take its place in line")

@@ -28,6 +28,7 @@ class Home:
         self.store = self.file("sched_priv/qyard.db" if self.is_site else "qyard.db")
         self.claim = self.file("host")
         self.spool = self.file("spool")
+        self.output = self.file("output")
         self.streams = self.file("streams")
 
     @classmethod

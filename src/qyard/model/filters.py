@@ -16,6 +16,8 @@ class Filter(Struct, frozen=True, omit_defaults=True, kw_only=True):
     names: tuple[bytes, ...] = ()
     ended_after: float | None = None
     """Leaves out those that ended earlier. Live tasks always pass."""
+    errands: bool = False
+    """Takes in the errands that the engine made, which otherwise only `refs` finds."""
 
 
 class Count(Struct, frozen=True, array_like=True):

@@ -113,6 +113,12 @@ class Machine(Struct, frozen=True, omit_defaults=True):
     gpus: tuple[Gpu, ...] = ()
     denies_devices: bool = False
     """Its cgroups can keep a job from the GPUs of others."""
+    compute: bool = True
+    """Else it runs only errands, and is not listed as a node."""
+    output_spool: bytes = b""
+    """Where the output of its jobs waits for delivery."""
+    relay: tuple[str, int] | None = None
+    """That of its site."""
 
 
 class Node(Struct, frozen=True, omit_defaults=True):

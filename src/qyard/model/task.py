@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from qyard.model.errand import Errand
 from qyard.model.indices import Indices, Ref, format_task_id
 from qyard.model.spec import Hold, JobSpec
 from qyard.model.users import Entry
@@ -103,6 +104,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     signal: int = 0
     detail: str = ""
     """Continues the words "job 12 ..."; empty after a plain success."""
+    answer: bytes = b""
+    """What an errand wrote to stdout."""
 
 
 def severity(outcome: Outcome) -> tuple[int, int]:
@@ -300,6 +303,7 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     """One for each share, while it is on several nodes."""
     ending: Ending | None = None
     """While it is `FINISHING`."""
+    errand: Errand | None = None
     lane: int = 0
     """If it was sent ahead, the key of the first task of its lane (see `engine.lanes`)."""
     behind: bool = False
@@ -335,6 +339,11 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     @property
     def count(self) -> int:
         return self.indices.count
+
+    @property
+    def is_internal(self) -> bool:
+        """It is an errand that the engine made, and no user's job."""
+        return self.errand is not None and self.errand.parent != 0
 
     @property
     def index(self) -> int | None:

@@ -26,13 +26,9 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     listener = await gateway.open()
     renewal = asyncio.create_task(gateway.keep_certificate_fresh())
     try:
-        if config.compute:
-            await Agent(home, config, LABEL).serve(ready)
-        else:
-            daemon.raise_descriptor_limit()
-            ready()
-            await renewal
+        await Agent(home, config, LABEL).serve(ready)
     finally:
+        renewal.cancel()
         listener.close()
 
 

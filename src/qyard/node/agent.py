@@ -79,10 +79,15 @@ class Agent:
         spool = os.path.join(home.spool, label).rstrip("/")
         self._home = home
         self._remote = config if config and not config.head else None
-        self._machine = machine.detect(config.host_name if config else label, spool, layout)
+        self._machine = replace(
+            machine.detect(config.host_name if config else label, spool, layout),
+            compute=config is None or config.compute,
+            output_spool=os.fsencode(home.output),
+            relay=(config.server, config.relay_port) if config and config.server else None,
+        )
         self._flock = Flock(home, spool, layout, self._pass_on)
         self._lanes = Lanes(self._report)
-        self._gpus = GpuWatch(home) if has_driver() else None
+        self._gpus = GpuWatch(home) if self._machine.compute and has_driver() else None
         self._busy_gpus: frozenset[str] = frozenset()
         self._unsent: list[Report] = []
         self._uplink: _Uplink | None = None
@@ -95,7 +100,7 @@ class Agent:
     async def serve(self, ready: Callable[[], None]) -> None:
         polling = None
         try:
-            await self._flock.gather()
+            await self._flock.gather(warm=self._machine.compute)
             if self._gpus:
                 await self._gpus.look()
                 self._note_gpus(self._gpus)
@@ -192,9 +197,9 @@ class Agent:
         self._flock.renew_leases(self._contact)
         if isinstance(message, Configure):
             chores = [self._beat(message)] if message.heartbeat else []
-            self._set_chores(
-                [*map(asyncio.create_task, [*chores, self._check_health(message.settings)])]
-            )
+            if self._machine.compute:
+                chores.append(self._check_health(message.settings))
+            self._set_chores([*map(asyncio.create_task, chores)])
 
     def _set_chores(self, chores: list[asyncio.Task[None]]) -> None:
         for chore in self._chores:

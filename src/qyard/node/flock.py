@@ -65,10 +65,12 @@ class Flock:
         self._all_heard = asyncio.Event()
         self._retirement: asyncio.TimerHandle | None = None
 
-    async def gather(self) -> None:
+    async def gather(self, *, warm: bool) -> None:
         """Hear from every shepherd, living or dead, that an earlier agent left."""
         _make_passable(self._directory)
         self._unheard = {_Place(entry.path) for entry in os.scandir(self._directory)}
+        if not (self._unheard or warm):
+            return
         self._unheard = self._unheard or {_Place(self._new_directory())}
         for place in list(self._unheard):
             place.inherited = True

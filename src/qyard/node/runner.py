@@ -25,7 +25,7 @@ from qyard.model.task import LIVE, Outcome, Owner, State, Usage
 from qyard.model.templates import output_paths, unseen_output_path
 from qyard.model.text import printable
 from qyard.model.units import format_signal
-from qyard.node import facts, processes, program
+from qyard.node import errand, facts, processes, program
 from qyard.node.binding import Affinity
 from qyard.node.program import LaunchError
 from qyard.stream.job_end import JobEnd
@@ -98,7 +98,7 @@ class Runner:
         self._usage, self._statuses, self._latest = Usage(), {}, run
         self._released = False
         pids: list[int] = []
-        failure, prepared = None, False
+        failure, prepared, child = None, False, None
         try:
             _act_as(run.task.owner)
             known = facts.of_run(run)
@@ -112,7 +112,12 @@ class Runner:
                     return Ended(self._hold(run), self._usage)
             if self._stream and len(run.places) > 1:
                 self._stream.await_answer(self._link.fileno())
-            program.start(run, known, self._stream, self._affinity, pids)
+            if run.task.errand:
+                self._affinity.keep_to(())
+                child = errand.Child(run, run.task.errand)
+                pids.append(child.pid)
+            else:
+                program.start(run, known, self._stream, self._affinity, pids)
             if self._stream:
                 self._affinity.keep_to(())  # Carrying the job's bytes must not take its CPUs.
         except LaunchError as error:
@@ -134,7 +139,9 @@ class Runner:
                 # While it is open its name goes at once, and the slow freeing of its block waits.
                 afterwards.callback(os.close, os.open(run.tmpdir, os.O_PATH | os.O_NOFOLLOW))
             tidy = _remove_if_empty(run.tmpdir)
-        return Ended(self._dictated() or self._outcome(), self._usage, pids=pids, tidy=tidy)
+        outcome = self._dictated() or self._outcome()
+        outcome = child.with_its_words(outcome) if child else outcome
+        return Ended(outcome, self._usage, pids=pids, tidy=tidy)
 
     def _await_other_parts(self, run: Run) -> bool:
         self._link.send(Ready())

@@ -39,7 +39,7 @@ class _Log:
             return
         timer_set = bool(self._unwritten)
         for event, task in changes.events:
-            if record := self._record(event, task):
+            if not task.is_internal and (record := self._record(event, task)):
                 kind, text = record
                 name = job_id(task, None if kind == "Q" else event.indices)
                 self._unwritten.append((int(event.at), f"{kind};{name};{text}"))

@@ -168,6 +168,8 @@ class Core:
         for index, part in enumerate(task.parts or [Part()]):
             if not (part.ready or part.ended):
                 settings = self.cluster.hosts[task.allocation[index].node].settings
+                if task.errand:
+                    settings = replace(settings, prolog="", epilog="")
                 own = Payload(files=payload.files, idle=True) if index else payload
                 launches.append(Launch(task.attempt_id, task, own, settings, part=index))
         return launches

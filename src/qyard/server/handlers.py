@@ -137,7 +137,7 @@ class Handlers:
         )
         jobs = intake.retry_keys.get(key) or store.jobs_of_retry_key(key)
         if jobs is None:
-            if not cluster.hosts:
+            if not cluster.capacities:
                 raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
             if problem := self.core.store.problem():
                 raise QyardError(problem, Cause.STORE)
@@ -151,7 +151,9 @@ class Handlers:
                 ).job
                 for each in examined
             ]
-        return rq.Accepted(jobs, all_nodes_down=not self.core.agents)
+        return rq.Accepted(
+            jobs, all_nodes_down=cluster.capacities.keys().isdisjoint(self.core.agents)
+        )
 
     async def _control(self, request: rq.Control, caller: Caller) -> rq.Results:
         results = []
@@ -188,7 +190,7 @@ class Handlers:
             settings=cluster.settings,
             assignments=cluster.site.assignments,
             queues=list(cluster.site.queues.values()),
-            nodes=[self._node_status(cluster, name) for name in sorted(cluster.hosts)],
+            nodes=[self._node_status(cluster, name) for name in sorted(cluster.capacities)],
             free_resources={
                 name: cluster.scheduler.free(name) for name in cluster.settings.resource
             },

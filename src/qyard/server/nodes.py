@@ -28,7 +28,7 @@ def node_status(cluster: Cluster, name: str, agent_pid: int | None) -> rq.NodeSt
         used_cpus=host.capacity.used_cpus,
         memory=host.capacity.memory,
         used_memory=host.capacity.used_memory,
-        tasks=len(host.tasks),
+        tasks=sum(not task.is_internal for task in host.tasks.values()),
         containment=cgroups or "subreaper, rlimits and sampling",
         settings=host.settings,
         gpus=gpus,

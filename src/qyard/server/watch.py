@@ -70,7 +70,7 @@ class Watch:
         logging.error("NODE DOWN: %s; the state of %d jobs is unknown", self._label(name), jobs)
 
     def _hear(self, name: str, link: AgentLink, message: FromAgent) -> None:
-        if self._core.agents.get(name) is not link:
+        if self._core.agents.get(name) is not link or name not in self._core.cluster.hosts:
             return
         with self._core.changing() as cluster:
             if isinstance(message, Report):
@@ -115,7 +115,7 @@ class Watch:
 
     def _follow_site(self, changes: Changes, _: Effects) -> None:
         if changes.site:
-            for name in self._core.agents:
+            for name in self._core.agents.keys() & self._core.cluster.hosts.keys():
                 self._configure(name)
                 if busy := self._busy_gpus.get(name):  # It may now offer them in other positions.
                     with self._core.changing() as cluster:
@@ -139,7 +139,7 @@ class Watch:
             if shared and membership.stranded(cluster, name, silent):
                 with self._core.changing():
                     membership.stop_stranded(cluster, name, silent)
-            fences = bool(cluster.settings.fence_command)
+            fences = bool(cluster.settings.fence_command) and name in cluster.capacities
             if fences and silent >= cluster.settings.node_timeout and name not in self._fencing:
                 self._fencing[name] = asyncio.create_task(self._fence(name))
             again = again or fences or shared or any(task.lease for task in host.tasks.values())
@@ -168,7 +168,8 @@ class Watch:
 
     async def say_farewell(self) -> None:
         """Before a planned stop, however long it may last."""
-        names = [name for name in self._core.agents if self._configured[name].heartbeat]
+        known = self._core.agents.keys() & self._core.cluster.hosts.keys()
+        names = [name for name in known if self._configured[name].heartbeat]
         with suppress(QyardError):
             with self._core.changing() as cluster:
                 for name in names:

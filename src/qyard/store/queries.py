@@ -88,6 +88,8 @@ def _rows(db: sqlite3.Connection, wanted: Filter) -> Iterator[Row]:
             values.append(wanted.ended_after)
         yield from _referred_rows(db, wanted.refs, " AND ".join(conditions), values)
         return
+    if not wanted.errands:
+        conditions.append("NOT internal")
     if wanted.states and wanted.states <= LIVE:
         conditions.append("ended IS NULL")
     elif wanted.ended_after is not None:

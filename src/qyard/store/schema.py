@@ -37,6 +37,7 @@ CREATE TABLE tasks (
     queue TEXT NOT NULL,
     name BLOB NOT NULL,
     ended REAL,
+    internal INTEGER NOT NULL,
     data BLOB NOT NULL
 );
 CREATE INDEX tasks_by_job ON tasks (job, last_index);

@@ -25,7 +25,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_task = msgspec.msgpack.Decoder(Task).decode
 
 _PUT_TASK = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT DO UPDATE SET count = excluded.count, state = excluded.state, queue = excluded.queue,
     name = excluded.name, ended = excluded.ended, data = excluded.data
 """
@@ -194,5 +194,6 @@ def _columns(task: Task) -> tuple[object, ...]:
         spec.queue,
         spec.name,
         task.outcome.at if task.outcome else None,
+        task.is_internal,
         _encode(task),
     )

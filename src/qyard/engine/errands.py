@@ -1,0 +1,107 @@
+"""Errands: rows that take no CPU, run on a named host, and count against no limit but their own."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from qyard.engine import lifecycle
+from qyard.engine.cluster import Cluster
+from qyard.model.changes import Happening
+from qyard.model.errand import Errand
+from qyard.model.indices import Indices
+from qyard.model.reports import Steer
+from qyard.model.spec import JobSpec
+from qyard.model.task import LIVE, SCHEDULER, Obstacle, Outcome, Share, State, Stop, Task, Waiting
+from qyard.model.text import counted
+from qyard.policy.errand_lines import PER_HOST
+
+
+def send(
+    cluster: Cluster,
+    parent: Task,
+    host: str,
+    queue: str,
+    errand: Errand,
+    *,
+    name: bytes,
+    time_limit: int = 0,
+) -> Task:
+    """Queue one for a task, whose owner, priority and payload it gets."""
+    job = cluster.next_job
+    cluster.next_job = cluster.changes.next_job = job + 1
+    spec = JobSpec(
+        name=name,
+        directory=b"/",
+        queue=queue,
+        priority=parent.spec.priority,
+        nodes=(host,),
+        time_limit=time_limit,
+        umask=parent.spec.umask,
+    )
+    task = Task(
+        job=job,
+        owner=parent.owner,
+        spec=spec,
+        payload=parent.payload,
+        submitted=cluster.now,
+        order=job,
+        errand=replace(errand, parent=parent.job, parent_index=parent.indices.last),
+    )
+    cluster.save(task)
+    cluster.enter(task)
+    cluster.note(task, Happening.SUBMITTED, f"for job {parent.id} to queue {queue}")
+    return task
+
+
+def start(cluster: Cluster, row: Task, host: str, errand: Errand | None = None) -> None:
+    """With an errand, for the first task of a pending row that a user submitted."""
+    lifecycle.start(cluster, row, (Share(host, 0, 0),), errand=errand)
+
+
+def recall(cluster: Cluster, task: Task) -> None:
+    why = "was no longer needed"
+    if task.state is State.PENDING:
+        lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=why))
+    elif task.state in LIVE and not task.stop:
+        task.stop = Stop(SCHEDULER, why=why)
+        cluster.save(task)
+        cluster.order(task, Steer(task.attempt_id, task))
+
+
+def parent(cluster: Cluster, task: Task) -> Task | None:
+    """The row that it was made for, if that is live."""
+    assert task.errand
+    index = task.errand.parent_index
+    return next(iter(cluster.live_rows(task.errand.parent, Indices(index, index))), None)
+
+
+def head(cluster: Cluster) -> str:
+    """The host of the server; empty until its agent has joined."""
+    nodes = cluster.site.nodes
+    return min((name for name in nodes if name not in cluster.site.members), default="")
+
+
+def advance(cluster: Cluster) -> None:
+    for task in cluster.errands.due(partial(_is_ready, cluster)):
+        if (host := task.spec.nodes[0]) in cluster.hosts:
+            start(cluster, task, host)
+        else:
+            detail = f"could not start: there is no host {host}"
+            lifecycle.end(cluster, task, Outcome(State.LAUNCH_FAILED, cluster.now, detail=detail))
+
+
+def _is_ready(cluster: Cluster, name: str) -> bool:
+    """An errand for a host that is no more need not wait for its end."""
+    host = cluster.hosts.get(name)
+    return host is None or (host.connected and name not in cluster.resting)
+
+
+def waiting_for(cluster: Cluster, task: Task) -> Waiting:
+    queue, host = cluster.site.queues[task.spec.queue], task.spec.nodes[0]
+    if not _is_ready(cluster, host):
+        return Waiting(Obstacle.NO_NODE, f"waits for host {host}, which is down")
+    if 0 < queue.run_limit <= cluster.errands.in_queue[queue.name]:
+        rule = f"queue {queue.name} runs at most {counted(queue.run_limit, 'job')}"
+    else:
+        rule = f"host {host} runs at most {PER_HOST} errands"
+    return Waiting(Obstacle.RUN_LIMIT, f"waits because {rule} at once")
