@@ -28,15 +28,19 @@ def pairs(prefix: str, values: Mapping[str, str | int]) -> str:
     return " ".join(word.replace(" ", "\\x20") for word in words)
 
 
+def _word(value: bytes) -> str:
+    text = free_text(value)
+    return f'"{text}"' if " " in text or "=" in text or "'" in text else text
+
+
 def queued(task: Task) -> str:
     """The text of a Q record, with which S, E and R begin too."""
     spec, submitted = task.spec, int(task.submitted)
-    name = free_text(spec.name)
-    if " " in name or "=" in name or "'" in name:
-        name = f'"{name}"'
+    account = spec.account and f'account="{free_text(spec.account)}" '
     return (
-        f"user={free_text(task.owner.name)} group={task.owner.gid} project=_pbs_project_default "
-        f"jobname={name} queue={spec.queue} ctime={submitted} qtime={submitted} "
+        f"user={free_text(task.owner.name)} group={task.owner.gid} {account}"
+        f"project={_word(fields.project(spec))} jobname={_word(spec.name)} "
+        f"queue={spec.queue} ctime={submitted} qtime={submitted} "
         f"etime={max(submitted, int(spec.start_after))} "
         f"{pairs('Resource_List', fields.resource_list(task))}"
     )

@@ -10,10 +10,15 @@ from qyard.model.spec import Chunk, JobSpec
 from qyard.model.task import Outcome, State, Task
 from qyard.model.text import printable
 
+PROJECT_LABEL = "pbs.project"
 MPIPROCS_LABEL = "pbs.mpiprocs"
 
 _KILLED = 256
 _NOT_LAUNCHED, _ABORTED = -1, -4
+
+
+def project(spec: JobSpec) -> bytes:
+    return spec.labels.get(PROJECT_LABEL, b"_pbs_project_default")
 
 
 def job_id(task: Task, indices: Indices | None = None) -> str:

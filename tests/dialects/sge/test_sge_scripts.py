@@ -74,7 +74,6 @@ def test_an_error_names_the_line_and_the_fix(cluster, sge):
         ("-l slots=2", "-pe smp"),
         ("-N a?b", "'?'"),
         ("-t 1-9%2", "-tc"),
-        ("-P lab", "-P is not supported"),
         ("-pty y", "no terminal"),
         ("-wd /no/such", "does not exist"),
         ("-o other:file", "host other"),

@@ -233,6 +233,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "job_state": lambda e, d: e.state,
     "queue": lambda e, d: e.task.spec.queue,
     "server": lambda e, d: d.server.name,
+    "Account_Name": lambda e, d: e.task.spec.account or None,
     "Checkpoint": lambda e, d: "n",
     "ctime": lambda e, d: e.task.submitted,
     "depend": _depend,
@@ -282,7 +283,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "array_indices_submitted": lambda e, d: _indices(e),
     "array_indices_remaining": lambda e, d: _indices(e, State.PENDING),
     "max_run_subjobs": lambda e, d: (e.task.spec.throttle or None) if e.rows else None,
-    "project": lambda e, d: "_pbs_project_default",
+    "project": lambda e, d: fields.project(e.task.spec),
     "Submit_Host": lambda e, d: d.host(e.task),
 }
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from qyard.command.context import Context
 from qyard.dialects.environment import login
-from qyard.dialects.options import Given, Option, Options, Problem, ignored, refused
+from qyard.dialects.options import Given, Option, Options, Problem, ignored
 from qyard.dialects.pbs import depend, values
 from qyard.dialects.pbs.resources import Request
-from qyard.formats.accounting_fields import MPIPROCS_LABEL
+from qyard.formats.accounting_fields import MPIPROCS_LABEL, PROJECT_LABEL
 from qyard.model.errors import QyardError
 from qyard.model.spec import JobSpec, MailEvent
-from qyard.model.text import quoted, suggestion
+from qyard.model.text import printable, quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
 
 OPTIONS = (
@@ -30,11 +30,11 @@ OPTIONS = (
     Option("-M", "ADDRESS,...", "who gets the mail"),
     Option("-n", "", "share its nodes with no other job"),
     Option("-u", "USER", "must be the caller"),
+    Option("-A", "ACCOUNT", "the account to charge, in place of your default"),
+    Option("-P", "PROJECT", "is kept and shown; without -A it is the account"),
     Option("-W", "ATTRIBUTE=VALUE,...", "depend, block, umask, max_run_subjobs"),
     ignored("-c", "INTERVAL", "jobs are not checkpointed"),
     ignored("-R", "oe", "output files are always kept"),
-    refused("-A", "ACCOUNT", "there are no accounts; remove the option"),
-    refused("-P", "PROJECT", "there are no projects; remove the option"),
 )
 
 _MAIL: dict[str, MailEvent] = {"a": "fail", "f": "fail", "b": "start", "e": "end"}
@@ -64,6 +64,7 @@ class Attributes:
             ("-N", "name", _name),
             ("-a", "start_after", lambda text: values.moment(text, time.time())),
             ("-p", "priority", lambda text: parse_integer(text, -1024, 1023)),
+            ("-A", "account", printable),
             ("-r", "rerunnable", parse_flag),
             ("-m", "mail_events", _mail_events),
             ("-M", "mail_to", lambda text: tuple(values.split_list(text))),
@@ -71,6 +72,10 @@ class Attributes:
         ):
             if given := options.last(name):
                 self.fields[field] = given.parsed(parse)
+        if given := options.last("-P"):
+            self.labels[PROJECT_LABEL] = os.fsencode(given.value)
+            if not before or before.account.encode() in (b"", before.labels.get(PROJECT_LABEL)):
+                self.fields.setdefault("account", printable(given.value))
         if (given := options.last("-m")) and "j" in given.value:
             self.warnings.append(given.warning("j is ignored: an array gets one mail at each end"))
         if (given := options.last("-u")) and given.value.partition("@")[0] != login(context).user:

@@ -13,9 +13,10 @@ from qyard.dialects.pbs import frame, values
 from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.job_attributes import hold_types
 from qyard.dialects.pbs.listing import FINISHED, Entry, Listing
+from qyard.formats.accounting_fields import project
 from qyard.model.errors import QyardError
 from qyard.model.task import Task
-from qyard.model.text import quoted
+from qyard.model.text import printable, quoted
 from qyard.model.units import parse_flag, parse_integer
 
 GRAMMAR = Grammar(
@@ -31,8 +32,8 @@ GRAMMAR = Grammar(
         Option("-l", "RESOURCE.OP.VALUE,...", "by what they ask for"),
         Option("-a", ".OP.TIME", "by their earliest start"),
         Option("-t", "a|c|q|s.OP.TIME", "by earliest start, creation, queueing or start"),
-        Option("-A", "ACCOUNT", "matches nothing: there are no accounts"),
-        Option("-P", "PROJECT", "every job is in _pbs_project_default"),
+        Option("-A", "ACCOUNT", "by account"),
+        Option("-P", "PROJECT", "by project"),
         Option("-x", "", "finished jobs too"),
         Option("-H", "", "only finished jobs"),
         Option("-T", "", "subjobs in place of their arrays"),
@@ -98,9 +99,9 @@ def _test(given: Given, context: Context, text: str) -> Test:
             tests = [_resource_test(item, context) for item in values.split_list(text)]
             return lambda entry: all(test(entry) for test in tests)
         case "-A":
-            return lambda _: False
+            return lambda entry: entry.task.spec.account == text
         case "-P":
-            return lambda _: text == "_pbs_project_default"
+            return lambda entry: printable(project(entry.task.spec)) == text
         case "-H":
             return lambda entry: entry.state in FINISHED
         case "-T":

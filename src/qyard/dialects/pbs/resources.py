@@ -41,11 +41,10 @@ HONOURED = (
     *_SIZES,
     *_TIMES,
     *("ngpus", "gpus", *GPU_TYPES, "feature"),
-    *("nice", "naccesspolicy", "advres", "gres"),
+    *("nice", "naccesspolicy", "advres", "gres", "qos"),
 )
 REFUSED = {
     **dict.fromkeys(OTHER_DEVICES, "the only devices that are scheduled are GPUs"),
-    "qos": "there are no qualities of service",
     **dict.fromkeys(("min_walltime", "max_walltime", "soft_walltime"), "give one walltime"),
     **dict.fromkeys(("prologue", "epilogue"), "put its commands into the script"),
 }
@@ -159,6 +158,8 @@ class Request:
             self._plain["gpu_type"] = value.lower()
         elif name in ("host", "vnode"):
             self._plain["nodes"] = (value,)
+        elif name == "qos":
+            self._plain["qos"] = printable(value)
         elif name == "advres":
             self._plain["reservation"] = printable(value)
         elif name == "nodect":

@@ -20,7 +20,7 @@ Values = dict[str, str]
 _UNSAFE_TO_IGNORE = {
     **dict.fromkeys(("user_lists", "xuser_lists"), "there are no named access lists"),
     **dict.fromkeys(("min_uid", "min_gid"), "users are not kept out by their number"),
-    **dict.fromkeys(("projects", "xprojects", "enforce_project"), "there are no projects"),
+    **dict.fromkeys(("projects", "xprojects", "enforce_project"), "see qyard account"),
     **dict.fromkeys(
         ("prolog", "epilog", "starter_method", "start_proc_args", "stop_proc_args"),
         "only the prolog and epilog of a configuration are run around a job",

@@ -160,7 +160,7 @@ def _fields(job: Job) -> Iterator[tuple[str, str | bytes]]:
     yield "gid", str(row.owner.gid)
     yield from ((_SUBMITTER[name], value) for name, value in job.submitter.items())
     yield "execution_time", time.ctime(spec.start_after) if spec.start_after else ""
-    yield "account", "sge"
+    yield "account", labels.account(spec)
     yield "cwd", job.directory
     yield "stderr_path_list", path(labels.STDERR)
     yield "reserve", labels.read(spec, labels.RESERVE)
@@ -190,6 +190,7 @@ def _fields(job: Job) -> Iterator[tuple[str, str | bytes]]:
     yield "ja_ad_predecessor_list", ",".join(predecessors(row, each_task=True))
     if shape := row.array:
         yield "job-array tasks", f"{shape.first}-{shape.last}:{shape.step}"
+    yield "project", spec.account
     yield "maximum concurrency", str(spec.throttle or "")
     yield "context", resources.join(labels.context_variables(spec))
     yield "binding", "NONE"

@@ -53,9 +53,11 @@ def _elements(job: Job) -> Iterator[str]:
         JB_uid=row.owner.uid,
         JB_group=group_name(row.owner.gid),
         JB_gid=row.owner.gid,
-        JB_account="sge",
+        JB_account=labels.account(spec),
         JB_merge_stderr=not spec.stderr,
     )
+    if spec.account:
+        yield leaf("JB_project", spec.account)
     addresses = (address.partition("@") for address in job.mail_to)
     mail = (leaves(MR_user=user, MR_host=host) for user, _, host in addresses)
     yield from list_of("JB_mail_list", "mail_list" if spec.mail_to else "element", mail)

@@ -20,6 +20,8 @@ ALTERABLE = (
     Option("-hold_jid", "JOB,...", "wait until these jobs, by id or name, have ended"),
     Option("-hold_jid_ad", "JOB,...", "each task waits for the same task of these to end"),
     Option("-a", "DATE", "start no sooner than [[CC]YY]MMDDhhmm[.SS]"),
+    Option("-P", "PROJECT", "the account to charge, in place of your default"),
+    Option("-A", "TEXT", "is kept and shown; without -P it is the account"),
     Option("-ar", "ID", "run in this advance reservation"),
     Option("-p", "PRIORITY", "from -1023 to 1024"),
     Option("-r", "y|n", "run again if a failure of the host interrupts it"),
@@ -36,8 +38,6 @@ ALTERABLE = (
     ignored("-binding", "STRATEGY", "a job is always bound to the cores of its slots"),
     ignored("-c", "OCCASION", "no checkpoints are taken"),
     refused("-ckpt", "NAME", "there are no checkpointing environments"),
-    refused("-A", "ACCOUNT", "there are no accounts"),
-    refused("-P", "PROJECT", "there are no projects"),
     refused("-masterq", "QUEUE,...", "all parts of a job are in one queue; use -q"),
     refused("-jsv", "URL", "there are no job submission verifiers"),
 )

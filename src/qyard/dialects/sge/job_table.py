@@ -53,7 +53,7 @@ FIELDS = (
     Field(" ppri", Column(5, right=True), lambda e: str(e.row.spec.priority), "-pri"),
     Field("name", Column(10, cut=""), lambda e: _word(e.row.spec.name)),
     Field("user", Column(12, cut=""), lambda e: _word(e.row.owner.name)),
-    Field("project", Column(16), lambda _: "NA", "-ext"),
+    Field("project", Column(16), lambda e: printable(e.row.spec.account) or "NA", "-ext"),
     Field("department", Column(10, cut=""), lambda _: DEPARTMENT, "-ext"),
     Field("state", Column(5), lambda e: e.state),
     Field(

@@ -31,7 +31,7 @@ def _elements(entry: Entry, views: set[str]) -> Iterator[str]:
         yield leaf("JB_priority", row.spec.priority)
     yield from leaves(JB_name=row.spec.name, JB_owner=row.owner.name)
     if "-ext" in views:
-        yield from leaves(JB_project="", JB_department=DEPARTMENT)
+        yield from leaves(JB_project=row.spec.account, JB_department=DEPARTMENT)
     yield leaf("state", entry.state)
     since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(entry.since))
     yield leaf("JAT_start_time" if entry.running else "JB_submission_time", since)

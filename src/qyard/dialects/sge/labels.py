@@ -3,6 +3,7 @@
 import os
 
 from qyard.model.spec import JobSpec
+from qyard.model.text import printable
 
 HARD = "sge.hard_resources"
 SOFT = "sge.soft_resources"
@@ -19,6 +20,8 @@ STDIN = "sge.stdin"
 SHELL = "sge.shell"
 MERGE = "sge.merge"
 CWD = "sge.cwd"
+ACCOUNT = "sge.account"
+"""The text of -A. What qyard calls the account is the project."""
 RESERVE = "sge.reserve"
 RESTART = "sge.restart"
 BINARY = "sge.binary"
@@ -28,6 +31,10 @@ VARIABLES = "sge.variables"
 
 def read(spec: JobSpec, label: str) -> str:
     return os.fsdecode(spec.labels.get(label, b""))
+
+
+def account(spec: JobSpec) -> str:
+    return printable(spec.labels.get(ACCOUNT, b"sge"))
 
 
 def context_variables(spec: JobSpec) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from qyard.command.columns import Column, line
 from qyard.command.context import Context
 from qyard.dialects.options import Option, Options, refused
-from qyard.dialects.sge import resources, selection
+from qyard.dialects.sge import labels, resources, selection
 from qyard.dialects.sge.entries import parallel_environment, slot_range
 from qyard.dialects.sge.frontend import grammar, matches, no_operands, run
 from qyard.dialects.sge.job_detail import RULE, group_name
@@ -31,9 +31,9 @@ GRAMMAR = grammar(
     Option("-q", "QUEUE?", "the same by queue"),
     Option("-pe", "NAME?", "the same by parallel environment"),
     Option("-slots", "COUNT?", "the same by slots"),
-    Option("-P", "PROJECT?", "the same by project, which is always NONE"),
+    Option("-P", "PROJECT?", "the same by project"),
     Option("-D", "DEPARTMENT?", "the same by department, of which there is one"),
-    Option("-A", "ACCOUNT?", "the same by account, which is always sge"),
+    Option("-A", "ACCOUNT?", "the same by account"),
     Option("-b", "DATE", "jobs that started after [[CC]YY]MMDDhhmm[.SS]"),
     Option("-e", "DATE", "jobs that started before this"),
     Option("-d", "DAYS", "jobs that started in the last days, or in those after -b or before -e"),
@@ -60,9 +60,9 @@ _KEYS = (
     _Key("-q", "CLUSTER QUEUE", lambda row: row.spec.queue),
     _Key("-g", "GROUP", lambda row: printable(group_name(row.owner.gid))),
     _Key("-o", "OWNER", lambda row: printable(row.owner.name)),
-    _Key("-P", "PROJECT", lambda _: "NONE"),
+    _Key("-P", "PROJECT", lambda row: printable(row.spec.account) or "NONE"),
     _Key("-D", "DEPARTMENT", lambda _: DEPARTMENT),
-    _Key("-A", "ACCOUNT", lambda _: "sge"),
+    _Key("-A", "ACCOUNT", lambda row: labels.account(row.spec)),
     _Key("-pe", "PE", _environment),
     _Key("-slots", "SLOTS", lambda row: str(row.cpus)),
 )
@@ -143,12 +143,12 @@ def _record(row: Task) -> Iterator[tuple[str, str]]:
         ("hostname", row.node),
         ("group", group_name(row.owner.gid)),
         ("owner", row.owner.name),
-        ("project", "NONE"),
+        ("project", printable(spec.account) or "NONE"),
         ("department", DEPARTMENT),
         ("jobname", printable(spec.name)),
         ("jobnumber", row.job),
         ("taskid", row.index),
-        ("account", "sge"),
+        ("account", labels.account(spec)),
         ("priority", spec.priority),
         ("qsub_time", time.ctime(row.submitted)),
         ("start_time", time.ctime(row.started)),

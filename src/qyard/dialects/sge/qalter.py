@@ -32,6 +32,8 @@ GRAMMAR = grammar(
 )
 
 _CHANGED = {
+    "-A": "account",
+    "-P": "project",
     "-a": "start time",
     "-cwd -wd": "working directory",
     "-e": "stderr path list",

@@ -252,6 +252,22 @@ def _host_group(given: Given, site: Site, context: Context) -> None:
         context.print(hosts)
 
 
+def _project(given: Given, _: Site, context: Context) -> None:
+    associations = context.client.accounts.get().associations
+    names = sorted(key for key, each in associations.items() if each.parent)
+    if given.spelling == "-sprjl":
+        if not names:
+            _none("project list")
+        context.print(*names)
+    elif given.value not in names:
+        raise _said(f"{given.value} is not known as project")
+    else:
+        users = {each.user for each in associations.values() if each.account == given.value}
+        context.print(f"name {given.value}", "oticket 0")
+        context.print(f"fshare {associations[given.value].shares}")
+        context.print(f"acl {' '.join(sorted(users - {''})) or NONE}", f"xacl {NONE}")
+
+
 def _none(what: str, *_: object) -> None:
     raise _said(f"no {what} defined")
 
@@ -289,9 +305,10 @@ def _actions() -> Iterator[tuple[Option, Handler]]:
     yield Option("-sc", "", "list the resources that -l takes"), _complexes
     yield Option("-shgrpl", "", f"list the host groups: {ALL_HOSTS}"), _host_group
     yield Option("-shgrp -shgrp_resolved", "GROUP", "show a host group"), _host_group
+    yield Option("-sprjl", "", "list the projects, which are the accounts"), _project
+    yield Option("-sprj", "PROJECT", "show one, with its shares and its users"), _project
     yield Option("-sss", "", "show the scheduler's host"), lambda _, s, c: c.print(s.status.host)
     for option, what in (
-        ("-sprjl", "project list"),
         ("-sul", "userset list"),
         ("-suserl", "user list"),
         ("-srqsl -srqs", "resource quota set list"),
@@ -310,7 +327,7 @@ GRAMMAR = grammar(
     refused("-mc -Mc", "FILE", "use -mattr exechost complex_values NAME=VALUE HOST|global"),
     refused("-ssconf -msconf -Msconf -tsm", "", "the scheduler has no such configuration"),
     refused("-ahgrp -Ahgrp -mhgrp -Mhgrp -dhgrp", "GROUP", f"the one host group is {ALL_HOSTS}"),
-    refused("-sprj -aprj -Aprj -mprj -Mprj -dprj", "NAME", "there are no projects"),
+    refused("-aprj -Aprj -mprj -Mprj -dprj", "NAME", "projects are accounts: use qyard account"),
     refused("-su -au -Au -mu -Mu -du -dul", "NAME", "there are no access lists"),
     refused("-suser -auser -Auser -muser -Muser -duser", "NAME", "users need no entry"),
     refused("-sstree -astree -Astree -mstree -Mstree -dstree", "", "there is no share tree"),

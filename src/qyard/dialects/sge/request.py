@@ -60,6 +60,7 @@ class Request:
         self._start()
         self._streams(replace(spec, **self._fields))
         self._resources(spec)
+        self._account(spec)
         self._order()
         self._dependencies(spec)
         self._mail()
@@ -165,6 +166,14 @@ class Request:
         self._fields["resources"] |= placement.counted(
             self._recall(labels.ENVIRONMENT), slots, site
         )
+
+    def _account(self, spec: JobSpec) -> None:
+        if given := self._options.last("-A"):
+            if spec.account in ("", labels.account(spec)):
+                self._fields["account"] = printable(given.value)
+            self._remember(labels.ACCOUNT, given.value)
+        if given := self._options.last("-P"):
+            self._fields["account"] = "" if given.value == "NONE" else printable(given.value)
 
     def _order(self) -> None:
         options = self._options

@@ -52,7 +52,7 @@ def templates(spec: JobSpec, array: tuple[Indices, ...], context: Context) -> di
         b"REQNAME": b"{name}",
         b"REQUEST": b"{name}",
         b"RESTARTED": b"{restarted}",
-        b"SGE_ACCOUNT": b"sge",
+        b"SGE_ACCOUNT": literal(labels.account(spec).encode()),
         b"SGE_ARCH": architecture().encode(),
         b"SGE_BINARY_PATH": home + b"/bin/sge",
         b"SGE_CELL": b"default",

@@ -41,7 +41,8 @@ _VERBS = {
     **dict.fromkeys(("add", "create"), "add"),
     **dict.fromkeys(("modify", "update"), "modify"),
     **dict.fromkeys(("delete", "remove"), "delete"),
-    **{"dump": "dump", "load": "load"},
+    "dump": "dump",
+    "load": "load",
 }
 _NOTHING = {"modify": " Nothing modified", "delete": " Nothing deleted"}
 _DENIED = (

@@ -165,15 +165,34 @@ def _name(row: _Row) -> str:
 
 
 _LIMIT_WIDTHS = {
-    **{"GrpJobs": 7, "GrpSubmit": 9, "GrpWall": 11, "GrpCPUs": 8, "GrpNodes": 8, "GrpMem": 7},
-    **{"GrpCPUMins": 11, "MaxJobs": 7, "MaxSubmit": 9, "MaxWall": 11, "MaxCPUs": 8, "MaxNodes": 8},
-    **{"MaxCPUMins": 11, "MaxTRESPerNode": 14, "MaxJobsPU": 9, "MaxSubmitPU": 11},
+    "GrpJobs": 7,
+    "GrpSubmit": 9,
+    "GrpWall": 11,
+    "GrpCPUs": 8,
+    "GrpNodes": 8,
+    "GrpMem": 7,
+    "GrpCPUMins": 11,
+    "MaxJobs": 7,
+    "MaxSubmit": 9,
+    "MaxWall": 11,
+    "MaxCPUs": 8,
+    "MaxNodes": 8,
+    "MaxCPUMins": 11,
+    "MaxTRESPerNode": 14,
+    "MaxJobsPU": 9,
+    "MaxSubmitPU": 11,
 }
 _LIMIT_TITLES = {
-    **{"GrpSubmitJobs": "GrpSubmit", "GrpMemory": "GrpMem", "MaxSubmitJobs": "MaxSubmit"},
-    **{"MaxTRESPerJob": "MaxTRES", "MaxTRESMinsPerJob": "MaxTRESMins"},
-    **{"MaxWallDurationPerJob": "MaxWall", "MaxTRESPerUser": "MaxTRESPU"},
-    **{"MaxJobsPerUser": "MaxJobsPU", "MaxCPUsPerJob": "MaxCPUs", "MaxNodesPerJob": "MaxNodes"},
+    "GrpSubmitJobs": "GrpSubmit",
+    "GrpMemory": "GrpMem",
+    "MaxSubmitJobs": "MaxSubmit",
+    "MaxTRESPerJob": "MaxTRES",
+    "MaxTRESMinsPerJob": "MaxTRESMins",
+    "MaxWallDurationPerJob": "MaxWall",
+    "MaxTRESPerUser": "MaxTRESPU",
+    "MaxJobsPerUser": "MaxJobsPU",
+    "MaxCPUsPerJob": "MaxCPUs",
+    "MaxNodesPerJob": "MaxNodes",
     **dict.fromkeys(("MaxSubmitJobsPerUser", "MaxSubmitJobsPU"), "MaxSubmitPU"),
 }
 _BLANK = """
