@@ -3,6 +3,7 @@
 Each figure is a ratio to a floor that is measured in turns with it, at two slots.
 """
 
+import getpass
 import os
 import random
 import sys
@@ -13,12 +14,15 @@ from statistics import median
 
 import qyard
 from benchmarks.rig import Rig, cluster, seconds
+from qyard.model.account_edits import Edit, PutAssociation, SetUsage
+from qyard.model.accounts import Association
 from qyard.model.filters import Filter
 from qyard.model.task import State
 
 SLOTS = 2
 TASKS = 5000
 WAITING = 100_000
+USERS, ACCOUNTS = 5000, 500
 ROUNDS = 3
 SAMPLES = 41
 IDLE_SECONDS = 10
@@ -74,6 +78,38 @@ def throughput() -> Iterator[Row]:
     measured = f"{crowded:.0f}/s: {crowded / plain:.0%}"
     work = f"The same while {WAITING:,} jobs wait"
     yield work, measured, "80% of the above", crowded >= 0.8 * plain
+
+
+def _load_with_accounts(rig: Rig) -> None:
+    """Three levels with limits that are counted and never reached, and usage for everyone."""
+    chance = random.Random(0)
+    limits = {"running.cpus": 1000, "user_running.jobs": 500, "used.cpus": 10**12}
+    edits: list[Edit] = []
+    for number in range(ACCOUNTS):
+        parent = f"account{number // 10 - 1}" if number >= 10 else "root"
+        shares = chance.randint(1, 100)
+        account = Association(f"account{number}", parent=parent, shares=shares, limits=limits)
+        edits.append(PutAssociation(account))
+    for number in range(1, USERS + 1):
+        user = getpass.getuser() if number == USERS else f"user{number}"
+        place = Association(f"account{(number - 1) % ACCOUNTS}", user)
+        edits += [PutAssociation(place), SetUsage(place.key, chance.randint(0, 10**6))]
+    rig.client.accounts.edit(edits)
+    rig.client.configure("accounting_storage_enforce", "limits,qos")
+
+
+def accounts() -> Iterator[Row]:
+    with cluster(SLOTS) as idle, cluster(SLOTS) as loaded:
+        loading = seconds(lambda: _load_with_accounts(loaded))
+        rounds = [(_array_rate(idle), _array_rate(loaded)) for _ in range(ROUNDS)]
+        (charge,) = loaded.client.accounts.charges(0, time.time())
+        assert (charge.account, charge.jobs) == (f"account{ACCOUNTS - 1}", ROUNDS * TASKS)
+    plain, charged = map(median, zip(*rounds, strict=True))
+    work = f"The same array with {USERS:,} users in {ACCOUNTS} accounts"
+    measured = (
+        f"{charged:.0f}/s; plain {plain:.0f}/s: {charged / plain:.0%}; set up in {loading:.1f} s"
+    )
+    yield work, measured, "80% of plain", charged >= 0.8 * plain
 
 
 def latency() -> Iterator[Row]:
@@ -144,7 +180,7 @@ def idle() -> Iterator[Row]:
     yield f"Their CPU time in {IDLE_SECONDS} idle seconds", f"{used:.1f} ms", "none", used < 1
 
 
-WORKLOADS = {each.__name__: each for each in (throughput, latency, call, idle)}
+WORKLOADS = {each.__name__: each for each in (throughput, accounts, latency, call, idle)}
 
 
 def main() -> int:

@@ -266,6 +266,62 @@ SCENARIOS = {
         salloc -Q -n2 srun -N1 --ntasks-per-node=1 -n1 printenv SLURM_STEP_TASKS_PER_NODE
         srun -n1 srun --overlap printenv SLURM_STEP_ID
     """,
+    "accounts": r"""
+        sacctmgr -i add user root account=root AdminLevel=Admin >/dev/null; true
+        m() { sacctmgr -i "$@"; }; show() { sacctmgr -P show "$@"; }
+        m add account Physics,chem Description=science Organization=lab Fairshare=5 GrpJobs=3
+        m add account theory parent=physics GrpTRES=cpu=4,mem=2G,node=1 GrpWall=60 MaxJobs=2
+        m add account physics
+        m add account x parent=nosuch
+        m add qos low
+        m add qos high Priority=10 MaxWall=30 MaxTRESPerUser=cpu=2 Flags=DenyOnLimit >/dev/null
+        m add user daemon account=theory Fairshare=3 MaxJobs=1
+        m add user bin account=physics,theory DefaultAccount=physics
+        m add user sys account=chem partition=batch AdminLevel=Operator
+        m add user bin account=physics
+        m add user games
+        m add coordinator account=physics names=bin
+        m add cluster cluster
+        m modify account physics set GrpTRESMins=cpu=100,mem=1000 GrpTRESRunMins=cpu=50
+        m modify account physics set MaxWall=1-2:00:00 MaxTRES=cpu=2 MaxSubmitJobs=5 | head -2
+        m modify account theory set MaxTRESPerNode=cpu=1 MaxTRESMins=cpu=7 Priority=4 | head -2
+        m modify account where name=theory set qos+=high DefaultQOS=high | head -2
+        m modify user daemon where account=theory set MaxJobs=3 GrpSubmitJobs=9
+        m modify user bin set DefaultAccount=theory
+        m modify account chem set Description=molecules
+        m modify account nosuch set MaxJobs=1
+        m modify qos high set Priority=20 MaxJobsPerUser=3 | head -2
+        sacctmgr show assoc
+        sacctmgr show assoc tree format=Account,User,GrpTRES,MaxJobs
+        sacctmgr show user withcoord
+        sacctmgr show user daemon withassoc
+        sacctmgr show account
+        sacctmgr show account theory withassoc
+        show account withcoord
+        show assoc wopl format=account,user,maxjobs,maxwall
+        show assoc account=physics withsubaccounts format=acc,user,maxcpus,grpmem,fairshare,parentn
+        show assoc where user=bin,sys format=account,user,partition,qos,defaultqos
+        show assoc onlydefaults format=user,account
+        show user where adminlevel=operator
+        show qos format=name,priority,flags,maxwall,maxtrespu,maxjobspu,description
+        sacctmgr show qos | head -2
+        sshare -a -m -P -o account,user,partition,rawshares
+        sshare -U -u bin -P -o account,user
+        sshare -a -A theory -P -o account,user
+        sshare -l | head -2
+        for r in 'cluster AccountUtilizationByUser' 'cluster UserUtil' 'user top'; do sreport $r; done
+        sreport -t hours cluster utilization | head -6
+        sreport -P -t percent -T cpu,mem user top
+        m delete coordinator account=physics names=bin
+        m delete user bin account=physics
+        m delete user daemon account=theory
+        m delete user daemon account=theory
+        m delete user bin,sys
+        m delete account theory; m delete account physics; m delete account chem
+        m delete qos low; m delete qos high
+        show assoc
+        qyard account users root --remove >/dev/null 2>&1; true
+    """,
 }
 
 # Lines that real Slurm prints or not according to timing, and what docs/slurm.md lists.

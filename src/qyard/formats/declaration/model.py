@@ -8,8 +8,10 @@ from msgspec.structs import asdict, replace
 
 from qyard.model.account_edits import Edit, edits_between
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
-from qyard.model.settings import Assignment, check_key
+from qyard.model.settings import Assignment, Settings, check_key
 from qyard.model.site import Queue
+
+_USUAL_QUEUE = Settings().default_queue
 
 
 class User(Struct, frozen=True):
@@ -38,11 +40,11 @@ class Declaration(Struct, frozen=True):
         places: dict[str, list[Association]] = {}
         for each in accounts.associations.values():
             places.setdefault(each.user, []).append(each)
-        hosts: dict[str, dict[str, str]] = {}
+        hosts = {"": {"default_queue": _USUAL_QUEUE}}
         for assignment in assignments or ():
             hosts.setdefault(assignment.host, {})[assignment.key] = assignment.value
         return cls(
-            None if assignments is None else hosts.pop("", {}),
+            None if assignments is None else hosts.pop(""),
             None if assignments is None else hosts,
             None if queues is None else {queue.name: queue for queue in queues},
             accounts.qos,
@@ -67,7 +69,7 @@ class Plan(NamedTuple):
 
 
 def plan(live: Declaration, declared: Declaration) -> Plan:
-    """The root account, the QOS `normal` and `default_queue` stay as they are unless declared."""
+    """The root account and the QOS `normal` stay as they are unless declared."""
     wanted = declared.over(live)
     before, after = _accounts(live), _accounts(wanted)
     after.associations.setdefault(ROOT, before.associations[ROOT])
@@ -78,16 +80,16 @@ def plan(live: Declaration, declared: Declaration) -> Plan:
                 del after.associations[key]
     had, queues = live.queues or {}, wanted.queues or {}
     old, new = _assignments(live), _assignments(wanted)
+    if had_default := old.get(("default_queue", "")):  # It cannot be unset.
+        new.setdefault(
+            ("default_queue", ""), _USUAL_QUEUE if _USUAL_QUEUE in queues else had_default
+        )
     return Plan(
         edits_between(before, after),
         [queue for name, queue in queues.items() if had.get(name) != queue],
         [name for name in had if name not in queues],
         [
-            *(
-                (key, None, host)
-                for key, host in sorted(old.keys() - new)
-                if key != "default_queue"
-            ),
+            *((key, None, host) for key, host in sorted(old.keys() - new)),
             *(
                 (key, value, host)
                 for (key, host), value in new.items()
