@@ -32,7 +32,7 @@ def examine(cluster: Cluster, submission: Submission, caller: Caller | None = No
     check_rows(len(submission.array), spec)
     submission = replace(submission, holds=tuple(dict.fromkeys(submission.holds)))
     return replace(
-        submission, spec=_choose_queue(cluster, spec, caller), array=normalise(submission.array)
+        submission, spec=choose_queue(cluster, spec, caller), array=normalise(submission.array)
     )
 
 
@@ -103,7 +103,7 @@ def check_access(queue: Queue, caller: Caller | None) -> None:
         raise QyardError(f"queue {queue.name} is only for {', '.join(allowed)}", cause)
 
 
-def _choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobSpec:
+def choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobSpec:
     """The queue asked for; else the default one, or the best other that can run the job."""
     queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
     check_enabled(queue)

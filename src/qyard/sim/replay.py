@@ -105,10 +105,11 @@ class Replay:
 
     def _submit(self, arrival: Arrival) -> None:
         cluster = self._cluster
-        # Who may use which queue was settled when the job first came.
+        # That the job is well formed, and who may use which queue, was settled when it first came.
         caller = Caller(arrival.owner, arrival.host, runs_cluster=True)
         try:
-            examined = admission.examine(cluster, Submission(arrival.spec, _PAYLOAD), caller)
+            spec = admission.choose_queue(cluster, arrival.spec, caller)
+            examined = Submission(spec, _PAYLOAD)
             task = admission.accept(cluster, arrival.owner, examined, b"", arrival.host)
         except QyardError as refusal:
             self._unrun[f"refused, {refusal.cause.replace('_', ' ')}"] += 1
