@@ -81,7 +81,8 @@ def test_an_error_names_the_line_and_the_fix(cluster, sge):
         message = sge.fails("qsub", input=f"#!/bin/sh\n#$ {directive}\ntrue\n")
         assert "line 2" in message and fix in message, message
     assert "queue_alias" in sge.fails("qsub", "-q", "long.q", input="true")
-    assert "largest node has 2" in sge.fails("qsub", "-pe", "mpi", 64, input="true")
+    assert "largest node has 2" in sge.fails("qsub", "-pe", "smp", 64, input="true")
+    assert "at most 2" in sge.fails("qsub", "-pe", "mpi", 64, input="true")
     assert cluster.client.status().next_job == 1
 
 

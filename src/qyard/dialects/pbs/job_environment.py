@@ -87,10 +87,12 @@ def templates(
 
 def files(request: Request) -> dict[str, bytes]:
     fields = request.fields()
-    if fields.get("layout") or not request.mpiprocs:
+    if not request.mpiprocs:
+        return {"nodefile": b"{each_node}{host}\n"}
+    if fields.get("layout"):
         nodefile, slots = b"{each_slot}{host}\n", b"{node_slots}"
     elif request.mpiprocs == fields.get("cpus"):
         nodefile, slots = b"{each_cpu}{host}\n", b"{node_cpus}"
     else:
         nodefile, slots = b"{host}\n" * request.mpiprocs, b"%d" % request.mpiprocs
-    return {"nodefile": nodefile} | (launcher_files(slots) if request.mpiprocs else {})
+    return {"nodefile": nodefile} | launcher_files(slots)

@@ -99,7 +99,8 @@ class Shape(Struct, frozen=True, omit_defaults=True):
         memory = self.memory or int(self.memory_per_gpu * self.gpus_per_node)
         fields = {"nodes": self.named_nodes if choice else (), "gpu_type": self.gpu_type}
         fields |= layouts.spec_fields(layout, memory, self.gpus_per_node)
-        sized = self.stated_tasks or self.cpus_per_task or by_node or self.memory_per_cpu
+        per_cpu = self.cpus_per_task or self.cpus_per_gpu or self.memory_per_cpu
+        sized = self.stated_tasks or by_node or per_cpu
         del fields["features"]
         return fields if sized or fields["layout"] else fields | {"cpus": 0}
 

@@ -22,6 +22,7 @@ from qyard.model.units import format_size
 from qyard.wire.requests import Status
 
 _MEMORY = {"--mem": "memory", "--mem-per-cpu": "memory_per_cpu", "--mem-per-gpu": "memory_per_gpu"}
+_GPUS = ("--gres", "--gpus", "--gpus-per-node", "--gpus-per-task")
 _FOR_EACH_GPU = ("--cpus-per-gpu", "--mem-per-gpu", "--ntasks-per-gpu")
 
 
@@ -86,7 +87,9 @@ def _with_gpus(shape: Shape, options: Options) -> Shape:
     per_task = value_of(options, "--gpus-per-task", hardware.gpus, Gpus())
     kinds = {each.type for each in (per_node, total, per_task) if each.type}
     if len(kinds) > 1:
-        raise Rejection(BAD_GRES, "a job can ask for only one type of GPU")
+        raise Rejection(
+            BAD_GRES, _located(options, "a job can ask for only one type of GPU", *_GPUS)
+        )
     if not (per_node.amount or total.amount or per_task.amount):
         if given := options.last(*_FOR_EACH_GPU):
             raise Rejection(BAD_GRES, given.warning("the job asks for no GPUs"))
@@ -103,7 +106,8 @@ def _with_gpus(shape: Shape, options: Options) -> Shape:
     )
     on_nodes, of_tasks = per_node.amount * shape.node_count, per_task.amount * shape.task_count
     if len({on_nodes, of_tasks, total.amount} - {0}) > 1:
-        raise Rejection(BAD_GRES, "the options for GPUs give different totals; keep one of them")
+        problem = "the options for GPUs give different totals; keep one of them"
+        raise Rejection(BAD_GRES, _located(options, problem, *_GPUS))
     return replace(shape, gpus_per_node=0) if of_tasks else shape
 
 
@@ -152,7 +156,13 @@ def sized(spec: JobSpec, shape: Shape, options: Options, context: Context) -> tu
     try:
         return replace(spec, **shape.fields()), shape
     except QyardError as error:
-        raise Rejection("Node count specification invalid", str(error)) from None
+        hint = _located(options, str(error), "--nodes", "--nodelist", "--ntasks-per-node")
+        raise Rejection("Node count specification invalid", hint) from None
+
+
+def _located(options: Options, problem: str, *names: str) -> str:
+    given = options.last(*names)
+    return given.warning(problem) if given else problem
 
 
 def _status(context: Context) -> Status | None:
