@@ -71,11 +71,11 @@ def test_pbs_reserves_and_submits_to_the_reservation_as_a_queue(cluster):
     assert "two of -R, -E and -D" in pbs.fails("pbs_rsub", "-D", "60")
     assert re.search(r"R1.qyard +R1 +\w+ +CO .* 14:00 / 3600 / .* 15:00", pbs.ok("pbs_rstat"))
     assert "Reserve_Name = demo\n" in pbs.ok("pbs_rstat", "-f", "R1.qyard")
-    for how in (("-q", "R1"), ("-l", "advres=R1")):
+    for how in (("-q", "R1"), ("-l", "advres=R1"), ("-W", "x=FLAGS:ADVRES:R1")):
         pbs.ok("qsub", *how, "-l", "walltime=60", "--", "true")
-    assert [cluster.task(job).spec.reservation for job in (1, 2)] == ["R1", "R1"]
+    assert [cluster.task(job).spec.reservation for job in (1, 2, 3)] == ["R1"] * 3
     pbs.ok("pbs_rdel", "R1")
-    assert [cluster.task(job).state for job in (1, 2)] == ["cancelled"] * 2
+    assert [cluster.task(job).state for job in (1, 2, 3)] == ["cancelled"] * 3
     assert "Unknown Reservation Id" in pbs.fails("pbs_rdel", "R1.qyard")
 
 

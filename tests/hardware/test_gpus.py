@@ -9,6 +9,7 @@ import pytest
 from harness import eventually, require, require_program, require_root
 from qyard.local.delegation import own_cgroups
 from qyard.node.processes import descendants, read
+from sites import ALICE
 
 SEEN = 'echo "$CUDA_VISIBLE_DEVICES" >seen.$QYARD_JOB_ID'
 
@@ -154,3 +155,14 @@ def test_a_job_cannot_open_the_gpus_of_others(unstarted, driver, version):
     cluster.client.configure("containment", "subreaper")
     assert "Denial is off" in cluster.ok("qyard", "status")
     assert reachable() == ["0", "1", "2", "3", "255"]
+
+
+def test_a_node_joins_a_site_with_its_gpus_and_features(site):
+    head = site.create().head
+    site.join("plain")
+    site.join("big", "--gpus", "a100:2", "--features", "ib,amd")
+
+    job = head.user(ALICE).submit("--gpus", "a100:2", "--feature", "ib", "--", "sh", "-c", SEEN)
+
+    assert head.ended(job).node == "big"
+    assert head.read(f"seen.{job}") == "0,1\n"

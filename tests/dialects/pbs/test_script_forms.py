@@ -11,7 +11,6 @@ PLAIN = {
     "#PBS -N a  # note": {"name": b"a"},
     '#PBS -N "a b"': {"name": b"a b"},
     '#PBS -N="x"': {"name": b"x"},
-    "#PBS -W x=FLAGS:ADVRES:course": {"reservation": "course"},
     "#PBS -l qos=normal": {"qos": "normal"},
     "#PBS -P lab": {"account": "lab"},
     "#PBS -A physics -P lab": {"account": "physics"},
