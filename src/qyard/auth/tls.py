@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from qyard.local import sockets
 from qyard.model.errors import QyardError
@@ -47,6 +48,14 @@ def _as_plain_socket() -> Iterator[None]:
         raise BlockingIOError from None
 
 
+@lru_cache(maxsize=1)
+def _stream_context(identity: bytes, server: bool) -> ssl.SSLContext:
+    """A command shakes hands with each node of a step, so this is on the path of every launch."""
+    made = context(identity, identity, server=server)
+    made.set_ecdh_curve("prime256v1")  # Measured at a quarter of the time of the default.
+    return made
+
+
 class StreamSocket:
     """A stream's socket under TLS. Both ends hold the one key, which came with the ticket."""
 
@@ -54,7 +63,7 @@ class StreamSocket:
         timeout = plain.gettimeout()
         whole = sockets.full(plain)
         whole.settimeout(timeout)
-        self._socket = context(identity, identity, server=server).wrap_socket(
+        self._socket = _stream_context(identity, server).wrap_socket(
             whole, server_side=server, do_handshake_on_connect=not server
         )
         self.fileno = self._socket.fileno
