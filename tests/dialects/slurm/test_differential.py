@@ -262,7 +262,7 @@ SCENARIOS = {
         salloc -Q srun -n2 true
         srun --test-only true
         echo once | srun -n2 -i0 -l cat
-        srun -n2 -m cyclic --cpu-bind=none --mpi=none printenv SLURM_TASKS_PER_NODE SLURM_GTIDS
+        srun -n2 -m cyclic --mpi=none printenv SLURM_TASKS_PER_NODE SLURM_GTIDS
         salloc -Q -n2 srun -N1 --ntasks-per-node=1 -n1 printenv SLURM_STEP_TASKS_PER_NODE
         srun -n1 srun --overlap printenv SLURM_STEP_ID
     """,

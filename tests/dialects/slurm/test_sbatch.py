@@ -59,7 +59,8 @@ def test_refusals_have_slurms_words_and_the_fix(cluster, slurm):
 
     assert "queue_alias" in refusal("-p", "theirs")
     assert "submission failed: Invalid account" in refusal("-A", "physics")
-    assert "the largest node has 2" in refusal("-n", "3")
+    assert "the largest node has 2" in refusal("-c", "3")
+    assert "at most 2" in refusal("-n", "3")
     assert "Job dependency problem" in refusal("-d", "afterok:999")
     assert "is a directory" in refusal("-o", ".")
     assert "line 2: " in slurm.fails("sbatch", input="#!/bin/sh\n#SBATCH --tiem=5\n")

@@ -52,7 +52,9 @@ class Rejection(Failure):
         Failure(*self.lines, f"{opening}: {self._reason}", hint=self.hint).tell(context)
 
 
-def rejection(error: QyardError, spec: JobSpec, *, gres: bool) -> Rejection:
+def rejection(error: QyardError, spec: JobSpec, *, gres: bool) -> Failure:
+    if error.cause is Cause.TOO_MANY_GPUS:
+        return Failure(BAD_GRES, hint=str(error))
     if error.cause not in WORDS:
         return Rejection(str(error), "")
     before = {
