@@ -59,6 +59,11 @@ def check_spec(spec: JobSpec) -> None:
     for field, (least, most) in _RANGES.items():
         check_range(field, getattr(spec, field), least, most)
     _check_text("job's name", spec.name, bounds.NAME_BYTES)
+    _check_text(
+        "name of the account or QOS",
+        f"{spec.account}{spec.qos}".encode(errors="replace"),
+        bounds.NAME_BYTES,
+    )
     if not spec.name:
         raise QyardError("the job's name is empty")
     for field in _PATHS:

@@ -300,8 +300,8 @@ SCENARIOS = {
         show account withcoord
         show assoc wopl format=account,user,maxjobs,maxwall
         show assoc account=physics withsubaccounts format=acc,user,maxcpus,grpmem,fairshare,parentn
-        show assoc where user=bin,sys format=account,user,partition,qos,defaultqos
-        show assoc onlydefaults format=user,account
+        show assoc where user=bin,sys format=account,user,partition,qos,defaultqos | sort
+        show assoc onlydefaults format=user,account | sort
         show user where adminlevel=operator
         show qos format=name,priority,flags,maxwall,maxtrespu,maxjobspu,description
         sacctmgr show qos | head -2
@@ -309,7 +309,8 @@ SCENARIOS = {
         sshare -U -u bin -P -o account,user
         sshare -a -A theory -P -o account,user
         sshare -l | head -2
-        for r in 'cluster AccountUtilizationByUser' 'cluster UserUtil' 'user top'; do sreport $r; done
+        for r in AccountUtilizationByUser UserUtilizationByAccount; do sreport cluster $r; done
+        sreport user top
         sreport -t hours cluster utilization | head -6
         sreport -P -t percent -T cpu,mem user top
         m delete coordinator account=physics names=bin

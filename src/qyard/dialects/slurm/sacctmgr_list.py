@@ -16,7 +16,7 @@ from qyard.formats import slurm_limits as slurm
 from qyard.formats.declaration import amendments
 from qyard.model.account_edits import Amendment
 from qyard.model.account_tree import in_effect, walk
-from qyard.model.accounts import ROOT, Association, Person, Qos
+from qyard.model.accounts import DEFAULT_QOS, ROOT, Association, Person, Qos
 from qyard.model.limits import Limits
 from qyard.model.text import printable, quoted
 
@@ -138,7 +138,8 @@ def _of_association(value: Callable[[Association], object]) -> Callable[[_Row], 
 
 def _label(name: str, row: _Row) -> str:
     if row.qos:
-        return printable(row.qos.labels.get(name, row.qos.name))
+        usual = "Normal QOS default" if row.qos.name == DEFAULT_QOS else row.qos.name
+        return printable(row.qos.labels.get(name, usual))
     return printable(row.books.label(row.association.account, name)) if row.association else ""
 
 
