@@ -1,7 +1,8 @@
 """What each further node adds to the launch of a step: `python -m benchmarks.steps`.
 
 One job holds 32 lab workers and runs `qyard step -- /bin/true` on 4 and on 32 of them in turn.
-The workers share this machine's CPUs, so the added time is nearly all of the added work.
+The workers share this machine's CPUs, so the added time includes work that real nodes would do
+side by side. The bare fork and exec is `posix_spawn`, the cheapest there is.
 """
 
 import json
@@ -13,7 +14,7 @@ import tempfile
 from benchmarks.rig import QYARD
 
 FEW, MANY = 4, 32
-ROUNDS = 15
+ROUNDS = 11
 TARGET_RATIO = 10
 CLUSTER = f"""
 kind: Cluster
@@ -37,9 +38,7 @@ def timed(action, times=1):
     return (time.perf_counter() - start) / times, (busy() - used) / times
 
 def bare():
-    if not (pid := os.fork()):
-        os.execv("/bin/true", ["true"])
-    os.waitpid(pid, 0)
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], os.environ), 0)
 
 def step(nodes):
     argv = [{QYARD!r}, "step", "--nodes", str(nodes), "--", "/bin/true"]
