@@ -322,7 +322,7 @@ def test_no_run_of_a_coordinators_edits_gains_anything(rig, seed):
             held = in_effect(accounts, each)
             assert held.limits["user_running.jobs"] <= 2
             assert (held.priority <= 1, held.qos) == (True, ("low",))
-        if not accounts.people.get("bea", Person("")).coordinates == ("physics",):
+        if accounts.people.get("bea", Person("")).coordinates != ("physics",):
             edit(rig, ChangePerson("bea", {"coordinates": ["physics"]}, create=True))
     assert made > 10
 

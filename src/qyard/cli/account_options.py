@@ -13,12 +13,13 @@ from qyard.model.units import parse_flag, parse_integer
 
 _LIMITS = """
 limits are KIND.MEASURE=VALUE, and the value none lifts one:
-  running, queued        all jobs below the account, or in the QOS, together
-  user_running, user_queued   those of each user
-  job, job_node          one job; one job on any one node
-  used                   decayed use, such as used.cpus=1000h
-  promised, job_promised amounts times the time limit, of running jobs; of one job
-  measures               jobs, cpus, memory, nodes, gpus, time, or a counted resource
+  running, queued            all jobs below the account, or in the QOS, together
+  user_running, user_queued  those of each user
+  job, job_node              one job; one job on any one node
+  used                       decayed use, such as used.cpus=1000h
+  promised, job_promised     amounts times the time limit, of running jobs; of one job
+  ageing, user_ageing        waiting jobs that gain priority with age
+the measures are jobs, cpus, memory, nodes, gpus, time and the counted resources.
 Slurm's names work too: GrpTRES=cpu=4,mem=16G MaxJobs=2"""
 
 _FIELDS = ("parent", "shares", "priority", "qos", "default_qos", "deny_on_limit")
@@ -46,7 +47,9 @@ def add_outcome(parser: Parser) -> None:
 
 def add_changes(parser: Parser, *, of_qos: bool = False) -> None:
     parser.epilog = f"{_LIMITS.strip()}\n\n{parser.epilog}"
-    parser.add_argument("limits", nargs="*", type=checked(_limit), metavar="LIMIT=VALUE")
+    parser.add_argument(
+        "limits", nargs="*", type=checked(_limit), metavar="LIMIT=VALUE", help="see below"
+    )
     add = partial(parser.add_argument, default=SUPPRESS)
     if of_qos:
         priority = checked(lambda text: _priority(text) or 0)

@@ -195,7 +195,7 @@ def _print_users(context: Context, accounts: Accounts, options: Namespace) -> No
         places.setdefault(each.user, set()).add(each.account)
     for name in set(options.names) - accounts.people.keys():
         raise unknown("user", name, accounts.people)
-    people = [
+    people: list[dict[str, Any]] = [
         asdict(person)
         | {"role": person.role.name.lower(), "accounts": sorted(places.get(name, ()))}
         for name, person in sorted(accounts.people.items())

@@ -37,7 +37,7 @@ def apply(argv: Sequence[str], context: Context) -> int:
     parser.add_json()
     options = parser.parse(argv)
     if options.file == "-":
-        source, content = "stdin", context.stdin.buffer.read(reader.MOST_BYTES + 1)
+        source, content = "stdin", bytes(context.stdin.buffer.read(reader.MOST_BYTES + 1))
     else:
         with open(context.path(options.file), "rb") as file:
             source, content = printable(options.file), file.read(reader.MOST_BYTES + 1)

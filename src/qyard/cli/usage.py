@@ -78,6 +78,10 @@ def _is_wanted(accounts: Accounts, options: Namespace, account: str, user: str) 
     return (below or not options.account) and (user in options.user or not options.user)
 
 
+def _names(accounts: Accounts) -> set[str]:
+    return {each.account for each in accounts.associations.values()}
+
+
 def _check_accounts(options: Namespace, known: set[str]) -> None:
     for name in set(options.account) - known:
         raise unknown("account", name, known)
@@ -89,7 +93,7 @@ def _charges(context: Context, accounts: Accounts, options: Namespace) -> list[t
     if since >= until:
         raise QyardError("the period ends before it begins")
     charges = context.client.accounts.charges(since, until)
-    _check_accounts(options, {each.account for each in (*accounts.associations.values(), *charges)})
+    _check_accounts(options, {each.account for each in charges} | _names(accounts))
     charges = [each for each in charges if _is_wanted(accounts, options, each.account, each.user)]
     if not options.by:
         return [(depth, _charge_row(each)) for depth, each in by_tree(accounts, charges)]
@@ -105,7 +109,7 @@ def _charge_row(charge: Charge) -> Row:
 
 
 def _standings(context: Context, accounts: Accounts, options: Namespace) -> list[tuple[int, Row]]:
-    _check_accounts(options, {each.account for each in accounts.associations.values()})
+    _check_accounts(options, _names(accounts))
     rows = []
     for depth, each in standings_by_tree(context.client.accounts.standings()):
         if _is_wanted(accounts, options, each.account, each.user):

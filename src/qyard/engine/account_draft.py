@@ -48,9 +48,9 @@ class Draft:
         self.qos = differences(before.qos, self.after.qos)
         self._check_tree()
         self._check_qos()
-        for key, (_, association) in self.associations.items():
-            if association:
-                _check_association(key, association)
+        for key, (_, changed) in self.associations.items():
+            if changed:
+                _check_association(key, changed)
         for _, person in self.people.values():
             if person:
                 check_user_name(person.name)
@@ -63,7 +63,7 @@ class Draft:
                 self._put(association)
             case edits.ChangeAssociation(key, changes, create):
                 fresh = create and key not in self.after.associations
-                was = Association(*key.split("/", 2)) if fresh else find(self.after, key)
+                was = Association.of_key(key) if fresh else find(self.after, key)
                 if (changed := edited(was, changes)).key != key:
                     raise QyardError(f"{quoted(key)} cannot be renamed")
                 self._put(changed)

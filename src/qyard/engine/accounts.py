@@ -173,7 +173,7 @@ def _account_lines(draft: Draft) -> Iterator[_Line]:
         yield _line("qos", name, Qos(name), old_qos, new_qos)
     for key, (old, new) in draft.associations.items():
         subject: Subject = "association" if "/" in key else "account"
-        yield _line(subject, key, Association(*key.split("/", 2)), old, new)
+        yield _line(subject, key, Association.of_key(key), old, new)
     for name, (was, person) in draft.people.items():
         yield _line("user", name, Person(name), was, person)
     for edit in draft.usage:

@@ -107,8 +107,8 @@ def write(accounts: Accounts, cluster: str) -> Iterator[str]:
             yield _line("Parent", parent.key, {})
         for each in below.get(parent.key, ()):
             if each.user:
-                own = {"Partition": _quote(each.queue)} | _of_person(accounts.people[each.user])
-                yield _line("User", each.user, own | _settings(each))
+                place = {"Partition": _quote(each.queue)} | _of_person(accounts.people[each.user])
+                yield _line("User", each.user, place | _settings(each))
             else:
                 yield _line("Account", each.account, _settings(each))
 

@@ -1,6 +1,7 @@
 """Slurm's names for the limits and other settings of associations and QOS."""
 
 from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from qyard.model.access import Role
 from qyard.model.accounts import DEFAULT_QOS, Association, Qos
 from qyard.model.errors import QyardError
 from qyard.model.limits import CPUS, GPUS, JOBS, MEMORY, NODES, TIME, TIMED, Kind, Limits
-from qyard.model.text import check_identifier, quoted, suggestion
+from qyard.model.text import check_identifier, quoted
 from qyard.model.units import exact_size, parse_integer, parse_size
 
 Record = TypeVar("Record", Association, Qos)
@@ -101,9 +102,11 @@ def usual_key(key: str, keys: Collection[str]) -> str:
     """In any letter case."""
     by_lower = {each.lower(): each for each in (*UNSUPPORTED, *keys)}
     if (found := by_lower.get(key.lower())) is None:
-        hint = suggestion(key.lower(), map(str.lower, keys))
-        near = hint and suggestion(by_lower[hint.split()[-1].removesuffix("?)")], keys)
-        raise QyardError(f"there is no limit or setting {quoted(key)}{near}")
+        nearest = get_close_matches(key[:100].lower(), [each.lower() for each in keys], n=1)
+        raise QyardError(
+            f"there is no limit or setting {quoted(key)}"
+            + "".join(f" (did you mean {by_lower[each]}?)" for each in nearest)
+        )
     if found not in keys:
         raise QyardError(f"{found} is not supported: {UNSUPPORTED[found]}")
     return found

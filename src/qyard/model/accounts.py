@@ -31,6 +31,12 @@ class Association(Struct, frozen=True, omit_defaults=True, gc=False):
     labels: dict[str, str] = {}
     """Kept and shown: `description`, `organization`, `comment`."""
 
+    @classmethod
+    def of_key(cls, key: str) -> "Association":
+        """With nothing set."""
+        account, user, queue = [*key.split("/", 2), "", ""][:3]
+        return cls(account, user, queue)
+
     @property
     def key(self) -> str:
         return association_key(self.account, self.user, self.queue)

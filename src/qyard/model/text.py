@@ -37,7 +37,9 @@ def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A hint to append to a message about an unknown word; empty if nothing is near it."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word[:100], list(choices), n=1)
+    known = list(choices)
+    nearest = get_close_matches(word[:100], known, n=1)
+    nearest = nearest or [each for each in known if each.lower() == word.lower()]
     return f" (did you mean {prefix}{nearest[0]}?)" if nearest else ""
 
 
