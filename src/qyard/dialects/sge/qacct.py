@@ -40,7 +40,7 @@ GRAMMAR = grammar(
     Option("-E", "", "-b, -e and -d go by the end of a job"),
     refused("-f", "FILE", "the records are in the cluster's store, not in a file"),
     refused("-l", "NAME=VALUE,...", "select with -q or -h"),
-    refused("-ar", "ID?", "there are no advance reservations"),
+    refused("-ar", "ID?", "reservations leave no accounting records"),
 )
 
 
