@@ -23,7 +23,7 @@ ADA, BEA = Owner("qyard", "ada", 1000, 1000), Owner("qyard", "bea", 1001, 1001)
 
 class MemoryStore:
     def __init__(self):
-        self.rows = {}
+        self.rows, self.verdicts, self.guests = {}, {}, {}
         self._site, self._next_job = Site({"batch": Queue("batch")}), 1
         self._accounts, self._consumption = Accounts.initial(), {}
 
@@ -33,6 +33,8 @@ class MemoryStore:
         self._site = _clone(changes.site) if changes.site else self._site
         self._accounts = deepcopy(changes.accounts) or self._accounts
         self._consumption |= changes.consumption
+        self.verdicts |= changes.verdicts
+        self.guests |= changes.guests
         self._next_job = changes.next_job or self._next_job
 
     def load(self):
@@ -44,6 +46,12 @@ class MemoryStore:
     def row_with_key(self, key):
         first = min((each for each in self.rows if each >= key), default=None)
         return copy(self.rows[first]) if first and self.rows[first].job <= key else None
+
+    def verdict(self, name):
+        return self.verdicts.get(name)
+
+    def guest(self, origin, job):
+        return self.guests.get((origin, job))
 
     def ended_rows(self, job, span, unsuccessful):
         return [copy(task) for task in self.rows.values() if task.job == job and task.outcome]
@@ -87,6 +95,7 @@ class Rig:
         self.events += [event for event, _ in changes.events]
         self.launched += [copy(task) for task in effects.launches if task.state in ON_NODE]
         self.orders += [order for _, order in effects.orders]
+        return effects
 
     def commit(self, changes):
         self.store.commit(changes)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from qyard.engine.admission import check_access, find_queue
+from qyard.engine.admission import check_access, check_direct, find_queue
 from qyard.engine.cluster import Cluster
 from qyard.model import actions
 from qyard.model.access import Caller, Role
@@ -49,6 +49,8 @@ def _is_on(caller: Caller, hosts: tuple[str, ...]) -> bool:
 def role_of(cluster: Cluster, caller: Caller) -> Role:
     """Away from the admin hosts, everybody is a user. Nothing locks out the cluster's own."""
     owner, settings = caller.owner, cluster.settings
+    if caller.is_guest:
+        return Role.USER
     if caller.runs_cluster:
         return Role.MANAGER
     if not _is_on(caller, settings.admin_hosts):
@@ -144,8 +146,11 @@ def _check_alteration(cluster: Cluster, caller: Caller, action: actions.Alter, t
         raise QyardError(message, Cause.DENIED)
     if role_of(cluster, caller) is not Role.USER:
         return
-    if isinstance(queue := changes.get("queue"), str):
-        check_access(find_queue(cluster, queue or cluster.settings.default_queue), caller)
+    if isinstance(name := changes.get("queue"), str) and not task.away:
+        queue = find_queue(cluster, name or cluster.settings.default_queue)
+        if queue.name != task.spec.queue:
+            check_direct(queue)
+        check_access(queue, caller)
     if isinstance(priority := changes.get("priority"), int) and priority > 0:
         require(cluster, caller, Role.OPERATOR, "raise a priority above 0")
     running = [row for row in cluster.jobs.get(task.job, ()) if row.state in ON_NODE]

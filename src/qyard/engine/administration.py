@@ -10,8 +10,9 @@ from qyard.engine.edits import edited
 from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
 from qyard.engine.periods import follow_prefixes, period_by_name
 from qyard.model import bounds
+from qyard.model.destinations import check_destination, parse_destination
 from qyard.model.errors import Cause, QyardError
-from qyard.model.setting_values import parse_names
+from qyard.model.setting_values import absolute_path, parse_names
 from qyard.model.settings import Assignment, check_key, usual_key
 from qyard.model.site import Node, Queue
 from qyard.model.task import Owner
@@ -39,8 +40,10 @@ def remove_queue(cluster: Cluster, name: str) -> None:
         raise QyardError(f"{name} is the default queue: set default_queue to another first")
     if aliases := [alias for alias, queue in settings.queue_alias.items() if queue == name]:
         raise QyardError(f"queue_alias.{aliases[0]} leads to queue {name}: unset it first")
-    jobs = sum(any(task.spec.queue == name for task in rows) for rows in cluster.jobs.values())
-    if jobs:
+    for other in cluster.site.queues.values():
+        if name in other.destinations:
+            raise QyardError(f"queue {name} is a destination of {other.name}: change that first")
+    if jobs := _jobs_in(cluster, name):
         raise QyardError(f"queue {name} still has {counted(jobs, 'job')}", Cause.BUSY)
     for key, association in cluster.accounts.associations.items():
         if association.queue == name:
@@ -72,6 +75,7 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
             raise QyardError(f"the default {measure} of queue {queue.name} exceeds its maximum")
     check_range("max nodes", queue.max_nodes, 0, bounds.CPUS)
     _check_resources(queue)
+    _check_routing(cluster, queue, before)
     if queue.qos not in ("", before.qos, *cluster.accounts.qos):
         hint = suggestion(queue.qos, cluster.accounts.qos)
         raise QyardError(f"there is no QOS {quoted(queue.qos)}{hint}")
@@ -83,6 +87,29 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
         _node(cluster, name)
     cluster.site.queues[queue.name] = queue
     cluster.site_changed()
+
+
+def _check_routing(cluster: Cluster, queue: Queue, before: Queue) -> None:
+    """Destinations need not exist yet: a site's files may define them later."""
+    if queue.kind != before.kind and (jobs := _jobs_in(cluster, queue.name)):
+        message = f"queue {queue.name} has {counted(jobs, 'job')}, so its kind cannot change"
+        raise QyardError(message, Cause.BUSY)
+    for field in ("destinations", "check", "stay_wait", "transparent", "router"):
+        if getattr(queue, field) and queue.kind != "pipe":
+            raise QyardError(f"queue {queue.name} is no pipe queue, so it has no {field}")
+    check_range("the number of destinations", len(queue.destinations), 0, bounds.DESTINATIONS)
+    for text in queue.destinations:
+        check_destination(text)
+        if parse_destination(text, cluster.settings.cluster_name) == (queue.name, ""):
+            raise QyardError(f"queue {queue.name} cannot be its own destination")
+    if queue.router:
+        absolute_path(queue.router)
+    for field in ("retry_wait", "retry_time"):
+        check_range(field, getattr(queue, field), 0, bounds.SECONDS)
+
+
+def _jobs_in(cluster: Cluster, name: str) -> int:
+    return sum(any(task.spec.queue == name for task in rows) for rows in cluster.jobs.values())
 
 
 def _check_resources(queue: Queue) -> None:
@@ -132,6 +159,8 @@ def assign(
     """Set a setting, or with no value return it to what it would be otherwise."""
     key = usual_key(key)
     known = check_key(key, host)
+    if key == "cluster_name" and cluster.site.peers and value != cluster.settings.cluster_name:
+        raise QyardError("its peers know this cluster by its name: remove them first")
     kept = [each for each in cluster.site.assignments if (each.key, each.host) != (key, host)]
     if value is not None:
         check_length("value", len(value), bounds.LABEL_BYTES)
@@ -140,6 +169,8 @@ def assign(
             _node(cluster, host)
         if key.partition(".")[0] in ("default_queue", "queue_alias"):
             _queue(cluster, value)
+        if key.startswith("peer_queue."):
+            _queue(cluster, key.partition(".")[2])
         kept.append(Assignment(key, value, host, by.name, cluster.now))
     elif key == "default_queue":
         raise QyardError("default_queue cannot be unset: set it to another queue")

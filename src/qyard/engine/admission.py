@@ -1,20 +1,32 @@
 """Letting jobs in: the queue, its defaults, and the refusal of what could never run."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from qyard.engine import dependencies
 from qyard.engine.cluster import Cluster
-from qyard.engine.entitlement import entitled
+from qyard.engine.entitlement import check_room_in_queue, entitled
 from qyard.engine.fitting import check_request, fit
+from qyard.model import bounds
 from qyard.model.access import Caller
 from qyard.model.changes import Happening
+from qyard.model.destinations import (
+    ATTACHED_STAYS,
+    LOOP,
+    check_destination,
+    parse_destination,
+    queue_towards,
+)
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Indices, normalise
 from qyard.model.site import Queue
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import ArrayShape, Owner, Task
-from qyard.model.text import quoted, suggestion
+from qyard.model.text import quoted, suggestion, unknown
 from qyard.model.validation import check_payload, check_rows, check_spec
+
+Hops = tuple[str, ...]
 
 
 def examine(cluster: Cluster, submission: Submission, caller: Caller | None = None) -> Submission:
@@ -69,7 +81,14 @@ def accept(
 
 
 def find_queue(cluster: Cluster, name: str) -> Queue:
+    """For a queue of a peer, the pipe queue that leads there."""
     queues, aliases = cluster.site.queues, cluster.settings.queue_alias
+    if "@" in name:
+        check_destination(name)
+        name, peer = parse_destination(name, cluster.settings.cluster_name)
+        if peer:
+            return _queue_towards(cluster, peer)
+        name = name or cluster.settings.default_queue
     found = queues.get(name) or queues.get(aliases.get(name) or aliases.get("*", ""))
     if found is None:
         raise QyardError(
@@ -79,6 +98,35 @@ def find_queue(cluster: Cluster, name: str) -> Queue:
             Cause.UNKNOWN_QUEUE,
         )
     return found
+
+
+def _queue_towards(cluster: Cluster, peer: str) -> Queue:
+    if peer not in cluster.site.peers:
+        known = (cluster.settings.cluster_name, *cluster.site.peers)
+        raise unknown("cluster", peer, known, Cause.UNKNOWN_QUEUE)
+    queue = cluster.site.queues.get(queue_towards(peer))
+    if queue is None or queue.kind != "pipe":
+        message = f"jobs can name a queue of {peer} only if there is a pipe queue "
+        raise QyardError(message + queue_towards(peer), Cause.UNKNOWN_QUEUE)
+    return queue
+
+
+def aimed(cluster: Cluster, spec: JobSpec) -> tuple[Queue, JobSpec]:
+    """The queue that a user's request leads to, and the request with its `destination`."""
+    queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
+    is_remote = (
+        "@" in spec.queue and parse_destination(spec.queue, cluster.settings.cluster_name)[1]
+    )
+    if is_remote and spec.attached:
+        raise QyardError(ATTACHED_STAYS)
+    if is_remote or spec.destination:
+        spec = replace(spec, destination=spec.queue if is_remote else "")
+    return queue, spec
+
+
+def check_direct(queue: Queue) -> None:
+    if queue.pipe_only:
+        raise QyardError(f"queue {queue.name} takes jobs only from pipe queues", Cause.DENIED)
 
 
 def check_enabled(queue: Queue) -> None:
@@ -105,8 +153,9 @@ def check_access(queue: Queue, caller: Caller | None) -> None:
 
 def choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobSpec:
     """The queue asked for; else the default one, or the best other that can run the job."""
-    queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
+    queue, spec = aimed(cluster, spec)
     check_enabled(queue)
+    check_direct(queue)
     try:
         check_access(queue, caller)
         return _admitted(cluster, spec, queue, caller)
@@ -122,16 +171,105 @@ def choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobS
         raise QyardError(f"{refusal}; it would fit in queue {names}", refusal.cause) from None
 
 
-def _admitted(cluster: Cluster, spec: JobSpec, queue: Queue, caller: Caller | None) -> JobSpec:
+def admitted(cluster: Cluster, spec: JobSpec, queue: Queue, owner: Owner | None) -> JobSpec:
+    """Accounts are a matter for the queue that runs the job."""
     spec = fit(cluster, spec, queue)
-    return entitled(cluster, spec, caller.owner) if caller else spec
+    return entitled(cluster, spec, owner) if owner and queue.kind != "pipe" else spec
+
+
+def _admitted(
+    cluster: Cluster, spec: JobSpec, queue: Queue, caller: Caller | None, hops: Hops = ()
+) -> JobSpec:
+    spec = admitted(cluster, spec, queue, caller.owner if caller else None)
+    if (queue.check or queue.transparent) and not spec.destination:
+        return _looking_ahead(cluster, spec, queue, caller, hops)
+    return spec
+
+
+def _looking_ahead(
+    cluster: Cluster, spec: JobSpec, pipe: Queue, caller: Caller | None, hops: Hops
+) -> JobSpec:
+    """For a pipe queue that checks, or is transparent. A peer can be asked only later."""
+    own, refusals = cluster.settings.cluster_name, []
+    hops += (f"{pipe.name}@{own}",)
+    stays = not pipe.started or pipe.router or (pipe.stay_wait and spec.start_after > cluster.now)
+    for destination in (parse_destination(text, own) for text in pipe.destinations):
+        try:
+            if destination.cluster:
+                _check_peer(cluster, spec, destination.cluster)
+                return spec
+            queue = next_queue(cluster, destination.queue, hops)
+            check_access(queue, caller)
+            if pipe.check and not queue.started:
+                raise QyardError(f"queue {queue.name} is stopped", Cause.QUEUE_DISABLED)
+            there = _admitted(cluster, spec, queue, caller, hops)
+        except QyardError as error:
+            refusals.append((destination, error))
+        else:
+            goes = pipe.transparent and not (stays or pipe.on_demand or queue.on_demand)
+            return there if goes else spec
+    reasons = "; ".join(f"{where}: {error}" for where, error in refusals) or "it has none"
+    cause = max((error for _, error in refusals), key=lambda e: not is_final(e), default=None)
+    raise QyardError(
+        f"no destination of queue {pipe.name} takes the job ({reasons})",
+        cause.cause if cause else Cause.QUEUE_DISABLED,
+    )
+
+
+def _check_peer(cluster: Cluster, spec: JobSpec, peer: str) -> None:
+    if spec.attached:
+        raise QyardError(ATTACHED_STAYS)
+    if peer not in cluster.traffic.linked:
+        raise QyardError(f"{peer} is unreachable", Cause.QUEUE_DISABLED)
+
+
+def next_queue(cluster: Cluster, name: str, hops: Hops) -> Queue:
+    """For a job that a pipe queue passes on, here or from a peer."""
+    queue = find_queue(cluster, name or cluster.settings.default_queue)
+    if f"{queue.name}@{cluster.settings.cluster_name}" in hops:
+        raise QyardError(LOOP)
+    if len(hops) > bounds.HOPS:
+        raise QyardError(f"the job has been through more than {bounds.HOPS} queues")
+    check_enabled(queue)
+    if queue.kind == "batch" and not cluster.capacities:
+        raise QyardError("no node has joined the cluster yet", Cause.BUSY)
+    return queue
+
+
+def piped(
+    cluster: Cluster, rows: Sequence[Task], queue: Queue, caller: Caller, *, are_here: bool
+) -> list[JobSpec]:
+    """The spec of each row in that queue."""
+    check_access(queue, caller)
+    specs: list[JobSpec] = []
+    for at, task in enumerate(rows):
+        if at and task.spec == rows[at - 1].spec:
+            specs.append(specs[-1])
+        else:
+            spec = replace(task.spec, destination="")
+            specs.append(_admitted(cluster, spec, queue, caller, task.hops))
+    comers = (
+        (caller.owner, task.spec if are_here else None, spec, task.count)
+        for task, spec in zip(rows, specs, strict=True)
+    )
+    try:
+        check_room_in_queue(cluster, comers)
+    except QyardError as error:
+        raise QyardError(str(error), Cause.BUSY) from None
+    return specs
+
+
+def is_final(refusal: QyardError) -> bool:
+    """Waiting would not help."""
+    return refusal.cause not in (Cause.QUEUE_DISABLED, Cause.BUSY, Cause.STORE, Cause.UNREACHABLE)
 
 
 def _try_fit(
     cluster: Cluster, spec: JobSpec, queue: Queue, caller: Caller | None
 ) -> JobSpec | None:
     """A dedicated queue is for those who ask for it."""
-    open_to_all = queue.enabled and (spec.queue or queue.period != "dedicated")
+    is_direct = queue.kind == "batch" and not queue.pipe_only
+    open_to_all = is_direct and queue.enabled and (spec.queue or queue.period != "dedicated")
     try:
         return _admitted(cluster, spec, queue, caller) if open_to_all else None
     except QyardError:

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from qyard.engine import dependencies
-from qyard.engine.admission import check_enabled, find_queue
+from qyard.engine.admission import admitted, aimed, check_enabled
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
-from qyard.engine.entitlement import check_room_in_queue, entitled
-from qyard.engine.fitting import check_request, fit
+from qyard.engine.entitlement import check_room_in_queue
+from qyard.engine.fitting import check_request
 from qyard.model.actions import Alter
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
@@ -19,7 +19,7 @@ from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, State, Task
 from qyard.model.validation import check_rows, check_spec
 
-_FIXED = frozenset({"attached", "command", "warnings"})
+_FIXED = frozenset({"attached", "command", "warnings", "destination"})
 _WHILE_RUNNING = frozenset(
     {
         "name",
@@ -66,6 +66,8 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
         was = task.spec
         with cluster.changing(task):
             task.spec = spec
+            if "queue" in fields:
+                task.hops = ()
             if fields & {"dependencies", "any_dependency"}:
                 task.awaits_dependencies = bool(spec.dependencies)
         cluster.unmet.pop(task.key, None)
@@ -92,10 +94,12 @@ def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpe
         spec = replace(spec, dependencies=checked)
     if not changes.keys() & _NEEDS_FIT:
         return spec
-    queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
+    queue = cluster.site.queues[task.spec.queue]
+    if "queue" in changes:
+        queue, spec = aimed(cluster, spec)
     if queue.name != task.spec.queue:
         check_enabled(queue)
-    fitted = entitled(cluster, fit(cluster, spec, queue), task.owner)
+    fitted = admitted(cluster, spec, queue, task.owner)
     if task.state is State.PENDING:
         return fitted
     return replace(spec, time_limit=fitted.time_limit, account=fitted.account, qos=fitted.qos)

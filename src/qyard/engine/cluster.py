@@ -19,11 +19,13 @@ from operator import attrgetter
 from msgspec import Struct
 from sortedcontainers import SortedList
 
+from qyard.engine.traffic import Question, Traffic
 from qyard.model import bounds
 from qyard.model.changes import Archive, Changes, Event, Happening, Snapshot
 from qyard.model.errors import Cause, QyardError
 from qyard.model.gpus import offered_gpus
 from qyard.model.indices import Indices, Ref, normalise
+from qyard.model.peering import PeerMessage
 from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
 from qyard.model.site import Machine
@@ -49,6 +51,9 @@ class Effects(Struct):
     """With the node that each is for."""
     finished: list[Task] = []
     """The last row of each job that has no live one left."""
+    post: list[tuple[str, PeerMessage]] = []
+    """With the peer that each is for."""
+    questions: list[Question] = []
 
 
 class Host(Struct):
@@ -87,6 +92,7 @@ class Cluster:
         self.errands = ErrandLines(self.site.queues)
         self.errands_ended: deque[Task] = deque()
         """Those that whoever sent them is yet to be told of."""
+        self.traffic = Traffic()
         self.lenient: dict[int, Task] = {}
         self.reservations_seen = {task.spec.reservation for task in snapshot.tasks} - {""}
         self.budgets_seen_at = -math.inf
@@ -136,6 +142,7 @@ class Cluster:
 
     def site_changed(self) -> None:
         self.changes.site = self.site
+        self.traffic.site_changed = True
         self._derive_site()
 
     def accounts_changed(self) -> None:
@@ -186,6 +193,11 @@ class Cluster:
     def order(self, task: Task, order: Order) -> None:
         """To every node that it is on."""
         self.effects.orders += ((share.node, order) for share in task.held)
+
+    def post(self, peer: str, message: PeerMessage) -> None:
+        """It is lost if there is no link."""
+        if peer in self.traffic.linked:
+            self.effects.post.append((peer, message))
 
     def enter(self, task: Task) -> None:
         """Take in a live row that is not yet in memory."""
@@ -238,6 +250,8 @@ class Cluster:
         del rows[bisect_left(rows, task.indices.last, key=_LAST_INDEX)]
         self._unname(task, name)
         self.unmet.pop(task.key, None)
+        if task.away or self.traffic.journeys:
+            self.traffic.leave(task, rows)
         if not rows:
             del self.jobs[task.job]
             self.brief_jobs.discard(task.job)
@@ -256,18 +270,41 @@ class Cluster:
         elif rows[0][0] > task.job:
             self.renamed.add(group)
 
+    def is_free_to_go(self, task: Task) -> bool:
+        """Of a pending row: it waits for nothing but its turn."""
+        is_kept = task.holds or task.awaits_dependencies or task.away or _is_arriving(task)
+        return not is_kept and not self._awaits_its_time(task)
+
+    def _awaits_its_time(self, task: Task) -> bool:
+        if task.spec.start_after <= self.now:
+            return False
+        queue = self.site.queues[task.spec.queue]
+        return queue.kind != "pipe" or queue.stay_wait or queue.on_demand
+
+    def line_up(self, task: Task) -> None:
+        """Put a row back that was taken out of its line for a while."""
+        if task.state is State.PENDING:
+            self._detach(task)
+            self._attach(task)
+
     def _attach(self, task: Task) -> None:
+        if task.away or task.guest:
+            self.traffic.see(task)
+            if task.away or _is_arriving(task):
+                return
         if task.state in ON_NODE:
             self._occupy(task)
         elif task.errand:
             self.errands.add(task)
         elif not task.holds and not task.awaits_dependencies:
-            if task.spec.start_after > self.now:
+            if task.spec.start_after and self._awaits_its_time(task):
                 self.timers.add((task.spec.start_after, task.key, task))
             else:
                 self.scheduler.add(task)
 
     def _detach(self, task: Task) -> None:
+        if task.away:
+            return
         if task.state in ON_NODE:
             self._vacate(task)
         elif task.errand:
@@ -354,10 +391,20 @@ class Cluster:
 
     def resolve(self, ref: Ref) -> Ref:
         """The same tasks, named by the id of their job."""
+        if ref.origin:
+            ref = self._by_local_number(ref)
         if ref.job in self.jobs or ref.job in self.changes.tasks:
             return ref
         if resolved := resolve_ref(ref, self.archive.row_with_key):
             return resolved
+        raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
+
+    def _by_local_number(self, ref: Ref) -> Ref:
+        if ref.origin == self.settings.cluster_name:
+            return Ref(ref.job, ref.indices)
+        guest = ref.origin, ref.job
+        if job := self.changes.guests.get(guest) or self.archive.guest(*guest):
+            return Ref(job, ref.indices)
         raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
 
     def select(self, ref: Ref, states: frozenset[State]) -> list[Task]:
@@ -390,6 +437,10 @@ class Cluster:
             rows = list(islice((task for span in spans for task in _within(ended, span)), 1))
         found = min(rows, key=lambda task: task.state not in ON_NODE, default=None)
         return None if found and ref.indices and not found.array else found
+
+
+def _is_arriving(task: Task) -> bool:
+    return task.guest is not None and task.guest.arriving
 
 
 def _equip(node: Capacity, machine: Machine, settings: Settings) -> None:

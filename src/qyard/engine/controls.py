@@ -27,6 +27,8 @@ def control(cluster: Cluster, by: Owner, action: Action, ref: Ref) -> Result:
     try:
         resolved = cluster.resolve(ref)
         rows = cluster.select(resolved, states)
+        if cluster.traffic.sent and not isinstance(action, actions.Cancel):
+            rows = _here(rows)
         if not rows:
             raise _nothing_to_do(cluster, resolved, states)
         tasks = sum(task.count for task in rows)
@@ -35,6 +37,14 @@ def control(cluster: Cluster, by: Owner, action: Action, ref: Ref) -> Result:
     except QyardError as error:
         return Result(ref, cause=error.cause, message=str(error))
     return Result(ref, tasks, on_node)
+
+
+def _here(rows: list[Task]) -> list[Task]:
+    """The server passes an action on to where the others are."""
+    here = [task for task in rows if not (task.away and task.state in LIVE)]
+    if rows and not here and rows[0].away:
+        raise QyardError(f"job {rows[0].id} was sent to {rows[0].away.peer}", Cause.BUSY)
+    return here
 
 
 def _nothing_to_do(cluster: Cluster, ref: Ref, states: frozenset[State]) -> QyardError:
@@ -59,7 +69,12 @@ def _steer(cluster: Cluster, task: Task, happening: Happening, detail: str) -> N
 def _cancel(cluster: Cluster, by: Owner, _: actions.Cancel, rows: list[Task]) -> None:
     for task in rows:
         repeated, task.stop = task.stop is not None and not task.stop.requeue, Stop(by)
-        if task.state is State.PENDING:
+        if task.away:
+            cluster.save(task)
+            cluster.traffic.wishes.add((task.away.peer, task.away.transfer))
+            if not repeated:
+                cluster.note(task, Happening.CANCELLING, f"by {by.name}")
+        elif task.state is State.PENDING:
             detail = f"was cancelled by {by.name}"
             lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=detail))
         elif not repeated:
@@ -131,6 +146,9 @@ def _requeue(cluster: Cluster, by: Owner, action: actions.Requeue, rows: list[Ta
             raise QyardError(
                 f"job {task.id} was attached to a command and cannot run again", Cause.WRONG_STATE
             )
+        if task.guest and task.outcome:
+            message = f"job {task.id} has ended, and only {task.guest.origin} can run it again"
+            raise QyardError(message, Cause.WRONG_STATE)
         if task.spec.queue not in cluster.site.queues:
             raise QyardError(
                 f"queue {task.spec.queue} of job {task.id} no longer exists", Cause.UNKNOWN_QUEUE
@@ -150,6 +168,8 @@ def _start_now(cluster: Cluster, _: Owner, __: actions.StartNow, rows: list[Task
     task = rows[0]
     if len(rows) > 1 or task.count > 1:
         raise QyardError(f"job {task.job} is an array: name one of its tasks")
+    if cluster.site.queues[task.spec.queue].kind != "batch" or (task.guest and task.guest.arriving):
+        raise QyardError(f"job {task.id} has not reached a batch queue", Cause.WRONG_STATE)
     scheduler = cluster.scheduler
     for name, count in task.spec.resources.items():
         if scheduler.free(name) < count:

@@ -53,7 +53,8 @@ def close_reservations(cluster: Cluster) -> float:
         cluster.site_changed()
     if cluster.reservations_seen - reservations.keys():
         for task in [task for rows in cluster.jobs.values() for task in rows]:
-            if (name := task.spec.reservation) and name not in reservations:
+            is_passing = task.away or cluster.site.queues[task.spec.queue].kind == "pipe"
+            if (name := task.spec.reservation) and name not in reservations and not is_passing:
                 _lose_reservation(cluster, task, name)
     cluster.reservations_seen = set(reservations)
     return min((each.end for each in reservations.values()), default=math.inf)

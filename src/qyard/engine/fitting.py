@@ -38,7 +38,10 @@ def memory_ceiling(cluster: Cluster, spec: JobSpec, queue: Queue) -> int:
 
 
 def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
-    spec = _with_defaults(cluster, spec, queue)
+    if queue.kind == "network":
+        raise QyardError(f"queue {queue.name} delivers files, and takes no jobs", Cause.DENIED)
+    is_pipe = queue.kind == "pipe"
+    spec = _passing_through(spec, queue) if is_pipe else _with_defaults(cluster, spec, queue)
     maxima: list[tuple[float, int, Callable[[int], str], Cause]] = [
         (spec.cpus, queue.max_cpus, _cpus, Cause.TOO_MANY_CPUS),
         (spec.cpus, queue.cpu_limit, _cpus, Cause.TOO_MANY_CPUS),
@@ -57,11 +60,26 @@ def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
                 f"{show(most)}",
                 cause,
             )
+    if is_pipe:
+        return spec
     _check_resources(cluster, spec)
     nodes = usable_nodes(cluster, spec, queue)
     if not ((len(nodes) > 8 and place(nodes[:1], spec)) or place(nodes, spec)):
         raise _misfit(cluster, spec, nodes)
     return spec
+
+
+def _passing_through(spec: JobSpec, queue: Queue) -> JobSpec:
+    """What a pipe queue has no default for is left to the queue that runs the job."""
+    chunks = spec.layout.chunks if spec.layout else ()
+    return replace(
+        spec,
+        queue=queue.name,
+        cpus=sum(chunk.count * chunk.cpus for chunk in chunks) or spec.cpus or queue.default_cpus,
+        time_limit=spec.time_limit or queue.default_time,
+        memory=spec.memory if spec.total_memory else queue.default_memory,
+        resources={name: n for name, n in queue.default_resources.items() if n} | spec.resources,
+    )
 
 
 def _with_defaults(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:

@@ -48,7 +48,7 @@ def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     with cluster.changing(task):
         task.state, task.lent = outcome.state, False
         task.outcome, task.parts, task.ending = outcome, (), None
-    if task.started is not None and task.spec.time_limit and not task.errand:
+    if task.started is not None and task.spec.time_limit and not (task.errand or task.away):
         cluster.scheduler.predictor.learn(task, task.elapsed(outcome.at))
     cluster.note(task, Happening.ENDED, outcome.detail or "completed")
     cluster.moved.append(task)
@@ -75,7 +75,7 @@ def requeue(
         task.spec = spec or task.spec
         task.errand = task.errand if task.is_internal else None
         task.allocation, task.parts, task.ending = (), (), None
-        task.started = task.outcome = task.stop = None
+        task.started = task.outcome = task.stop = task.away = None
         task.suspended_seconds = task.pid = 0
         task.usage = Usage()
         if hold and hold not in task.holds:

@@ -3,7 +3,17 @@
 import math
 from collections.abc import Callable
 
-from qyard.engine import dependencies, enforcement, errands, lanes, lifecycle
+from qyard.engine import (
+    dependencies,
+    enforcement,
+    errands,
+    guests,
+    lanes,
+    lifecycle,
+    pulling,
+    routing,
+    transfers,
+)
 from qyard.engine.cluster import Cluster
 from qyard.model.task import Task
 from qyard.policy.turn import MakeWay, Start
@@ -27,10 +37,13 @@ def advance(cluster: Cluster) -> None:
     due = math.inf
     if cluster.site.reservations or cluster.reservations_seen:
         due = enforcement.close_reservations(cluster)
+    cluster.traffic.begin_pass()
     while True:
         dependencies.settle(cluster)
-        _follow_policy(cluster)
+        follow_policy(cluster)
         lanes.fill(cluster)
+        if routing.advance(cluster):
+            continue
         if cluster.errands:
             errands.advance(cluster)
         if cluster.errands_ended:
@@ -42,6 +55,11 @@ def advance(cluster: Cluster) -> None:
     if cluster.lenient:
         due = min(due, enforcement.end_overtime(cluster))
     cluster.enforcement_due = min(due, enforcement.end_overspending(cluster))
+    if cluster.site.peers or cluster.traffic.guests:
+        pulling.ask(cluster)
+        pulling.serve(cluster)
+        transfers.tell_wishes(cluster)
+        guests.report(cluster)
 
 
 def _follow_errands(cluster: Cluster) -> None:
@@ -51,7 +69,7 @@ def _follow_errands(cluster: Cluster) -> None:
             follow(cluster, task)
 
 
-def _follow_policy(cluster: Cluster) -> None:
+def follow_policy(cluster: Cluster) -> None:
     for proposal in cluster.scheduler.proposals(PASS_BUDGET):
         if isinstance(proposal, Start):
             lifecycle.start(cluster, *proposal)
@@ -63,7 +81,7 @@ def _follow_policy(cluster: Cluster) -> None:
 
 def next_advance(cluster: Cluster) -> float | None:
     """When `advance` has work again, if nothing else happens."""
-    due = min(cluster.scheduler.next_due, cluster.enforcement_due)
+    due = min(cluster.scheduler.next_due, cluster.enforcement_due, routing.next_due(cluster))
     for name in cluster.resting:
         due = min(due, cluster.hosts[name].rests_until)
     if cluster.timers:

@@ -88,6 +88,8 @@ def _host_task(cluster: Cluster, ref: Ref) -> Task:
         task = cluster.any_row(Ref(ref.job, (Indices(task.array.last, task.array.last),)))
     if task is None:
         raise QyardError(f"there is no task {ref}", Cause.UNKNOWN_JOB)
+    if task.away and task.state in LIVE:
+        raise QyardError(f"job {ref} was sent to {task.away.peer}", Cause.WRONG_STATE)
     if task.errand:
         raise QyardError(f"job {ref} has no CPUs, so it can have no steps", Cause.DENIED)
     if task.state not in LIVE or task.stop or task.ending:

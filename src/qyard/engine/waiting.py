@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 from itertools import islice
 
-from qyard.engine import errands
+from qyard.engine import errands, mirror, routing
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
@@ -37,18 +37,24 @@ _AWAITED = {
 def waiting_for(cluster: Cluster, task: Task) -> Waiting:
     spec = task.spec
     queue = cluster.site.queues[spec.queue]
+    if task.away:
+        return mirror.waiting_away(cluster, task, task.away)
+    if task.guest and task.guest.arriving:
+        return Waiting(Obstacle.ARRIVING, f"waits for {task.guest.peer} to confirm the hand-over")
     if task.holds:
         kind = "" if task.holds == ("user",) else f" ({', '.join(task.holds)})"
         return Waiting(Obstacle.HELD, f"is on hold{kind} until it is released")
     if task.awaits_dependencies:
         return Waiting(Obstacle.DEPENDENCY, _dependency(cluster, task))
-    if spec.start_after > cluster.now:
+    if not cluster.is_free_to_go(task):
         moment = format_moment(spec.start_after)
         return Waiting(Obstacle.START_TIME, f"waits for its start time, {moment}")
     if not queue.started:
         return Waiting(Obstacle.QUEUE_STOPPED, f"waits for queue {queue.name} to be started")
     if task.errand:
         return errands.waiting_for(cluster, task)
+    if queue.kind == "pipe":
+        return routing.waiting_in(cluster, queue, task)
     if entry := cluster.scheduler.backlog.entries.get(task.key):
         return _in_line(cluster, entry)
     return Waiting(Obstacle.PRIORITY, "is about to take its place in line")

@@ -26,5 +26,7 @@ class Caller(Struct, frozen=True):
     groups: frozenset[str] = frozenset()
     runs_cluster: bool = False
     """Root or the server's own user, on the server's host."""
+    is_guest: bool = False
+    """Stands for a user of a peer, and so has no role."""
     entry: Entry | None = None
     """For their jobs, unless nodes look users up themselves."""

@@ -39,6 +39,15 @@ SECONDS = 100 * 366 * 86400
 EPOCH_SECONDS = 253_402_000_000
 """Late in the year 9999, beyond which dates cannot be printed."""
 
+PEERS = 100
+MAPPED_USERS = 10_000
+DESTINATIONS = 100
+HOPS = 16
+OFFERS = 32
+"""Of one pipe queue without a run limit, that await their verdicts at once."""
+OFFER_BYTES = 16 * MIB
+"""The rows of an array that goes to another cluster."""
+
 ASSOCIATIONS = 100_000
 ACCOUNT_DEPTH = 32
 QOS = 1000

@@ -103,3 +103,9 @@ class Archive(Protocol):
 
     def ended_rows(self, job: int, span: Indices | None, unsuccessful: bool) -> Iterable[Task]:
         """A job's ended rows: at least those that overlap `span`."""
+
+    def verdict(self, name: str) -> "Verdict | None":
+        """See `Changes.verdicts`."""
+
+    def guest(self, origin: str, job: int) -> int | None:
+        """See `Changes.guests`."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from qyard.model import bounds
 from qyard.model.errors import QyardError
-from qyard.model.text import quoted
+from qyard.model.text import printable, quoted
 
 
 class Indices(Struct, frozen=True, order=True, array_like=True, gc=False):
@@ -50,6 +50,8 @@ class Ref(Struct, frozen=True, array_like=True, gc=False):
 
     job: int
     indices: tuple[Indices, ...] = ()
+    origin: str = ""
+    """The cluster to which it was submitted, and whose number `job` is; empty for this one."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.job <= bounds.JOB_ID:
@@ -58,7 +60,8 @@ class Ref(Struct, frozen=True, array_like=True, gc=False):
             _check(self.indices)
 
     def __str__(self) -> str:
-        return format_task_id(self.job, self.indices) if self.indices else str(self.job)
+        text = format_task_id(self.job, self.indices) if self.indices else str(self.job)
+        return f"{text}.{printable(self.origin)}" if self.origin else text
 
 
 def format_indices(runs: Iterable[Indices]) -> str:
@@ -71,12 +74,15 @@ def format_task_id(job: int, runs: Sequence[Indices]) -> str:
 
 
 def parse_ref(text: str) -> Ref:
-    """`12`, `12_3`, `12_[1-5,9]` or `12_1-5`."""
-    match = re.fullmatch(r"([0-9]{1,15})(?:_(?:\[(.+?)(?:%[0-9]+)?\]|(.+)))?", text.strip())
+    """`12`, `12_3`, `12_[1-5,9]` or `12_1-5`, perhaps followed by `.CLUSTER`."""
+    own, _, origin = text.strip().partition(".")
+    if not origin[:1].isalpha():  # Steps are written like that.
+        own, origin = text.strip(), ""
+    match = re.fullmatch(r"([0-9]{1,15})(?:_(?:\[(.+?)(?:%[0-9]+)?\]|(.+)))?", own)
     if not match:
         raise QyardError(f"{quoted(text)} is not a job id such as 12, 12_3 or 12_[1-5]")
     tasks = match[2] or match[3]
-    return Ref(int(match[1]), parse_indices(tasks) if tasks else ())
+    return Ref(int(match[1]), parse_indices(tasks) if tasks else (), origin)
 
 
 def parse_indices(text: str) -> tuple[Indices, ...]:

@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from qyard.model.actions import Action, Result
-from qyard.model.errors import Cause
 from qyard.model.indices import Indices
 from qyard.model.spec import Payload
 from qyard.model.task import Task, Transfer
@@ -21,12 +20,6 @@ class Offer(Struct, frozen=True, tag=True):
     """The server adds it."""
 
 
-class Withdraw(Struct, frozen=True, tag=True):
-    """In place of the offer of a job that was cancelled: refuse it, unless it was accepted."""
-
-    transfer: Transfer
-
-
 class Verdict(Struct, frozen=True, tag=True):
     """Stored before it is sent, and the same for every repeat of the offer."""
 
@@ -34,7 +27,6 @@ class Verdict(Struct, frozen=True, tag=True):
     job: int = 0
     """Its number with the receiver; none if it was refused."""
     reason: str = ""
-    cause: Cause | None = None
     final: bool = False
     """Waiting would not help."""
     full: bool = False
@@ -46,6 +38,8 @@ class Follow(Struct, frozen=True, tag=True):
 
     transfer: Transfer
     job: int
+    span: Indices
+    """Outside it, the sender knows every task to have ended."""
     cancelled: tuple[Indices, ...] = ()
     by: str = ""
 
@@ -88,4 +82,8 @@ class Answer(Struct, frozen=True, tag=True):
     result: Result
 
 
-PeerMessage = Offer | Withdraw | Verdict | Follow | News | Unknown | Room | Pull | Command | Answer
+class Ping(Struct, frozen=True, tag=True):
+    """Tells a quiet link from a dead one."""
+
+
+PeerMessage = Offer | Verdict | Follow | News | Unknown | Room | Pull | Command | Answer | Ping

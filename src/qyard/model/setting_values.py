@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from qyard.model import bounds
+from qyard.model.destinations import check_destination
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, parse_indices
 from qyard.model.text import check_identifier, quoted, suggestion
@@ -37,6 +38,14 @@ def _words(text: str) -> list[str]:
 def name(text: str) -> str:
     check_identifier("queue or cluster", text)
     return text
+
+
+def remote_queues(text: str) -> tuple[str, ...]:
+    for word in _words(text) or [text]:
+        if not re.fullmatch(r"[^@]+@[^@]+", word):
+            raise QyardError(f"{quoted(word)} is not written queue@cluster")
+        check_destination(word)
+    return tuple(_words(text))
 
 
 def absolute_path(text: str) -> str:

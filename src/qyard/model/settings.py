@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     cluster_name: str = "qyard"
     default_queue: str = "batch"
     queue_alias: dict[str, str] = {}
+    peer_queue: dict[str, tuple[str, ...]] = {}
     resource: dict[str, int] = {}
     sendmail: str = "/usr/sbin/sendmail"
     cpus: int = 0
@@ -103,6 +104,11 @@ KEYS = {
     "queue_alias": Key(
         values.name,
         "the queue for jobs that ask for NAME; * stands for any unknown name",
+        family=True,
+    ),
+    "peer_queue": Key(
+        values.remote_queues,
+        "the queues of peers, as queue@cluster, whose jobs queue NAME takes when it has room",
         family=True,
     ),
     "resource": Key(parse_integer, "how many of the counted resource NAME there are", family=True),

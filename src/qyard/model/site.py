@@ -60,6 +60,10 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     """A job stays until a destination could start it. A batch queue takes routed jobs only so."""
     router: str = ""
     """A command that says which destinations to try for a job, and in what order."""
+    retry_wait: int = 0
+    """The longest pause between two tries; zero for the usual one."""
+    retry_time: int = 0
+    """For how long to go on trying."""
 
 
 class Reservation(Struct, frozen=True, omit_defaults=True):

@@ -98,6 +98,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """What was odd about the submission."""
 
     queue: str = ""
+    """As submitted it may be `queue@cluster`. Admission moves that to `destination`."""
+    destination: str = ""
     priority: int = 0
     start_after: float = 0
     dependencies: tuple[Dependency, ...] = ()

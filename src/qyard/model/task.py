@@ -124,6 +124,10 @@ class Stop(Struct, frozen=True, array_like=True, gc=False):
     state: State = State.CANCELLED
 
     @property
+    def cancels(self) -> bool:
+        return self.state is State.CANCELLED and not self.requeue
+
+    @property
     def detail(self) -> str:
         return self.why or f"was {'requeued' if self.requeue else 'cancelled'} by {self.by.name}"
 
@@ -360,7 +364,12 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
 
     @property
     def id(self) -> str:
-        return format_task_id(self.job, (self.indices,)) if self.array else str(self.job)
+        return self.job_id((self.indices,) if self.array else ())
+
+    def job_id(self, indices: tuple[Indices, ...] = ()) -> str:
+        """As people know it: a job from another cluster keeps its number, with that one's name."""
+        job, origin = (self.guest.job, f".{self.guest.origin}") if self.guest else (self.job, "")
+        return (format_task_id(job, indices) if indices else str(job)) + origin
 
     @property
     def attempt_id(self) -> AttemptId:

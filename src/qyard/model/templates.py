@@ -40,6 +40,8 @@ def facts(task: Task, part: int = 0) -> dict[bytes, bytes | int]:
         b"account_if_any": spec.account.encode(),
         b"qos_if_any": qos_of(spec).encode(),
         b"cluster": task.owner.cluster.encode(),
+        b"origin": (task.guest.origin if task.guest else task.owner.cluster).encode(),
+        b"origin_job": task.guest.job if task.guest else task.job,
         b"cpus": task.cpus,
         b"memory_mb": -(-spec.memory // 2**20),
         b"time_limit": spec.time_limit,
@@ -75,7 +77,12 @@ def expand(template: bytes, known: Facts) -> bytes:
 
 
 def expand_path(template: bytes, directory: bytes, known: Facts) -> bytes:
-    """An absolute path. A job's name is one part of it, whatever the name holds."""
+    """An absolute path. A job's name is one part of it, whatever the name holds.
+
+    A job from another cluster names its files as it would have there.
+    """
+    if shift := int(known.get(b"origin_job", 0)) - int(known.get(b"job", 0)):
+        known = {**known, b"job": known[b"origin_job"], b"number": int(known[b"number"]) + shift}
     if b"{name" in template:
         name = known[b"name"]
         assert isinstance(name, bytes)

@@ -8,6 +8,7 @@ behind them, so its cost does not depend on how many rows wait.
 
 import math
 from collections.abc import Callable, Iterator
+from heapq import merge
 from typing import Any
 
 from msgspec import Struct
@@ -80,6 +81,11 @@ class Backlog:
             self._unfile(entry)
             self.set_due(entry, math.inf)
         return entry
+
+    def of_queue(self, queue: str) -> Iterator[Entry]:
+        """Its rows that stand in lines, in order, and then those that are set aside."""
+        yield from merge(*(line.entries for line in self._lines.values() if line.want[0] == queue))
+        yield from (entry for entry in self._aside.values() if entry.task.spec.queue == queue)
 
     def rank(self, line: Line) -> Rank:
         if line.rank is None:

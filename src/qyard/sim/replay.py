@@ -58,6 +58,12 @@ class _NoArchive:
     def ended_rows(self, job: int, span: Indices | None, unsuccessful: bool) -> Iterable[Task]:
         return ()
 
+    def verdict(self, name: str) -> None:
+        return None
+
+    def guest(self, origin: str, job: int) -> None:
+        return None
+
 
 def cluster_for(workload: Workload) -> Cluster:
     """The workload's site with all its nodes up, for a policy to be set on."""

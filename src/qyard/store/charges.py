@@ -30,7 +30,13 @@ def charges(path: str, start: float, end: float, now: float) -> list[Charge]:
     with snapshot(path) as db:
         for (data,) in db.execute(_RUNS, (start,)):
             task = _decode_task(data)
-            if task.started is None or task.started >= end or task.behind or task.errand:
+            if (
+                task.started is None
+                or task.started >= end
+                or task.behind
+                or task.errand
+                or task.away
+            ):
                 continue
             until = task.outcome.at if task.outcome else now
             inside = max(min(until, end) - max(task.started, start), 0)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from qyard.model.accounts import Accounts, Consumption
 from qyard.model.changes import Changes, Site, Snapshot
 from qyard.model.indices import Indices
+from qyard.model.peering import Verdict
 from qyard.model.settings import Assignment
 from qyard.model.spec import Payload
 from qyard.model.task import Task
@@ -110,7 +111,7 @@ class Store:
             if not (error.out_of_space and self.reserve.held):
                 raise
             self.reserve.release()
-            if intake.retry_keys:
+            if intake.blobs:
                 raise  # The reserve is not for new jobs.
             self._commit(changes, intake, now)
 
@@ -137,7 +138,13 @@ class Store:
                 db.execute("INSERT OR REPLACE INTO consumption VALUES (?, ?)", (key, _encode(used)))
             if changes.next_job:
                 db.execute("UPDATE site SET next_job = ?", (changes.next_job,))
-            if intake.retry_keys:
+            for name, verdict in changes.verdicts.items():
+                db.execute(
+                    "INSERT OR REPLACE INTO verdicts VALUES (?, ?)", (name, _encode(verdict))
+                )
+            for guest, job in changes.guests.items():
+                db.execute("INSERT OR REPLACE INTO guests VALUES (?, ?, ?)", (*guest, job))
+            if intake.blobs:
                 self._take_in(intake, now)
 
     def _take_in(self, intake: Intake, now: float) -> None:
@@ -153,6 +160,17 @@ class Store:
         with translating_errors(self.path):
             row = self._db.execute("SELECT jobs FROM retry_keys WHERE key = ?", (key,)).fetchone()
             return msgspec.msgpack.decode(row[0], type=list[int]) if row else None
+
+    def verdict(self, name: str) -> Verdict | None:
+        with translating_errors(self.path):
+            row = self._db.execute("SELECT data FROM verdicts WHERE name = ?", (name,)).fetchone()
+            return msgspec.msgpack.decode(row[0], type=Verdict) if row else None
+
+    def guest(self, origin: str, job: int) -> int | None:
+        query = "SELECT job FROM guests WHERE origin = ? AND number = ?"
+        with translating_errors(self.path):
+            row = self._db.execute(query, (origin, job)).fetchone()
+            return int(row[0]) if row else None
 
     def _payload(self, digest: bytes) -> Payload:
         with translating_errors(self.path):

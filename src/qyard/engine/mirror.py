@@ -1,0 +1,86 @@
+"""Keeping the row of a job that was sent away like the job itself."""
+
+from msgspec.structs import replace
+
+from qyard.engine import transfers
+from qyard.engine.cluster import Cluster
+from qyard.model.changes import Happening
+from qyard.model.peering import News
+from qyard.model.task import LIVE, Away, Obstacle, State, Task, Waiting
+from qyard.model.text import counted, printable
+
+MIRRORED = (
+    *("state", "holds", "attempt", "restarts", "retries_used", "started", "suspended_at"),
+    *("suspended_seconds", "pid", "usage", "outcome"),
+)
+_OWN = ("queue", "destination", "account", "qos", "dependencies")
+"""Of a spec: what names things of this cluster."""
+
+
+def heard(cluster: Cluster, peer: str, news: News) -> None:
+    passage = peer, news.transfer
+    if passage in cluster.traffic.doubts:
+        return
+    for there in news.rows:
+        for row in transfers.rows_of(cluster, passage, there.indices):
+            if there.attempt >= row.attempt or there.outcome:
+                for task in cluster.carve(row, there.indices):
+                    reflect(cluster, task, there, peer)
+
+
+def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
+    assert task.away
+    was_state, was_attempt, was_holds, was_spec = task.state, task.attempt, task.holds, task.spec
+    was_at = task.away.place
+    further = there.away if there.away and there.away.job else None
+    place = printable(further.place if further else f"{there.spec.queue}@{peer}")
+    waiting = there.waiting and replace(there.waiting, detail=printable(there.waiting.detail))
+    with cluster.changing(task):
+        for field in MIRRORED:
+            setattr(task, field, getattr(there, field))
+        task.spec = replace(there.spec, **{field: getattr(was_spec, field) for field in _OWN})
+        task.away = replace(task.away, place=place, waiting=waiting)
+        task.allocation = tuple(
+            share if further else replace(share, node=printable(f"{share.node}@{peer}"))
+            for share in there.allocation
+        )
+        if there.outcome:
+            task.outcome = replace(there.outcome, detail=printable(there.outcome.detail))
+        if not (task.stop and task.stop.cancels):
+            task.stop = there.stop
+    if place != was_at and not was_at.startswith("@"):
+        cluster.note(task, Happening.ROUTED, f"from {was_at} to {place}")
+    if task.attempt > was_attempt and task.allocation:
+        cluster.note(task, Happening.STARTED, f"on {task.node} with {counted(task.cpus, 'CPU')}")
+    if task.outcome and task.state not in LIVE:
+        cluster.note(task, Happening.ENDED, task.outcome.detail or "completed")
+    elif happening := _change(task, was_state, len(was_holds)):
+        cluster.note(task, happening, f"in {place}")
+    if task.attempt > was_attempt or task.state not in LIVE:
+        cluster.moved.append(task)
+
+
+def _change(task: Task, was: State, holds: int) -> Happening | None:
+    if task.state is not was:
+        if task.state is State.PENDING:
+            return Happening.REQUEUED
+        if State.SUSPENDED in (task.state, was):
+            return Happening.RESUMED if was is State.SUSPENDED else Happening.SUSPENDED
+    if len(task.holds) != holds:
+        return Happening.HELD if len(task.holds) > holds else Happening.RELEASED
+    return None
+
+
+def waiting_away(cluster: Cluster, task: Task, away: Away) -> Waiting:
+    cut_off = "" if away.peer in cluster.traffic.linked else f"; {away.peer} is unreachable"
+    if task.stop:
+        detail = f"is being cancelled on {away.peer}{cut_off}"
+        return Waiting(Obstacle.PRIORITY if away.job else Obstacle.ROUTING, detail)
+    if not away.job:
+        return Waiting(Obstacle.ROUTING, f"is being handed to {away.queue}@{away.peer}{cut_off}")
+    if away.waiting is None:
+        return Waiting(Obstacle.ARRIVING, f"is arriving in {away.place}{cut_off}")
+    detail = away.waiting.detail
+    if not detail.startswith("is in "):  # As the cluster in between has worded it.
+        detail = f"is in {away.place}, where it {detail}"
+    return replace(away.waiting, detail=detail + cut_off)
