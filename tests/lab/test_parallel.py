@@ -108,6 +108,8 @@ def test_open_mpi_never_passes_as_copies_of_rank_0_even_through_a_wrapper(alice)
     done = alice.on_six(f"qyard step -- sh -c '{build(alice, 'openmpi')}; exit $?'")
     assert done.returncode and "rank 0 of 1" not in done.stdout
     assert "Use mpirun" in done.stderr
+    done = alice.lab.login.run("srun", "-N2", "./openmpi", user="alice")
+    assert done.returncode and "Use mpirun" in done.stderr
 
 
 def test_a_dead_worker_ends_the_job_frees_the_others_and_leaves_no_process(alice):
@@ -143,3 +145,17 @@ def test_the_stream_of_one_node_is_resumed_after_its_connection_is_reset(alice):
     (alice.home / f"gate.{job}").touch()
     alice.qyard("wait", job)
     assert sorted(alice.qyard("logs", job).splitlines()) == [f"rank {n} is done" for n in range(3)]
+
+
+def test_all_nodes_of_a_step_can_come_through_the_relay(alice):
+    require_program("nft")
+    first = alice.lab["worker-0"]
+    refuse = (
+        "type filter hook input priority 0; tcp flags & (syn | ack) == syn reject with tcp reset;"
+    )
+    first.output("nft", "-f", "-", input=f"table inet closed {{ chain in {{ {refuse} }}; }}\n")
+    try:
+        done = alice.on_six("qyard step -- sh -c 'echo rank $QYARD_RANK'")
+    finally:
+        first.output("nft", "delete", "table", "inet", "closed")
+    assert sums(done) == [f"rank {rank}" for rank in range(6)]

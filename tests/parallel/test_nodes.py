@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Cluster, eventually, is_alive, kill
+from harness import Cluster, eventually, is_alive, kill, require
 from qyard.node.processes import descendants
 
 pytestmark = pytest.mark.xdist_group("three-nodes")
@@ -87,7 +87,7 @@ def test_one_failure_can_stop_the_ranks_on_all_nodes(cluster):
     rank = "[ $QYARD_RANK = 5 ] || exec sleep 600; false"
     assert run(cluster, f"qyard step --stop-on-failure -- sh -c '{rank}'").returncode == 143
     missing = run(cluster, "qyard step -- ./absent")
-    assert missing.returncode == 127 and "cannot run './absent'" in missing.stderr
+    assert missing.returncode == 127 and missing.stderr.count("cannot run './absent'") == 1
 
 
 def test_steps_share_the_nodes_and_one_file(cluster):
@@ -161,6 +161,18 @@ def test_memory_is_limited_on_each_node_and_use_is_summed(cluster):
     assert cluster.ended(job).usage.cpu_seconds > 0.85
 
 
+def test_no_node_enforces_a_limit_that_is_left_to_the_server(cluster):
+    cluster.client.configure("cplant_grace", "0")
+    try:
+        job = cluster.submit("--nodes", "3", "--time", "1s", "--", "sleep", "600")
+        eventually(lambda: (cluster.json("show", job)["elapsed"] or 0) > 3.5, "the limit to pass")
+        assert cluster.task(job).state == "running"
+        cluster.submit("--cpus", "2", "--", "true")
+        assert cluster.ended(job).state == "timeout"
+    finally:
+        cluster.client.configure("cplant_grace", None)
+
+
 def test_nothing_starts_while_one_prolog_fails(cluster):
     prolog = cluster.write("prolog", '#!/bin/sh\n[ "$QYARD_NODE" != node-3 ]\n')
     prolog.chmod(0o755)
@@ -186,3 +198,24 @@ def test_a_job_outlives_server_and_agents_but_not_one_of_its_shepherds(cluster):
     kill(next(pid for pid in shepherds if pids[1] in descendants(pid)))
     assert cluster.ended(job).state == "lost"
     assert_all_free(cluster, pids)
+
+
+def test_ctrl_c_on_srun_cancels_its_job_on_every_node(cluster):
+    script = "echo $$ >pid.$QYARD_NODE; exec sleep 600"
+    with cluster.dialect("slurm").popen("srun", "-N3", "sh", "-c", script) as srun:
+        pids = [int(eventually(lambda n=n: cluster.read(f"pid.{n}"))) for n in NODES]
+        srun.send_signal(signal.SIGINT)
+        assert srun.wait(60) == 130
+    assert cluster.json("jobs", "--all")[-1]["state"] == "cancelled"
+    assert_all_free(cluster, pids)
+
+
+def test_ranks_get_cores_of_their_own_and_a_lone_one_gets_all(unstarted):
+    require(len(os.sched_getaffinity(0)) > 1, "needs two CPUs")
+    unstarted.ok("qyard", "up", "--cpus", "2", "--memory", "1G")
+    show = "-- grep Cpus_allowed_list /proc/self/status"
+    script = f"qyard step {show}; qyard step --ranks 1 {show}; qyard step --overlap {show}"
+    lines = unstarted.ok("qyard", "run", "--ranks", "2", "--", "sh", "-c", script).splitlines()
+    first, second, *shared = (line.split()[1] for line in lines)
+    assert first != second and first.isdigit() and second.isdigit()
+    assert len(shared) == 3 and not any(map(str.isdigit, shared))

@@ -5,9 +5,11 @@ from qyard.command.attached import plain_sink
 from qyard.command.context import Context
 from qyard.model.spec import JobSpec
 from qyard.stream.command_end import Sink
-from qyard.wire.stream import Exit
+from qyard.wire.stream import STDERR, Exit
 
 _LONGEST_LINE = 1 << 20
+_OPEN_MPI_UNDER_SRUN = b'direct launched using "srun"'
+"""It then stops before it reads the variable that says what to do, and advises rebuilding it."""
 
 
 class Lines:
@@ -45,6 +47,15 @@ def relay_lines(
     lines = Lines(sink, spec.ranks, labelled=labelled)
     by_line = labelled or (spec.ranks > 1 and not unbuffered)
     stdin = None if spec.stdin else context.stdin.fileno()
-    ended = session.relay(stdin, lines.write if by_line else sink)
+    write, hints = lines.write if by_line else sink, set()
+
+    def watch(channel: int, rank: int, data: bytes) -> None:
+        if channel == STDERR and _OPEN_MPI_UNDER_SRUN in data:
+            hints.add("qyard: Open MPI cannot join ranks that are started so. Use mpirun.")
+        write(channel, rank, data)
+
+    ended = session.relay(stdin, watch)
     lines.flush()
+    for hint in hints:
+        context.warn(hint)
     return ended

@@ -85,6 +85,7 @@ class CommandEnd:
         self._pmi: Exchange | None = None
         self._watching = watching
         self._input_ended = False
+        self._last_notice = b""
         self._errands: list[Callable[[], None]] = []
         self._alarm = open(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK), "r+b", 0)  # noqa: SIM115
         self._writer = _Writer(self._wake)
@@ -201,6 +202,8 @@ class CommandEnd:
             case Data(channel=wire.PMI, data=data):
                 strand.handled += len(data)
                 self._exchange(strand, message, sink)
+            case Data(rank=-1, data=data) if strand is not self.holder and self._is_echo(data):
+                strand.handled += len(data)
             case Data(channel=channel, rank=rank, data=data):
                 self._writer.give(partial(sink, channel, rank, data), strand, len(data))
             case Exit():
@@ -212,6 +215,12 @@ class CommandEnd:
                 strand.ledger.confirm(received, consumed)
             case wire.Leave():
                 strand.result = Break.REPLACED
+
+    def _is_echo(self, notice: bytes) -> bool:
+        """Whether another node has said just the same."""
+        repeated = notice == self._last_notice and len(self.strands) > 1
+        self._last_notice = notice
+        return repeated
 
     def _exchange(self, strand: Strand, request: Data, sink: Sink) -> None:
         if not 0 <= request.rank < len(self._team.nodes):
