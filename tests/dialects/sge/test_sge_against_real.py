@@ -163,7 +163,7 @@ def test_listing_and_controlling_jobs(both):
         "qhost -q | tail -1",
         "qhost -j | tail -4",
         "qrsh -inherit @HOST@ true",
-        f"JOB_ID={wide} qrsh -inherit @HOST@ true 2>&1 | head -1",
+        f"JOB_ID={wide} SGE_TASK_ID=undefined qrsh -inherit @HOST@ true 2>&1 | head -1",
         f"qhold {waiting}",
         "qstat -s hu",
         f"qrls {waiting}",

@@ -43,7 +43,7 @@ def _elements(entry: Entry, views: set[str]) -> Iterator[str]:
         yield from leaves(otickets=0, ftickets=0, stickets=0, JAT_share=_ZERO)
     if "-f" not in views:
         yield leaf("queue_name", entry.instance)
-    if "-t" in views and entry.running:
+    if "-t" in views:
         yield leaf("master", entry.role)
     yield leaf("slots", 1 if "-t" in views and entry.running else entry.slots)
     if row.array:

@@ -117,7 +117,7 @@ def _text(hosts: Sequence[_Host], keys: Sequence[str]) -> Iterator[str]:
     header = line(columns, ["HOSTNAME", *(_VALUES[key][0] for key in keys)])
     yield from (header, "-" * len(header))
     fields = [field for field in job_table.FIELDS if not field.views][:6]
-    job_columns = [*(field.column for field in fields), Column(10, cut=""), Column()]
+    job_columns = [*(field.column for field in fields), Column(10, cut=""), Column(6)]
     for host in hosts:
         yield line(columns, [host.name, *(host.values.get(key, "-") for key in keys)])
         for at, (name, (source, value)) in enumerate(host.resources.items()):
