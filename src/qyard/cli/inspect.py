@@ -12,6 +12,7 @@ from qyard.cli.views import Summary, hosts_of, print_json
 from qyard.command.columns import table
 from qyard.command.context import Context
 from qyard.formats import hostlist
+from qyard.model import ceilings
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref, parse_ref
@@ -187,6 +188,10 @@ def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]
     yield "CPU time limit", format_duration(spec.cpu_time_limit) if spec.cpu_time_limit else ""
     yield "resources", printable(", ".join(f"{n}={c}" for n, c in spec.resources.items()))
     yield "process limits", ", ".join(f"{n}={c}" for n, c in spec.process_limits.items())
+    yield (
+        "limits",
+        ", ".join(f"{n}={c}" for n, c in ceilings.given(spec).items() if n in spec.limits),
+    )
     yield "only on", printable(", ".join(spec.nodes))
     yield "not on", printable(", ".join(spec.excluded_nodes))
     yield "throttle", str(spec.throttle or "")

@@ -24,6 +24,12 @@ def parse_resources(text: str) -> list[tuple[str, int]]:
     return [(printable(name), parse_integer(count) if given else 1) for name, given, count in pairs]
 
 
+def parse_ceilings(text: str) -> list[tuple[str, int | None]]:
+    from qyard.model import ceilings
+
+    return ceilings.parse(text)
+
+
 def _gpus(text: str) -> tuple[str, float]:
     """The type, and how many."""
     kind, _, amount = text.strip().lower().rpartition(":")
@@ -122,6 +128,8 @@ _OPTIONS = (
     _Option("-t --time", "time_limit", "TIME", limit_of(parse_duration),
             "such as 90s, 2h30m or 1-12:00:00; a bare number is seconds"),
     _Option("-r --resource", "resources", "NAME[=N]", parse_resources, "a counted resource", True),
+    _Option("-l --limit", "ceilings", "NAME=VALUE", parse_ceilings,
+            "such as cpu_time=1h,tmp_space=2G; 'qyard limits' lists them", True),
     _Option("--exclusive", "exclusive", "", None, "take whole nodes"),
     _Option("-p --priority", "priority", "N", partial(parse_integer, least=-bounds.PRIORITY),
             "higher starts first within its queue; default: 0"),
@@ -177,6 +185,10 @@ def spec_changes(options: Namespace, context: Context) -> dict[str, Any]:
     changes = {option.field: given[option.field] for option in _OPTIONS if option.field in given}
     if changes.pop("singleton", False):
         changes.setdefault("dependencies", []).append(Dependency(Condition.SINGLETON))
+    if "ceilings" in changes:
+        from qyard.model import ceilings
+
+        changes |= ceilings.spec_changes(dict(changes.pop("ceilings")))
     if "comment" in changes:
         changes["labels"] = {"comment": changes.pop("comment")}
     if "directory" in changes:

@@ -1,7 +1,7 @@
 """`qyard queue`."""
 
 import os
-from argparse import SUPPRESS
+from argparse import SUPPRESS, BooleanOptionalAction
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from qyard.cli.job_options import limit_of, parse_hosts, parse_resources
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
-from qyard.model import bounds
+from qyard.model import bounds, ceilings
 from qyard.model.filters import Count, Filter
 from qyard.model.site import Queue
 from qyard.model.task import LIVE, ON_NODE, State
@@ -87,6 +87,11 @@ def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> N
                 limits.append(f"{kind} {','.join(names)}")
         for kind in ("default", "max"):
             limits += [f"{kind} {n} {c}" for n, c in getattr(each, f"{kind}_resources").items()]
+            for name, value in getattr(each, f"{kind}_limits").items():
+                limits.append(f"{kind} {name} {ceilings.CEILINGS[name].unit.show(value)}")
+        limits += ["slave"] * each.slave + [f"master of {each.slave_queue}"] * bool(
+            each.slave_queue
+        )
         for field in ("qos", "period", "preempt"):
             if (word := getattr(each, field)) != getattr(Queue(""), field):
                 limits.append(f"{field} {word}")
@@ -140,6 +145,17 @@ def _attributes(
             metavar="NAME=N",
             help=f"of a counted resource, {about}; 0 lifts it",
         )
+        add(
+            f"--{kind}-limit",
+            dest=f"{kind}_ceilings",
+            type=checked(ceilings.parse),
+            action="extend",
+            metavar="NAME=VALUE",
+            help=f"one of 'qyard limits', {about}",
+        )
+    add("--slave", action=BooleanOptionalAction, help="it only runs parts of a master's jobs")
+    about = "where all but the first part of its jobs run, or none"
+    add("--slave-queue", type=_name_or_none, metavar="QUEUE", help=about)
     add("--qos", type=_name_or_none, help="whose limits hold for all its jobs, or none")
     add("--period", type=str.lower, choices=_PERIODS, help="when its jobs may start")
     about = "what becomes of its jobs when one of a higher queue needs their room"
@@ -163,6 +179,8 @@ def _attributes(
         for name, count in changes[field].items():
             if count and name not in (*settings.resource, *settings.server_dyn_res):
                 parser.error(f"there is no such resource yet: qyard config set resource.{name} N")
+    for kind in ("default", "max"):
+        changes |= ceilings.queue_changes(kind, dict(changes.pop(f"{kind}_ceilings", ())))
     return changes.pop("name"), changes
 
 

@@ -33,7 +33,7 @@ def submit(argv: Sequence[str], context: Context) -> int:
         context,
         "Queue a job and print its id. The script is copied now; '-' or no script reads stdin.\n"
         "The job has this directory and environment, and writes qyard-ID.out. A script with\n"
-        "#SBATCH, #PBS or #$ lines is read as that scheduler would; these options override them.",
+        "#SBATCH, #PBS, #$ or #@$ lines is read as that scheduler would; these options win.",
         "train.sh",
         "--cpus 4 --memory 8G --time 2h -- python train.py --epochs 10",
         "--gpus 1 train.sh",
@@ -47,7 +47,8 @@ def submit(argv: Sequence[str], context: Context) -> int:
     number = context.client.submit(job)
     context.print(f'{{"id": "{number}"}}' if options.json else str(number))
     # The server may add to them, and only a terminal is told.
-    changed = job.spec.priority > 0 and context.stderr.isatty()
+    spec = job.spec
+    changed = (spec.priority > 0 or spec.limits or spec.process_limits) and context.stderr.isatty()
     context.advise((context.client.job(number)[0] if changed else job).spec.warnings)
     return 0
 
@@ -80,6 +81,8 @@ def describe(
     end = argv.index("--") if "--" in argv else len(argv)
     options, rest = parser.parse(argv[:end]), list(argv[end + 1 :])
     changes = spec_changes(options, context)
+    for field in changes.keys() & {"limits", "process_limits"}:
+        changes[field] = {name: n for name, n in changes[field].items() if n is not None}
     indices, throttle = options.array or ((), 0)
     if throttle:
         changes.setdefault("throttle", throttle)
@@ -133,7 +136,7 @@ def _overridden(
             requeue_on_exit=(),
             hold_on_exit=(),
         )
-    for merged in changes.keys() & {"labels", "resources"}:
+    for merged in changes.keys() & {"labels", "resources", "limits", "process_limits"}:
         changes[merged] = getattr(spec, merged) | changes[merged]
     if options.env or options.clean_env:
         inherited = unpack_environment(payload.environment).items()

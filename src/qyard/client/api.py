@@ -15,7 +15,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.plan import Prospect
-from qyard.model.site import Reservation
+from qyard.model.site import Queue, Reservation
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import ON_NODE, Step, Task
 from qyard.wire import requests as rq
@@ -191,6 +191,16 @@ class Client:
 
     def status(self) -> rq.Status:
         return self._channel.call(rq.GetStatus(), rq.Status)
+
+    def last_queues(self) -> tuple[str, list[Queue]]:
+        """The cluster's name and queues as its server left them. Only its own host has them."""
+        from msgspec import DecodeError, msgpack
+
+        try:
+            with open(self.home.queue_list, "rb") as file:
+                return msgpack.decode(file.read(), type=tuple[str, list[Queue]])
+        except (OSError, DecodeError):
+            raise QyardError("this host has no list of the queues", Cause.UNREACHABLE) from None
 
     # Administering
 

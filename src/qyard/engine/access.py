@@ -36,6 +36,7 @@ _ALTERABLE_BY_OTHERS = frozenset(
         *("cpus", "memory", "time_limit", "cpu_time_limit", "resources", "exclusive"),
         *("layout", "gpus", "gpu_type", "features", "reservation"),
         *("nodes", "excluded_nodes", "rerunnable", "retries", "nice", "labels"),
+        *("limits", "process_limits"),
     }
 )
 

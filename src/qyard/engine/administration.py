@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from qyard.engine import ceilings, slaves
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
@@ -48,6 +49,7 @@ def remove_queue(cluster: Cluster, name: str) -> None:
     for key, association in cluster.accounts.associations.items():
         if association.queue == name:
             raise QyardError(f"the association {key} is for queue {name}: remove it first")
+    slaves.check_unused(name, cluster.site.queues)
     del cluster.site.queues[name]
     cluster.site_changed()
 
@@ -75,6 +77,8 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
             raise QyardError(f"the default {measure} of queue {queue.name} exceeds its maximum")
     check_range("max nodes", queue.max_nodes, 0, bounds.CPUS)
     _check_resources(queue)
+    ceilings.check_queue(queue)
+    slaves.check_queue(queue, cluster.site.queues)
     _check_routing(cluster, queue, before)
     if queue.qos not in ("", before.qos, *cluster.accounts.qos):
         hint = suggestion(queue.qos, cluster.accounts.qos)

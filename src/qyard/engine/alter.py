@@ -12,6 +12,7 @@ from qyard.engine.edits import edited
 from qyard.engine.entitlement import check_room_in_queue
 from qyard.engine.fitting import check_request
 from qyard.model.actions import Alter
+from qyard.model.ceilings import TAPE, TAPES
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
 from qyard.model.reports import Steer
@@ -42,6 +43,7 @@ _NEEDS_FIT = frozenset(
     {
         *("queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes"),
         *("exclusive", "layout", "gpus", "gpu_type", "features", "account", "qos", "reservation"),
+        *("limits", "process_limits", "cpu_time_limit", "nice"),
     }
 )
 
@@ -83,6 +85,8 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
 
 def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpec:
     spec = edited(task.spec, changes)
+    if TAPES in task.spec.limits and TAPES not in spec.limits:
+        spec = edited(spec, {"resources": {TAPE: None}})
     check_spec(spec)
     check_request(spec)
     if spec.layout and "cpus" in changes and "layout" not in changes:
@@ -102,4 +106,5 @@ def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpe
     fitted = admitted(cluster, spec, queue, task.owner)
     if task.state is State.PENDING:
         return fitted
-    return replace(spec, time_limit=fitted.time_limit, account=fitted.account, qos=fitted.qos)
+    taken = ("time_limit", "cpu_time_limit", "account", "qos")
+    return replace(spec, **{field: getattr(fitted, field) for field in taken})

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from qyard.engine import ceilings, slaves
 from qyard.engine.cluster import Cluster
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
@@ -40,8 +41,29 @@ def memory_ceiling(cluster: Cluster, spec: JobSpec, queue: Queue) -> int:
 def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
     if queue.kind == "network":
         raise QyardError(f"queue {queue.name} delivers files, and takes no jobs", Cause.DENIED)
+    if queue.slave:
+        raise QyardError(f"queue {queue.name} is a slave: submit to its master", Cause.DENIED)
     is_pipe = queue.kind == "pipe"
     spec = _passing_through(spec, queue) if is_pipe else _with_defaults(cluster, spec, queue)
+    slave = cluster.site.queues.get(queue.slave_queue) if spec.layout else None
+    for each in (queue, slave) if slave else (queue,):
+        if each.max_limits or each.default_limits:
+            spec = ceilings.within_queue(spec, each)
+        if spec.limits and not is_pipe:
+            spec = ceilings.with_tapes(cluster, spec)
+        _check_maxima(spec, each)
+    if is_pipe:
+        return spec
+    _check_resources(cluster, spec)
+    nodes = usable_nodes(cluster, spec, queue)
+    if not ((len(nodes) > 8 and place(nodes[:1], spec)) or place(nodes, spec)):
+        raise _misfit(cluster, spec, nodes)
+    if spec.limits or spec.process_limits or spec.warnings:
+        return ceilings.with_warnings(cluster, spec, (node.name for node in nodes))
+    return spec
+
+
+def _check_maxima(spec: JobSpec, queue: Queue) -> None:
     maxima: list[tuple[float, int, Callable[[int], str], Cause]] = [
         (spec.cpus, queue.max_cpus, _cpus, Cause.TOO_MANY_CPUS),
         (spec.cpus, queue.cpu_limit, _cpus, Cause.TOO_MANY_CPUS),
@@ -60,13 +82,6 @@ def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
                 f"{show(most)}",
                 cause,
             )
-    if is_pipe:
-        return spec
-    _check_resources(cluster, spec)
-    nodes = usable_nodes(cluster, spec, queue)
-    if not ((len(nodes) > 8 and place(nodes[:1], spec)) or place(nodes, spec)):
-        raise _misfit(cluster, spec, nodes)
-    return spec
 
 
 def _passing_through(spec: JobSpec, queue: Queue) -> JobSpec:
@@ -85,6 +100,8 @@ def _passing_through(spec: JobSpec, queue: Queue) -> JobSpec:
 def _with_defaults(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
     layout, cpus = spec.layout, spec.cpus or queue.default_cpus or 1
     if layout:
+        if queue.slave_queue or any(chunk.among for chunk in layout.chunks):
+            layout = slaves.divided(layout, queue, cluster.site.queues)
         cpus = sum(chunk.count * chunk.cpus for chunk in layout.chunks)
         if queue.max_nodes and not 0 < layout.most_nodes <= queue.max_nodes:
             layout = replace(layout, most_nodes=max(queue.max_nodes, layout.least_nodes))

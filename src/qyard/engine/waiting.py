@@ -51,6 +51,8 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
         return Waiting(Obstacle.START_TIME, f"waits for its start time, {moment}")
     if not queue.started:
         return Waiting(Obstacle.QUEUE_STOPPED, f"waits for queue {queue.name} to be started")
+    if (slave := cluster.site.queues.get(queue.slave_queue)) and not slave.started:
+        return Waiting(Obstacle.QUEUE_STOPPED, f"waits for slave queue {slave.name} to be started")
     if task.errand:
         return errands.waiting_for(cluster, task)
     if queue.kind == "pipe":

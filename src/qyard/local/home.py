@@ -26,6 +26,7 @@ class Home:
         self.config = self.file("qyard.toml")
         self.is_site = os.path.exists(self.config)
         self.store = self.file("sched_priv/qyard.db" if self.is_site else "qyard.db")
+        self.queue_list = self.file("public/queues")
         self.claim = self.file("host")
         self.spool = self.file("spool")
         self.output = self.file("output")

@@ -10,7 +10,12 @@ from qyard.local.identity import account
 from qyard.local.site import SiteConfig
 from qyard.model.text import printable
 
-SERVICE_DIRECTORIES = {"sched_priv": 0o700, "sched_logs": 0o750, "accounting": 0o750}
+SERVICE_DIRECTORIES = {
+    "sched_priv": 0o700,
+    "sched_logs": 0o750,
+    "accounting": 0o750,
+    "public": 0o755,
+}
 ROOT_DIRECTORIES = {"": 0o755, "node_priv": 0o700, "spool": 0o711, "streams": 0o1733}
 
 

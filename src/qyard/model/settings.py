@@ -27,6 +27,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     containment: str = "auto"
     kill_grace: int = 10
     tmpdir: str = "/tmp"
+    file_system_group: dict[str, str] = {}
     ijs_reconnect_timeout: int = 0
     ijs_keepalive_interval: int = 60
     ijs_keepalive_count: int = 3
@@ -126,6 +127,12 @@ KEYS = {
     ),
     "kill_grace": Key(parse_duration, "the time between TERM and KILL", per_host=True),
     "tmpdir": Key(values.absolute_path, "where each job's private TMPDIR is made", per_host=True),
+    "file_system_group": Key(
+        values.absolute_path,
+        "where a job with a limit for file system group NAME, 0 to 3, gets a directory",
+        per_host=True,
+        family=True,
+    ),
     "ijs_reconnect_timeout": Key(
         parse_duration, "how long a session waits for its user to come back", per_host=True
     ),
@@ -259,6 +266,8 @@ def check_key(key: str, host: str) -> Key:
         raise QyardError(f"write this setting as {name}.NAME")
     if known.family and key != "queue_alias.*":
         check_identifier(name.replace("_", " "), member)
+    if name == "file_system_group":
+        values.one_of(("0", "1", "2", "3"), member)
     if host and not known.per_host:
         raise QyardError(f"{name} holds for the whole cluster and cannot be set for one host")
     return known

@@ -32,6 +32,13 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     default_resources: dict[str, int] = {}
     max_resources: dict[str, int] = {}
     """Of counted resources, for one job."""
+    default_limits: dict[str, int] = {}
+    max_limits: dict[str, int] = {}
+    """By their names in `model.ceilings`. Here zero is a value, and for `nice` it is the least."""
+    slave_queue: str = ""
+    """Of a master queue: where all but the first part of its jobs run."""
+    slave: bool = False
+    """Takes nothing but such parts."""
     qos: str = ""
     """One whose limits hold for all its jobs, ahead of their own."""
     period: Literal["any", "prime", "nonprime", "dedicated"] = "any"

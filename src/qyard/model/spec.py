@@ -66,6 +66,8 @@ class Chunk(Struct, frozen=True, omit_defaults=True, gc=False):
     features: Features = ()
     node: str = ""
     """The one node that may hold them."""
+    among: tuple[str, ...] = ()
+    """The nodes of the master or slave queue that they are in. Admission sets it."""
 
 
 class Layout(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -146,6 +148,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     nice: int = 0
     process_limits: dict[str, int] = {}
     """By the name of the rlimit in lower case, such as `nofile`."""
+    limits: dict[str, int] = {}
+    """Those of `model.ceilings` that have no field of their own. They hold on each node."""
     attached: bool = False
     """A command waits for its output on a stream."""
     when_detached: Literal["end", "freeze", "run"] = "end"

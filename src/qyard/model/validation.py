@@ -82,6 +82,10 @@ def check_spec(spec: JobSpec) -> None:
         if name not in PROCESS_LIMITS:
             raise QyardError(f"{quoted(name)} is not a process limit")
         check_range(f"the process limit {name}", limit, 0, bounds.SIZE_BYTES)
+    if spec.limits:
+        from qyard.model.ceilings import check_kept
+
+        check_kept(spec.limits)
     if warning := spec.warning_signal:
         check_range("the warning signal", warning.signal, 1, 64)
         check_range("the time of the warning", warning.seconds_before, 0, bounds.SECONDS)

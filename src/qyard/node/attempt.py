@@ -37,6 +37,7 @@ from qyard.node.containment import Containment
 from qyard.node.freezer import DETACHED, PAUSED, SUSPENDED
 from qyard.node.hooks import PendingHook
 from qyard.node.runner_handle import RunnerHandle
+from qyard.node.scratch import group_directories
 from qyard.node.trace import Trace
 from qyard.node.ward import Ward, session_terms, verdict_of
 from qyard.node.wards import LEFTOVER_SECONDS, Wards
@@ -86,6 +87,7 @@ class Attempt:
         self._containment = keeper.containment
         self._part, self._share = part, task.allocation[part]
         self._settings = settings
+        self._groups = group_directories(task.spec.limits, settings, tmpdir)
         self._trace = Trace(keeper.home, task, settings.keep_active)
         self._main = Ward(keeper.main_runner(task.owner), task.spec, notices, None, part)
         self._main.follow(task)
@@ -141,7 +143,7 @@ class Attempt:
             self._trace.note("terms, terminal, X11:", (ward.terms, payload.terminal, payload.x11))
         paths = script_path, self.tmpdir, keeper.home
         places, index = ward.places(self._share)
-        where = keeper.gpus, self._part, places, index
+        where = keeper.gpus, self._part, places, index, self._groups
         run = wire.Run(self.task, ward.spec, payload, step, *paths, data_limit, ward.terms, *where)
         ward.runner.assign(self.task.owner)
         ward.runner.send(run)
@@ -270,6 +272,8 @@ class Attempt:
                 self._finished(ward)
             case wire.Over():
                 self.wards.end_leftovers(ward)
+            case wire.Exceeded(detail=detail):
+                self.wards.stop(self._main, State.SIGNALLED, detail)
             case wire.Abandoned(end_job=end_job):
                 self._set_detached(ward, clock() + (0 if end_job else ward.terms.grace))
             case wire.Attached():
@@ -337,10 +341,12 @@ class Attempt:
         assert ward.ended
         ward.outcome = ward.result()
         ward.kill_at = math.inf
-        order = ward.finish_order(self.task, None if ward.step else self.tmpdir)
+        order = ward.finish_order(
+            self.task, () if ward.step else (self.tmpdir, *self._groups.values())
+        )
         if ward.ended.unstarted:
             order.notice = b""
-        at_once = ward.ended.tidy and not order.notice
+        at_once = ward.ended.tidy and not (order.notice or self._groups)
         lingers = not at_once or self._settings.epilog
         if lingers and not (ward.step or ward.ended.unstarted or self.interrupted):
             self._keeper.remember(ward.outcome)

@@ -1,6 +1,7 @@
 """Measuring what a running attempt uses, and finding when it has passed a limit."""
 
 import math
+from collections.abc import Callable
 
 from qyard.model.task import Share, State, Task, Usage
 from qyard.model.units import format_duration, format_size
@@ -10,6 +11,10 @@ from qyard.node.ward import Verdict, Ward
 
 _FIRST_SECONDS = 0.1
 _DATA_HEADROOM = 4 << 30
+_COUNTS: dict[str, Callable[[set[int]], int]] = {
+    "processes": len,
+    "open_files": lambda pids: sum(len(processes.descriptors(pid)) for pid in pids),
+}
 
 
 def out_of_memory(task: Task, share: Share) -> Verdict:
@@ -68,13 +73,17 @@ class Meter:
     ) -> Verdict | None:
         """Take a sample, and say why the attempt must be stopped, if it must."""
         spec, sampled_limit = task.spec, 0 if containment.limits_memory else share.memory
-        longest = 0.25 if sampled_limit else 1 if share.memory or spec.cpu_time_limit else 5
-        self._sample(containment.pids(), now, longest)
+        watched = share.memory or spec.cpu_time_limit or spec.limits
+        longest = 0.25 if sampled_limit or "processes" in spec.limits else 1 if watched else 5
+        self._sample(pids := containment.pids(), now, longest)
         if containment.ran_out_of_memory() or 0 < sampled_limit < self.sampled_peak:
             return out_of_memory(task, share)
         if 0 < spec.cpu_time_limit < self.usage.cpu_seconds:
             limit = format_duration(spec.cpu_time_limit)
             return State.TIMEOUT, f"was stopped at its limit of {limit} of CPU time"
+        for name, count in _COUNTS.items():
+            if name in spec.limits and count(pids) > spec.limits[name]:
+                return State.SIGNALLED, f"was stopped at its limit of {name}={spec.limits[name]}"
         return None
 
     def _sample(self, pids: set[int], now: float, longest_interval: float) -> None:

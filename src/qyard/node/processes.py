@@ -45,6 +45,14 @@ def descendants(pid: int) -> set[int]:
     return found
 
 
+def descriptors(pid: int) -> list[bytes]:
+    """The links in /proc to what it has open."""
+    try:
+        return [entry.path for entry in os.scandir(b"/proc/%d/fd" % pid)]
+    except OSError:
+        return []
+
+
 def with_variable(entry: bytes) -> set[int]:
     """The processes that were started with this `NAME=value`. Unlike a pid, it is never reused."""
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())

@@ -33,6 +33,7 @@ _NO_OPEN_MPI_WORDS = b"file:(qyard: Open MPI cannot join ranks that are started 
 _OF_ANOTHER_RUN = (
     *(b"QYARD_HOSTFILE", b"QYARD_STEP", b"QYARD_RANK", b"QYARD_RANKS", b"QYARD_LOCAL_RANK"),
     *(b"QYARD_TASK_INDEX", b"PMI_FD", b"PMI_RANK", b"PMI_SIZE", _NO_OPEN_MPI),
+    *(b"QYARD_GROUP%d" % group for group in range(4)),
 )
 
 
@@ -66,6 +67,11 @@ def prepare(run: Run, known: Facts) -> None:
                     os.fchmod(file.fileno(), 0o700)
     except OSError as error:
         raise LaunchError(f"cannot make its TMPDIR {quoted(run.tmpdir, 200)}", error) from None
+    for directory in run.groups.values() if run.step is None and not run.task.errand else ():
+        try:
+            os.mkdir(directory, 0o700)
+        except OSError as error:
+            raise LaunchError(f"cannot make {quoted(directory, 200)}", error) from None
     if len(run.places) > 1:
         _empty_outputs(run, known)
 
@@ -161,6 +167,8 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
     environment = _inherited(run.payload.environment).copy()
     environment[b"PWD"] = run.spec.directory
     environment[b"TMPDIR"] = environment[MARKER] = run.tmpdir
+    for group, directory in run.groups.items():
+        environment[b"QYARD_GROUP" + group.encode()] = directory
     environment[b"QYARD_HOME"] = run.home
     environment[b"QYARD_JOB_ID"] = b"%d" % task.job
     environment[b"QYARD_JOB_NAME"] = task.spec.name

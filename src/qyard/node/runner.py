@@ -4,6 +4,7 @@ Whatever may block on a user's path or reader blocks here, and never holds up a 
 """
 
 import errno
+import math
 import os
 import resource
 import shutil
@@ -28,11 +29,13 @@ from qyard.model.units import format_signal
 from qyard.node import errand, facts, processes, program
 from qyard.node.binding import Affinity
 from qyard.node.program import LaunchError
+from qyard.node.scratch import Gauge
 from qyard.stream.job_end import JobEnd
 from qyard.wire.link import Link
 from qyard.wire.shepherd import (
     Begin,
     Ended,
+    Exceeded,
     Finish,
     Finished,
     Over,
@@ -69,6 +72,7 @@ class Runner:
         """By the pid of each rank: its exit status, or minus the signal that ended it."""
         self._usage = Usage()
         self._released = False
+        self._gauge: Gauge | None = None
         self._affinity = Affinity()
         processes.set_name(b"qyard-runner")
         processes.adopt_orphans()
@@ -97,6 +101,8 @@ class Runner:
     def _run(self, run: Run, afterwards: ExitStack) -> Ended:
         self._usage, self._statuses, self._latest = Usage(), {}, run
         self._released = False
+        measured = run.task.spec.limits and run.step is None and not run.task.errand
+        self._gauge = Gauge(run) if measured else None
         pids: list[int] = []
         failure, prepared, child = None, False, None
         try:
@@ -202,11 +208,13 @@ class Runner:
         stream, link = self._stream, self._link
         watched = {self._signals: READ, link.fileno(): READ}
         orders = link.buffered()
+        due = min(stream.due if stream else math.inf, self._gauge.due if self._gauge else math.inf)
+        timeout = 0 if orders else None if due == math.inf else due - clock()
+        ready = wait_ready(watched | stream.interests() if stream else watched, timeout)
         if stream:
-            ready = wait_ready(watched | stream.interests(), 0 if orders else stream.due - clock())
             stream.service(ready)
-        else:
-            ready = wait_ready(watched, 0 if orders else None)
+        if self._gauge and clock() >= self._gauge.due and (detail := self._gauge.excess()):
+            link.send(Exceeded(detail))
         for order in orders + link.arrivals() if link.fileno() in ready else orders:
             if isinstance(order, Message):
                 self._write(run, order)
@@ -263,8 +271,10 @@ class Runner:
             return  # Nothing was made, and no path of the user's may be touched as anyone else.
         if finish.notice and finish.stderr_path:
             program.append_line(finish.stderr_path, finish.notice)
-        if finish.tmpdir and not _remove_if_empty(finish.tmpdir):
-            _remove_tree(finish.tmpdir)
+        self._gauge = None
+        for directory in finish.directories:
+            if not _remove_if_empty(directory):
+                _remove_tree(directory)
         if self._stream and self._latest:
             self._close_stream(self._stream, self._latest, finish)
             self._stream = None

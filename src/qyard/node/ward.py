@@ -111,7 +111,7 @@ class Ward:
             return self.ended.outcome
         return replace(self.ended.outcome, state=self.verdict[0], detail=self.verdict[1])
 
-    def finish_order(self, task: Task, tmpdir: bytes | None) -> Finish:
+    def finish_order(self, task: Task, directories: tuple[bytes, ...]) -> Finish:
         assert self.outcome
         notice, path = b"", None
         if self.outcome.state not in _UNREMARKABLE and self._speaks(task, self.outcome.state):
@@ -125,4 +125,4 @@ class Ward:
             notice = line and line + b"\n"
             if template := self.spec.stderr or self.spec.stdout:
                 path = templates.expand_path(template, self.spec.directory, known)
-        return Finish(task.owner, self.outcome, notice, path, tmpdir)
+        return Finish(task.owner, self.outcome, notice, path, directories)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
+from qyard.model import bounds
 from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.task import WHOLE_GPU, Share
 from qyard.policy.room import Capacity
@@ -78,6 +79,8 @@ class _Draft:
 
     def take(self, position: int, chunk: Chunk, most: int) -> int:
         if chunk.node not in ("", self.node.name) or not self.node.has(chunk.features):
+            return 0
+        if chunk.among and self.node.name not in chunk.among:
             return 0
         count = min(most, self._places, self._cpus // chunk.cpus)
         if chunk.memory:
@@ -161,7 +164,8 @@ def _deal(drafts: list[_Draft], spec: JobSpec, layout: Layout) -> list[_Draft] |
 
 def _difficulty(numbered: tuple[int, Chunk]) -> tuple[int, ...]:
     chunk = numbered[1]
-    return bool(chunk.node), len(chunk.features), chunk.gpus, chunk.memory, chunk.cpus
+    choice = 1 if chunk.node else len(chunk.among) or bounds.CPUS
+    return -choice, len(chunk.features), chunk.gpus, chunk.memory, chunk.cpus
 
 
 def _natural(name: str) -> list[str]:

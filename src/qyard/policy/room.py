@@ -99,7 +99,8 @@ def _as_words(gpu_type: str) -> str:
 
 def allowed_names(nodes: dict[str, Capacity], spec: JobSpec, queue: Queue) -> set[str]:
     names = set(nodes)
-    for only in filter(None, (queue.nodes, spec.nodes)):
+    in_queue = () if queue.slave_queue and spec.layout else queue.nodes  # See `Chunk.among`.
+    for only in filter(None, (in_queue, spec.nodes)):
         names.intersection_update(only)
     names.difference_update(spec.excluded_nodes)
     return {name for name in names if nodes[name].has(spec.features)} if spec.features else names

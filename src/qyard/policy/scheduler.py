@@ -21,7 +21,7 @@ from qyard.policy.priority import Order, Predictor, waits_since
 from qyard.policy.room import Capacity, allowed_names
 from qyard.policy.side_lines import SideLines
 from qyard.policy.tallies import Tallies
-from qyard.policy.terms import Terms, TermsKey, terms_key
+from qyard.policy.terms import Terms, TermsKey, in_effect, terms_key
 from qyard.policy.turn import Proposal, Turn
 
 _DECAY_SECONDS = 60
@@ -122,7 +122,7 @@ class Scheduler:
 
     def terms_of(self, key: TermsKey) -> Terms:
         if (terms := self._terms.get(key)) is None:
-            basis = self.queues[key[0]], self.settings, self._accounts, self.tallies
+            basis = in_effect(self.queues, key[0]), self.settings, self._accounts, self.tallies
             terms = self._terms[key] = Terms(key, *basis, prime=self._prime)
         return terms
 
@@ -311,7 +311,9 @@ class Scheduler:
     def usable(self, task: Task) -> frozenset[str]:
         """The nodes that it may use and that take jobs."""
         spec = task.spec
+        key: tuple[object, ...]
         key = spec.queue, spec.reservation, spec.nodes, spec.excluded_nodes, spec.features
+        key += (spec.layout is None,)
         if (names := self._usable.get(key)) is None:
             allowed = allowed_names(self.nodes, spec, self.queues[spec.queue])
             if (own := self.reservations.get(spec.reservation)) and own.nodes:

@@ -1,5 +1,7 @@
 """What holds for all the jobs of one user in one queue, account and QOS."""
 
+from msgspec.structs import replace
+
 from qyard.model.accounts import DEFAULT_QOS, Accounts
 from qyard.model.settings import Settings
 from qyard.model.site import Queue
@@ -13,6 +15,15 @@ TermsKey = tuple[str, str, str, str]
 def terms_key(task: Task) -> TermsKey:
     spec = task.spec
     return spec.queue, task.owner.name, spec.account, spec.qos
+
+
+def in_effect(queues: dict[str, Queue], name: str) -> Queue:
+    """A master queue starts jobs only as far as its slave would."""
+    master = queues[name]
+    if (slave := queues.get(master.slave_queue)) is None:
+        return master
+    run_limit = min(filter(None, (master.run_limit, slave.run_limit)), default=0)
+    return replace(master, started=master.started and slave.started, run_limit=run_limit)
 
 
 class Terms:

@@ -14,7 +14,7 @@ from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model import bounds
 from qyard.model.settings import Assignment
-from qyard.server import accounting, service_user
+from qyard.server import accounting, queue_list, service_user
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.directory import Directory
@@ -52,6 +52,7 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
         handlers = Handlers(core, policy, warnings)
         mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
         accounting.keep_log(core, home)
+        queue_list.keep_copy(core, home)
         await policy.follow()
         gate = Gate(handlers, watch, directory, config)
         accept = partial(Connection, gate.serve_local)

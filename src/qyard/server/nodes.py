@@ -33,5 +33,7 @@ def node_status(cluster: Cluster, name: str, agent_pid: int | None) -> rq.NodeSt
         settings=host.settings,
         gpus=gpus,
         denies_gpus=bool(cgroups) and node.machine.denies_devices and has_files,
+        limits_memory=bool(cgroups) and "sampling" not in node.machine.cgroups,
+        pins=bool(host.capacity.topology),
         reserved="" if kept is None else "maintenance" if kept.is_maintenance else "users",
     )

@@ -194,6 +194,9 @@ class NodeStatus(Struct):
     """A job cannot open those that it was not given."""
     reserved: Literal["", "users", "maintenance"] = ""
     """What a reservation keeps it for just now."""
+    limits_memory: bool = False
+    """By a cgroup, and not by sampling."""
+    pins: bool = False
 
     @property
     def state(self) -> str:

@@ -57,6 +57,8 @@ class Run(Struct, tag=True):
     places: tuple[Place, ...] = ()
     """The main program has one."""
     place_index: int = 0
+    groups: dict[str, bytes] = {}
+    """The job's directory in each file system group."""
 
     @property
     def share(self) -> Share:
@@ -68,13 +70,13 @@ class Run(Struct, tag=True):
 
 
 class Finish(Struct, tag=True):
-    """Write the notice, close the stream and remove the directory. Any runner can do it."""
+    """Write the notice, close the stream and remove the directories. Any runner can do it."""
 
     owner: Owner
     outcome: Outcome
     notice: bytes
     stderr_path: bytes | None
-    tmpdir: bytes | None
+    directories: tuple[bytes, ...]
 
 
 class Warm(Struct, tag=True):
@@ -124,6 +126,12 @@ class Pause(Struct, tag=True):
     frozen: bool
 
 
+class Exceeded(Struct, tag=True):
+    """The job keeps too much in one of its directories."""
+
+    detail: str
+
+
 class Ended(Struct, tag=True):
     """No process of the program is left."""
 
@@ -139,4 +147,4 @@ class Finished(Struct, tag=True):
     pass
 
 
-FromRunner = Ready | Started | Over | Abandoned | Attached | Pause | Ended | Finished
+FromRunner = Ready | Started | Over | Abandoned | Attached | Pause | Exceeded | Ended | Finished
