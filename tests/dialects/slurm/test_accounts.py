@@ -82,6 +82,7 @@ def test_a_dump_loads_back_and_a_change_is_asked_about_and_recorded(cluster, slu
     before = cluster.client.accounts.get()
     slurm.ok("sacctmgr", "dump", "qyard")
     assert "Changes Discarded" in slurm.run("sacctmgr", "delete", "account", "physics").stdout
+    assert "Unknown condition" in slurm.fails("sacctmgr", "list", "user", "withdeleted")
     assert "readonly" in slurm.fails("sacctmgr", "-ri", "delete", "account", "physics")
     assert cluster.client.accounts.get() == before
     since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(time.time() + 3600))

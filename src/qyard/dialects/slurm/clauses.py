@@ -6,6 +6,8 @@ from qyard.dialects.slurm.frontend import Failure
 from qyard.model.text import printable, quoted, suggestion
 
 _ALIASES = {"acct": "accounts", "woplimits": "wopl", "withcoordinators": "withcoord"}
+_UNKEPT = ("withdeleted", "withrawqoslevel", "withwckeys", "wopinfo")
+"""Flags of Slurm that must not pass for names."""
 
 
 def keyword(word: str, choices: Iterable[str], least: int = 1) -> str:
@@ -44,7 +46,7 @@ class Clauses:
                 self.settings[key.lower()] = value
             elif not equals and (flag := keyword(word, flags, 4 if len(word) < 5 else 5)):
                 self.flags.add(flag)
-            elif not equals and not setting and "names" in keys:
+            elif not equals and not setting and "names" in keys and not keyword(word, _UNKEPT, 5):
                 self._add("names", word)
             else:
                 hint = suggestion(key.lower(), (*keys, *flags)) or f"; use {', '.join(keys)}"
