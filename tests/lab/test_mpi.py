@@ -18,6 +18,8 @@ users: [{name: alice, uid: 2001}]
 ALLREDUCE = r"""
 #include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 int main(int argc, char **argv) {
@@ -28,6 +30,9 @@ int main(int argc, char **argv) {
     int own = rank + 1;
     MPI_Allreduce(&own, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     gethostname(host, sizeof host);
+    /* Each rank has its own node's variables, and those that the script exported. */
+    if (strcmp(getenv("QYARD_NODE"), host) || !getenv("EXPORTED"))
+        return 1;
     printf("sum %d %d %s\n", sum, rank, host);
     return MPI_Finalize();
 }
@@ -62,7 +67,7 @@ def sums(text):
 @pytest.mark.parametrize("dialect", FOUR_RANKS)
 def test_a_plain_mpirun_uses_the_jobs_slots(lab, dialect, library):
     header, submit = FOUR_RANKS[dialect]
-    script = f"#!/bin/sh\n{header}\nmpirun.{library} ./{library}\n"
+    script = f"#!/bin/sh\n{header}\nEXPORTED=1 mpirun.{library} ./{library}\n"
     command = f'rm -f log; eval "$(qyard env {dialect})"; {submit}; code=$?; cat log; exit $code'
     done = lab.login.run("sh", "-c", command, user="alice", input=script, stderr=subprocess.STDOUT)
     assert (done.returncode, sums(done.stdout)) == (0, RIGHT), done.stdout
@@ -73,7 +78,8 @@ def test_a_plain_mpirun_uses_the_jobs_slots(lab, dialect, library):
 
 
 def test_srun_starts_mpich_and_fails_loudly_for_open_mpi(lab):
-    assert sums(lab.login.output("srun", "-N3", "-n4", "./mpich", user="alice")) == RIGHT
-    done = lab.login.run("srun", "-N3", "-n4", "./openmpi", user="alice")
+    srun = "srun", "-N3", "-n4", "--export=ALL,EXPORTED=1"
+    assert sums(lab.login.output(*srun, "./mpich", user="alice")) == RIGHT
+    done = lab.login.run(*srun, "./openmpi", user="alice")
     assert done.returncode and not sums(done.stdout)
     assert "MPI_Init" in done.stderr

@@ -187,6 +187,8 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
             environment[b"QYARD_" + name.upper()] = expand(b"{%s}" % name, known)
     if run.spec.ranks > 1:
         environment[_NO_OPEN_MPI] = _NO_OPEN_MPI_WORDS
+    if len(task.allocation) > 1:  # MPICH would give every rank the first node's variables.
+        environment.setdefault(b"HYDRA_ENV", b"none")
     if run.share.cores:  # Open MPI would bind its ranks from core 0 up, whoever has that.
         environment.setdefault(b"OMPI_MCA_hwloc_base_binding_policy", b"none")
     gpus = run.place.gpus or run.share.gpus

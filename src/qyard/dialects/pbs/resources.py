@@ -112,11 +112,8 @@ class Request:
         if memory and not (self._chunks and any(chunk.memory for chunk in chunks)):
             chunks = tuple(replace(each, memory=-(-memory * each.cpus // cpus)) for each in chunks)
         arrangement = self._arrangement or ("scatter" if kept and kept.most_per_node else "free")
-        layout = Layout(
-            chunks,
-            most_nodes=int(arrangement == "pack"),
-            most_per_node=int(arrangement == "scatter"),
-        )
+        most = {"pack": 1, "scatter": sum(chunk.count for chunk in chunks)}.get(arrangement, 0)
+        layout = Layout(chunks, most_nodes=most, most_per_node=int(arrangement == "scatter"))
         gpus = 0 if any(chunk.gpus for chunk in chunks) else amounts.get("ngpus", 0)
         fields = layouts.spec_fields(layout, gpus=gpus, features=self._plain.get("features", ()))
         unsized = len(chunks) == chunks[0].count == 1 and not self._names("ncpus=", "ppn=")

@@ -85,7 +85,8 @@ def _environment(task: Task, options: Options, context: Context) -> dict[str, st
         b"slots_per_node": hostlist.repeats(share.slots for share in shares).encode(),
     }
     added = variables.of_allocation() | variables.of_request(task.spec, options, context)
-    return with_commands(without_job_variables(context.environment), context) | {
+    own = {"HYDRA_ENV": "none", **without_job_variables(context.environment)}  # As in a job.
+    return with_commands(own, context) | {
         name.decode(): os.fsdecode(templates.expand(template, known))
         for name, template in added.items()
         if not template.endswith(b"_if_any}") or templates.expand(template, known)
