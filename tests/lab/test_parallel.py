@@ -159,3 +159,20 @@ def test_all_nodes_of_a_step_can_come_through_the_relay(alice):
     finally:
         first.output("nft", "delete", "table", "inet", "closed")
     assert sums(done) == [f"rank {rank}" for rank in range(6)]
+
+
+def test_a_step_outlasts_a_suspension_in_which_its_command_is_silent(alice):
+    keys = ("ijs_keepalive_interval", "ijs_keepalive_count", "ijs_reconnect_timeout")
+    for key, value in zip(keys, "110", strict=True):
+        alice.lab.controller.qyard("config", "set", key, value)
+    try:
+        job = alice.start_ranks()
+    finally:
+        for key, value in zip(keys, ("60", "3", "60"), strict=True):
+            alice.lab.controller.qyard("config", "set", key, value)
+    alice.lab.controller.qyard("suspend", job)
+    alice.qyard("run", "--", "sleep", "3")
+    alice.lab.controller.qyard("resume", job)
+    (alice.home / f"gate.{job}").touch()
+    alice.qyard("wait", job)
+    assert alice.qyard("logs", job).count("is done") == 3

@@ -139,12 +139,12 @@ class Attempt:
         self._containment.admit(ward.runner.pid)
         data_limit = limits.data_limit(self._share.memory, self._containment)
         if payload.ticket:
-            ward.terms = session_terms(ward.spec, payload, self._settings)
+            ward.terms = session_terms(ward, payload, self._settings)
             self._trace.note("terms, terminal, X11:", (ward.terms, payload.terminal, payload.x11))
         paths = script_path, self.tmpdir, keeper.home
-        places, index = ward.places(self._share)
-        where = keeper.gpus, self._part, places, index, self._groups
-        run = wire.Run(self.task, ward.spec, payload, step, *paths, data_limit, ward.terms, *where)
+        run = wire.Run(self.task, ward.spec, payload, step, *paths, data_limit, ward.terms)
+        run.gpus, run.part, run.groups = keeper.gpus, self._part, self._groups
+        run.places, run.place_index = ward.places(self._share)
         ward.runner.assign(self.task.owner)
         ward.runner.send(run)
 

@@ -36,10 +36,13 @@ def verdict_of(task: Task) -> Verdict | None:
     return outcome.state, outcome.detail
 
 
-def session_terms(spec: JobSpec, payload: Payload, settings: Settings) -> Terms:
+def session_terms(ward: "Ward", payload: Payload, settings: Settings) -> Terms:
     grace = settings.ijs_reconnect_timeout
-    if spec.when_detached == "end":
+    if ward.spec.when_detached == "end":
         grace = min(grace, _BREAK_SECONDS) if payload.ticket and payload.ticket.port else 0
+    if ward.step and not payload.terminal:
+        # Its command is frozen when the job is suspended. The kernel still answers TCP's probes.
+        return Terms(grace)
     keepalive = settings.ijs_keepalive_interval, settings.ijs_keepalive_count
     return Terms(grace, *keepalive, settings.ijs_escape_char)
 
