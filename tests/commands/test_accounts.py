@@ -102,6 +102,11 @@ def test_usage_counts_every_run_within_the_period_and_its_csv_holds_no_formula(c
     assert "did you mean physics?" in cluster.fails("qyard", "usage", "--account", "fysics")
 
 
+def test_usage_counts_each_task_of_an_array_once_though_they_are_sent_ahead(cluster):
+    cluster.ok("qyard", "wait", cluster.submit("--array", "1-60", "-o", "/dev/null", "--", "true"))
+    assert cluster.json("usage", "--by", "user")[0]["jobs"] == 60
+
+
 def test_apply_reaches_the_declared_state_and_export_gives_it_back(cluster):
     cluster.write("before.yaml", before := cluster.ok("qyard", "export"))
     cluster.write("site.yaml", SITE.replace("HOST", cluster.client.status().nodes[0].name))

@@ -65,3 +65,12 @@ def test_each_lane_holds_exactly_one_share_through_any_history(seed):
     assert job not in rig.cluster.jobs
     assert len({task.attempt_id for task in rig.launched}) == len(rig.launched)
     assert any(task.lane for task in rig.launched)
+
+
+@pytest.mark.parametrize(("cap", "sent"), [(2 * DEPTH + 2, 2), (2 * DEPTH + 3, 2 * DEPTH + 2)])
+def test_lanes_are_filled_only_where_a_limit_has_room_for_all_that_they_hold(cap, sent):
+    rig = Rig()
+    rig.connect()
+    rig.queue("batch", run_limit=cap)
+    rig.finish(f"{rig.submit('1-200')}_1", brief=True)
+    assert len(rig.on_nodes()) == sent

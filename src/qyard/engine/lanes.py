@@ -4,13 +4,14 @@ A lane is one share of a node and the tasks that use it in turn. The first holds
 others are launched like any task but are `behind`, and the agent starts each when the one
 before it has ended. If that takes long after all, it hands them back unstarted.
 
-A lane is refilled only while its array is first in line and no limit applies to it, so a job that
+A lane is refilled only while its array is first in line and far from every limit, so a job that
 should go first waits for a few brief tasks at most.
 """
 
 from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster, Host
 from qyard.model.task import State, Task
+from qyard.policy.limits import amounts_of
 
 DEPTH = 8
 
@@ -37,10 +38,19 @@ def _may_go_ahead(cluster: Cluster, row: Task) -> bool:
     spec, scheduler = row.spec, cluster.scheduler
     terms = scheduler.terms(row)
     queue = terms.queue
-    capped = terms.rows or spec.throttle or spec.resources
+    capped = spec.throttle or spec.resources or (terms.rows and _is_near_a_limit(cluster, row))
     timed = queue.lease or scheduler.reservations or scheduler.calendar.restricts(queue)
     plain = not (spec.exclusive or spec.layout) and queue.preempt == "never"
     return queue.started and plain and not (capped or timed)
+
+
+def _is_near_a_limit(cluster: Cluster, row: Task) -> bool:
+    """Tasks that are behind are not counted, so there must be room for a lane behind each that is."""
+    meters = cluster.scheduler.meters
+    return any(
+        meters.in_use(meter, cluster.now) + DEPTH * meters.taken.get(meter, 0) + amount > cap
+        for meter, amount, cap in meters.demands(row, cluster.scheduler.terms(row), amounts_of(row))
+    )
 
 
 def _lanes(host: Host, row: Task) -> dict[int, list[Task]]:
