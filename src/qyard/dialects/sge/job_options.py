@@ -15,7 +15,7 @@ ALTERABLE = (
     Option("-q", "QUEUE[@HOST],...", "the queue; of several, the default one or else the first"),
     Option("-hard", "", "the -l and -q that follow are requirements (the default)"),
     Option("-soft", "", "the -l and -q that follow are wishes: recorded, with a warning"),
-    Option("-pe", "NAME SLOTS", "CPUs on one host; of a range, as many as are free now"),
+    Option("-pe", "NAME SLOTS", "CPUs, placed by its rule; of a range, as many as are free now"),
     Option("-tc", "COUNT", "run at most this many tasks of the array at once"),
     Option("-hold_jid", "JOB,...", "wait until these jobs, by id or name, have ended"),
     Option("-hold_jid_ad", "JOB,...", "each task waits for the same task of these to end"),
