@@ -33,7 +33,7 @@ def charges(path: str, start: float, end: float, now: float) -> list[Charge]:
             if (
                 task.started is None
                 or task.started >= end
-                or task.behind
+                or (task.behind and not task.outcome)
                 or task.errand
                 or task.away
             ):
