@@ -32,7 +32,7 @@ REPLIES = {
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(accounts.Standings, accounts.Charges),
-    *(rq.NodeStatus, rq.Status, rq.Token, rq.Users),
+    *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
 }
 
 
@@ -92,6 +92,12 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.StartStep(ref, job.spec, job.payload, False), {OWNER}),
         (rq.Attach(ref, Attachment(Ticket(b"/nowhere", b""), "watch")), {OWNER}),
         (rq.GetPayload(ref), {OWNER, MANAGER}),
+        (rq.PutPiece(b"name", 0, b""), EVERYONE),
+        (rq.GetPiece(ref, 0), {OWNER}),
+        (rq.CreateDevice("none", {}), {MANAGER}),
+        (rq.EditDevice("none", {"enabled": True, "forms": []}), STAFF),
+        (rq.EditDevice("none", {"server": "true"}), {MANAGER}),
+        (rq.RemoveDevice("none"), {MANAGER}),
         (accounts.GetAccounts(), EVERYONE),
         (accounts.ListAmendments(), EVERYONE),
         (accounts.GetStandings(), EVERYONE),

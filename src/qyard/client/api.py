@@ -22,6 +22,7 @@ from qyard.wire import requests as rq
 
 if TYPE_CHECKING:
     from qyard.client.accounts import AccountsClient
+    from qyard.client.devices import DevicesClient
 
 JobId = int | str | Ref
 
@@ -209,6 +210,12 @@ class Client:
         from qyard.client.accounts import AccountsClient
 
         return AccountsClient(self._channel)
+
+    @property
+    def devices(self) -> "DevicesClient":
+        from qyard.client.devices import DevicesClient
+
+        return DevicesClient(self._channel, self.submit)
 
     def create_queue(self, name: str, changes: Mapping[str, Any]) -> None:
         """`changes` has values for fields of `Queue`."""

@@ -34,7 +34,7 @@ _ALTERABLE_BY_OTHERS = frozenset(
             "throttle",
         ),
         *("cpus", "memory", "time_limit", "cpu_time_limit", "resources", "exclusive"),
-        *("layout", "gpus", "gpu_type", "features", "reservation"),
+        *("layout", "gpus", "gpu_type", "features", "reservation", "form", "copies"),
         *("nodes", "excluded_nodes", "rerunnable", "retries", "nice", "labels"),
         *("limits", "process_limits"),
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qyard.engine import ceilings, slaves
+from qyard.engine import ceilings, device_setup, slaves
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
@@ -39,6 +39,8 @@ def remove_queue(cluster: Cluster, name: str) -> None:
     settings = cluster.settings
     if name == settings.default_queue:
         raise QyardError(f"{name} is the default queue: set default_queue to another first")
+    if name == settings.default_device_queue:
+        raise QyardError(f"default_device_queue names queue {name}: unset it first")
     if aliases := [alias for alias, queue in settings.queue_alias.items() if queue == name]:
         raise QyardError(f"queue_alias.{aliases[0]} leads to queue {name}: unset it first")
     for other in cluster.site.queues.values():
@@ -80,6 +82,7 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
     ceilings.check_queue(queue)
     slaves.check_queue(queue, cluster.site.queues)
     _check_routing(cluster, queue, before)
+    device_setup.check_queue(cluster, queue)
     if queue.qos not in ("", before.qos, *cluster.accounts.qos):
         hint = suggestion(queue.qos, cluster.accounts.qos)
         raise QyardError(f"there is no QOS {quoted(queue.qos)}{hint}")
@@ -171,7 +174,7 @@ def assign(
         known.parse(value)
         if host and host not in (*cluster.site.members, *cluster.hosts, own_host):
             _node(cluster, host)
-        if key.partition(".")[0] in ("default_queue", "queue_alias"):
+        if key.partition(".")[0] in ("default_queue", "default_device_queue", "queue_alias"):
             _queue(cluster, value)
         if key.startswith("peer_queue."):
             _queue(cluster, key.partition(".")[2])

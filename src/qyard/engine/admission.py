@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from qyard.engine import dependencies
+from qyard.engine import dependencies, device_jobs
 from qyard.engine.cluster import Cluster
 from qyard.engine.entitlement import check_room_in_queue, entitled
 from qyard.engine.fitting import check_request, fit
@@ -24,7 +24,7 @@ from qyard.model.site import Queue
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import ArrayShape, Owner, Task
 from qyard.model.text import quoted, suggestion, unknown
-from qyard.model.validation import check_payload, check_rows, check_spec
+from qyard.model.validation import check_device_job, check_payload, check_rows, check_spec
 
 Hops = tuple[str, ...]
 
@@ -35,6 +35,8 @@ def examine(cluster: Cluster, submission: Submission, caller: Caller | None = No
     check_request(submission.spec)
     check_payload(submission.payload)
     spec = submission.spec
+    if spec.data:
+        check_device_job(submission)
     if submission.array and spec.attached:
         raise QyardError("an array cannot be attached to a command")
     if spec.dependencies:
@@ -113,6 +115,8 @@ def _queue_towards(cluster: Cluster, peer: str) -> Queue:
 
 def aimed(cluster: Cluster, spec: JobSpec) -> tuple[Queue, JobSpec]:
     """The queue that a user's request leads to, and the request with its `destination`."""
+    if spec.data and not spec.queue:
+        spec = replace(spec, queue=device_jobs.default_queue(cluster))
     queue = find_queue(cluster, spec.queue or cluster.settings.default_queue)
     is_remote = (
         "@" in spec.queue and parse_destination(spec.queue, cluster.settings.cluster_name)[1]

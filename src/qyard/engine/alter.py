@@ -20,7 +20,7 @@ from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, State, Task
 from qyard.model.validation import check_rows, check_spec
 
-_FIXED = frozenset({"attached", "command", "warnings", "destination"})
+_FIXED = frozenset({"attached", "command", "warnings", "destination", "data"})
 _WHILE_RUNNING = frozenset(
     {
         "name",
@@ -43,7 +43,7 @@ _NEEDS_FIT = frozenset(
     {
         *("queue", "cpus", "memory", "time_limit", "resources", "nodes", "excluded_nodes"),
         *("exclusive", "layout", "gpus", "gpu_type", "features", "account", "qos", "reservation"),
-        *("limits", "process_limits", "cpu_time_limit", "nice"),
+        *("limits", "process_limits", "cpu_time_limit", "nice", "form"),
     }
 )
 

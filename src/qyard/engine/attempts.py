@@ -5,7 +5,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from qyard.engine import lanes, lifecycle, parts
+from qyard.engine import device_jobs, lanes, lifecycle, parts
 from qyard.engine.cluster import Cluster
 from qyard.engine.fitting import memory_ceiling
 from qyard.model import bounds
@@ -145,6 +145,10 @@ def _give_up(cluster: Cluster, task: Task, outcome: Outcome) -> None:
 def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     """End a task whose attempt is over, or queue it again if it is to have another."""
     lanes.pass_on(cluster, task, outcome.at)
+    if task.device:
+        if (judged := device_jobs.judged(cluster, task, outcome)) is None:
+            return
+        outcome = judged
     spec, stop = task.spec, task.stop
     status = outcome.exit_code if outcome.state is State.FAILED else None
     outcome = _as_stopped(outcome, stop) if stop else outcome

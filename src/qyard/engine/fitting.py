@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from qyard.engine import ceilings, slaves
+from qyard.engine import ceilings, device_jobs, slaves
 from qyard.engine.cluster import Cluster
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
@@ -44,6 +44,8 @@ def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
     if queue.slave:
         raise QyardError(f"queue {queue.name} is a slave: submit to its master", Cause.DENIED)
     is_pipe = queue.kind == "pipe"
+    if queue.kind == "device" or (spec.data and not is_pipe):
+        return device_jobs.fitted(cluster, spec, queue)
     spec = _passing_through(spec, queue) if is_pipe else _with_defaults(cluster, spec, queue)
     slave = cluster.site.queues.get(queue.slave_queue) if spec.layout else None
     for each in (queue, slave) if slave else (queue,):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from qyard.engine import (
     dependencies,
+    device_jobs,
     enforcement,
     errands,
     guests,
@@ -44,6 +45,8 @@ def advance(cluster: Cluster) -> None:
         lanes.fill(cluster)
         if routing.advance(cluster):
             continue
+        if cluster.site.devices:
+            device_jobs.advance(cluster)
         if cluster.errands:
             errands.advance(cluster)
         if cluster.errands_ended:

@@ -21,6 +21,7 @@ from qyard.model.indices import Indices
 from qyard.model.peering import Follow, Offer, Verdict
 from qyard.model.task import Away, Outcome, State, Task, Transfer
 from qyard.model.text import printable
+from qyard.model.units import format_size
 
 
 def hops_after(cluster: Cluster, task: Task) -> tuple[str, ...]:
@@ -39,6 +40,9 @@ def obstacle(cluster: Cluster, rows: list[Task], destination: Destination) -> Re
         return Rebuff(f"{destination.cluster} is not a peer of this cluster", final=False)
     if rows[0].spec.attached:
         return Rebuff(ATTACHED_STAYS, final=True)
+    if rows[0].spec.data and rows[0].spec.data.upload:
+        most = format_size(bounds.INLINE_DATA_BYTES)
+        return Rebuff(f"at most {most} of data can go to another cluster", final=True)
     if str(destination) in rows[0].hops:
         return Rebuff(LOOP, final=True)
     if destination.cluster not in cluster.traffic.linked:

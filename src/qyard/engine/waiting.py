@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 from itertools import islice
 
-from qyard.engine import errands, mirror, routing
+from qyard.engine import device_jobs, errands, mirror, routing
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
@@ -55,6 +55,8 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
         return Waiting(Obstacle.QUEUE_STOPPED, f"waits for slave queue {slave.name} to be started")
     if task.errand:
         return errands.waiting_for(cluster, task)
+    if queue.kind == "device":
+        return device_jobs.waiting_in(cluster, queue, task)
     if queue.kind == "pipe":
         return routing.waiting_in(cluster, queue, task)
     if entry := cluster.scheduler.backlog.entries.get(task.key):

@@ -48,6 +48,22 @@ OFFERS = 32
 OFFER_BYTES = 16 * MIB
 """The rows of an array that goes to another cluster."""
 
+DEVICES = 1000
+DEVICE_BYTES = 8192
+COPIES = 1000
+DATA_FILES = 1000
+DATA_BYTES = 1024 * MIB
+DATA_BYTES_PER_USER = 4 * DATA_BYTES
+INLINE_DATA_BYTES = 12 * MIB
+"""So much of a device job's data is part of its payload. More is uploaded first, in pieces."""
+PIECE_BYTES = 4 * MIB
+UPLOAD_NAME_BYTES = 16
+
+SLURMS = 100
+SLURM_JOBS = 1000
+"""Of one user in one Slurm at a time."""
+SLURM_ARRAY_TASKS = 100_000
+
 ASSOCIATIONS = 100_000
 ACCOUNT_DEPTH = 32
 QOS = 1000

@@ -10,7 +10,7 @@ from qyard.model.accounts import Accounts, Consumption
 from qyard.model.declared import Declared
 from qyard.model.indices import Indices
 from qyard.model.settings import Assignment
-from qyard.model.site import Member, Node, Peer, Queue, Reservation
+from qyard.model.site import Device, Member, Node, Peer, Queue, Reservation, Slurm
 from qyard.model.task import Step, Task
 
 if TYPE_CHECKING:  # Every command imports this module.
@@ -54,6 +54,10 @@ class Site(Struct):
     """Under clientIds, the uid with which each name was first seen."""
     reservations: dict[str, Reservation] = {}
     peers: dict[str, Peer] = {}
+    slurms: dict[str, Slurm] = {}
+    devices: dict[str, Device] = {}
+    failed_devices: dict[str, str] = {}
+    """Why each has taken itself out."""
     declared: Declared = field(default_factory=Declared)
     """What the policy files said when they were last read."""
 

@@ -84,6 +84,12 @@ def features(text: str) -> tuple[str, ...]:
     return names
 
 
+def forms(text: str) -> tuple[str, ...]:
+    for word in _words(text):
+        check_identifier("form", word)
+    return tuple(dict.fromkeys(_words(text)))
+
+
 def gpus(text: str) -> tuple[str, ...]:
     """The type of each, from `4`, `a100:2,t4` or `none`."""
     types: list[str] = []

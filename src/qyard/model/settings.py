@@ -18,6 +18,9 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
     cluster_name: str = "qyard"
     default_queue: str = "batch"
+    default_device_queue: str = ""
+    forms: tuple[str, ...] = ()
+    default_form: str = ""
     queue_alias: dict[str, str] = {}
     peer_queue: dict[str, tuple[str, ...]] = {}
     resource: dict[str, int] = {}
@@ -102,6 +105,11 @@ class Key(Struct, frozen=True):
 KEYS = {
     "cluster_name": Key(values.name, "the name by which the cluster is known"),
     "default_queue": Key(values.name, "the queue for jobs that name none"),
+    "default_device_queue": Key(
+        values.name, "the same for device jobs", unset="the device queue of highest priority"
+    ),
+    "forms": Key(values.forms, "forms that jobs may name even while no device has them"),
+    "default_form": Key(values.name, "the form of device jobs that name none", unset="any"),
     "queue_alias": Key(
         values.name,
         "the queue for jobs that ask for NAME; * stands for any unknown name",

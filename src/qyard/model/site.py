@@ -72,6 +72,62 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     retry_time: int = 0
     """For how long to go on trying."""
 
+    devices: tuple[str, ...] = ()
+    """Of a device queue, in the order in which they are tried."""
+
+
+class Device(Struct, frozen=True, omit_defaults=True):
+    """Anything that serves one job at a time."""
+
+    name: str
+    host: str = ""
+    """Empty for the server's."""
+    path: str = ""
+    """Its special file, which the job's owner opens for writing."""
+    server: str = ""
+    """The command line of a program that gets that file as stdout. Without one, data is copied."""
+    printer: str = ""
+    """In place of those two, a CUPS queue."""
+    variables: dict[str, str] = {}
+    forms: tuple[str, ...] = ()
+    enabled: bool = True
+
+    def takes(self, form: str) -> bool:
+        return not form or form in self.forms
+
+
+class DeviceStatus(Struct, frozen=True):
+    device: Device
+    host: str
+    acceptance: Literal["enabled", "disabled", "closed"]
+    """`closed`: disabled, and still busy."""
+    activity: Literal["active", "inactive", "failed"]
+    problem: str = ""
+    job: str = ""
+    job_name: bytes = b""
+    user: str = ""
+
+
+class Slurm(Struct, frozen=True, omit_defaults=True):
+    """A real Slurm cluster to which pipe queues may send jobs, as `partition@name`."""
+
+    name: str
+    ssh: str = ""
+    """Where its commands are, as `ssh` names a host; empty if they are on `host` itself."""
+    ssh_options: str = ""
+    host: str = ""
+    """The one of this cluster that talks to it; empty for the server's."""
+    commands: str = ""
+    """Their directory, if a login shell does not find them."""
+    account: str = ""
+    """For every job, in place of its own."""
+    options: str = ""
+    """More for `sbatch`."""
+    directories: dict[str, str] = {}
+    """From paths here to paths there."""
+    poll_time: int = 60
+    """The longest pause between two looks at a user's jobs."""
+
 
 class Reservation(Struct, frozen=True, omit_defaults=True):
     """Whole nodes, kept for a time for the jobs that name it. For nobody, it is maintenance."""

@@ -84,6 +84,14 @@ class Layout(Struct, frozen=True, omit_defaults=True, gc=False):
     """Each of them gets a part; other nodes may too."""
 
 
+class Data(Struct, frozen=True, array_like=True, gc=False):
+    """The files of a device job, whose names are `Payload.argv`."""
+
+    sizes: tuple[int, ...]
+    upload: bytes = b""
+    """Under which the server keeps them, if they are too large for `Payload.data`."""
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """The small part of a job or step, which listings show and `alter` changes.
 
@@ -168,6 +176,11 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     mail_events: tuple[MailEvent, ...] = ()
     mail_to: tuple[str, ...] = ()
 
+    data: Data | None = None
+    """With this it is a device job."""
+    form: str = ""
+    copies: int = 1
+
     @property
     def least_nodes(self) -> int:
         if (layout := self.layout) is None:
@@ -241,6 +254,8 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     argv: tuple[bytes, ...] = ()
     """The command, or the arguments of the script."""
     script: bytes | None = None
+    data: bytes = b""
+    """The files of a device job, one after the other."""
     environment: bytes = b""
     """See `pack_environment`."""
     variables: dict[bytes, bytes] = {}

@@ -308,6 +308,8 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     ending: Ending | None = None
     """While it is `FINISHING`."""
     errand: Errand | None = None
+    device: str = ""
+    """Of a device job: the one that it was last given."""
     lane: int = 0
     """If it was sent ahead, the key of the first task of its lane (see `engine.lanes`)."""
     behind: bool = False

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from qyard.model import bounds
 from qyard.model.errors import QyardError
-from qyard.model.spec import JobSpec, Payload, Ticket
+from qyard.model.spec import JobSpec, Payload, Submission, Ticket
 from qyard.model.text import check_identifier, quoted
 from qyard.model.units import format_size
 
@@ -24,6 +24,7 @@ _RANGES = {
     "ranks": (1, bounds.RANKS),
     "umask": (0, 0o777),
     "nice": (0, 19),
+    "copies": (1, bounds.COPIES),
     "stop_signal": (1, 64),
     "retries": (0, bounds.RETRIES),
     "retry_memory_factor": (1, 100),
@@ -92,8 +93,27 @@ def check_spec(spec: JobSpec) -> None:
     for address in spec.mail_to:
         if not re.fullmatch(r"\w[\w.+%='-]*(@[\w.-]+)?", address, re.ASCII):
             raise QyardError(f"{quoted(address)} is not a mail address")
+    if spec.data is None and (spec.form or spec.copies > 1):
+        raise QyardError("only a device job has a form or copies")
+    if spec.form:
+        check_identifier("form", spec.form)
     if spec.attached and (spec.retries or spec.rerunnable):
         raise QyardError("a job that is attached to a command cannot be run a second time")
+
+
+def check_device_job(job: Submission) -> None:
+    spec, data = job.spec, job.spec.data
+    assert data
+    check_range("the number of files", len(data.sizes), 1, bounds.DATA_FILES)
+    check_length("data", sum(data.sizes), bounds.DATA_BYTES)
+    check_length("name of the upload", len(data.upload), bounds.UPLOAD_NAME_BYTES)
+    is_whole = data.upload or sum(data.sizes) == len(job.payload.data)
+    if min(data.sizes) < 0 or len(data.sizes) != len(job.payload.argv) or not is_whole:
+        raise QyardError("the data does not match the list of its files")
+    if job.array or job.payload.ticket or spec.attached:
+        raise QyardError("a device job can be neither an array nor attached to a command")
+    if spec.cpus or spec.memory or spec.gpus or spec.layout or spec.resources or spec.nodes:
+        raise QyardError("a device job cannot ask for CPUs, memory, GPUs, nodes or resources")
 
 
 def check_ticket(ticket: Ticket) -> None:

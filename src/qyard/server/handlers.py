@@ -12,6 +12,8 @@ from qyard.engine import (
     administration,
     admission,
     controls,
+    device_jobs,
+    device_setup,
     entitlement,
     membership,
     reservations,
@@ -33,6 +35,7 @@ from qyard.server import accounts, listings, permissions
 from qyard.server.core import Core
 from qyard.server.nodes import node_status
 from qyard.server.policy_files import PolicyFiles
+from qyard.server.uploads import Uploads
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
@@ -45,6 +48,7 @@ class Handlers:
         self.core = core
         self._policy, self._warnings = policy, warnings
         self._waiters = Waiters(core)
+        self._uploads = Uploads(core)
         self.issue_token: Callable[[int], rq.Token] | None = None
         self._started = time.time()
 
@@ -66,6 +70,10 @@ class Handlers:
                 return await listings.counts(core, wanted)
             case rq.ReadPolicy(dry_run=dry_run):
                 return await self._policy.read(dry_run)
+            case rq.PutPiece():
+                return await self._uploads.put(caller, request)
+            case rq.GetPiece():
+                return await self._uploads.get(caller, request)
             case rq.Wait():
                 reply: object = await self._wait(request)
             case rq.Control():
@@ -99,6 +107,12 @@ class Handlers:
                 administration.edit_queue(cluster, name, changes)
             case rq.RemoveQueue(name=name):
                 administration.remove_queue(cluster, name)
+            case rq.CreateDevice(name=name, changes=changes):
+                device_setup.create(cluster, name, changes)
+            case rq.EditDevice(name=name, changes=changes):
+                device_setup.edit(cluster, name, changes)
+            case rq.RemoveDevice(name=name):
+                device_setup.remove(cluster, name)
             case rq.CreateReservation(reservation=wanted, node_count=count):
                 return _reserved(cluster, reservations.create(cluster, caller.owner, wanted, count))
             case rq.EditReservation(name=name, changes=changes, node_count=count):
@@ -195,6 +209,8 @@ class Handlers:
                 name: cluster.scheduler.free(name) for name in cluster.settings.resource
             },
             members={name: member.number for name, member in cluster.site.members.items()},
+            devices=device_jobs.statuses(cluster),
+            slurms=list(cluster.site.slurms.values()),
             warnings=list(self._warnings.values()),
             reservations=sorted(cluster.site.reservations.values(), key=lambda each: each.start),
         )

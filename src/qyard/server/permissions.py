@@ -18,7 +18,9 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.CountTasks: (Role.USER, "list jobs"),
     rq.ListUsers: (Role.USER, "list users"),
     rq.GetStatus: (Role.USER, "see the status"),
-    # For these four, `engine.access` also looks at whose job it is.
+    rq.PutPiece: (Role.USER, "submit"),
+    # For these five, `engine.access` also looks at whose job it is.
+    rq.GetPiece: (Role.USER, "read a job's data"),
     rq.Control: (Role.USER, "control jobs"),
     rq.StartStep: (Role.USER, "start a step"),
     rq.Attach: (Role.USER, "attach to a session"),
@@ -36,6 +38,9 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.CreateReservation: (Role.OPERATOR, "make a reservation"),
     rq.EditReservation: (Role.OPERATOR, "change a reservation"),
     rq.RemoveReservation: (Role.OPERATOR, "delete a reservation"),
+    rq.EditDevice: (Role.OPERATOR, "change a device"),
+    rq.CreateDevice: (Role.MANAGER, "create a device"),
+    rq.RemoveDevice: (Role.MANAGER, "delete a device"),
     rq.CreateQueue: (Role.MANAGER, "create a queue"),
     rq.RemoveQueue: (Role.MANAGER, "delete a queue"),
     rq.RemoveNode: (Role.MANAGER, "remove a node"),
@@ -51,3 +56,5 @@ def check(cluster: Cluster, caller: Caller, request: object) -> None:
     access.require(cluster, caller, *LEAST_ROLE[type(request)])
     if isinstance(request, rq.EditQueue) and request.changes.keys() - {"enabled", "started"}:
         access.require(cluster, caller, Role.MANAGER, "change a queue's limits")
+    if isinstance(request, rq.EditDevice) and request.changes.keys() - {"enabled", "forms"}:
+        access.require(cluster, caller, Role.MANAGER, "change more of a device than its forms")

@@ -15,7 +15,7 @@ from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.plan import Prospect
 from qyard.model.settings import Assignment, Settings
-from qyard.model.site import Gpu, Queue, Reservation
+from qyard.model.site import DeviceStatus, Gpu, Queue, Reservation, Slurm
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import Step, Task, Waiting
 
@@ -222,6 +222,8 @@ class Status(_Message):
     """By their start."""
     warnings: list[str] = []
     """Of policy files with faults, and of resource commands that fail."""
+    devices: list[DeviceStatus] = []
+    slurms: list[Slurm] = []
 
 
 class CreateQueue(_Message):
@@ -236,6 +238,37 @@ class EditQueue(_Message):
 
 class RemoveQueue(_Message):
     name: str
+
+
+class CreateDevice(_Message):
+    name: str
+    changes: dict[str, Any]
+
+
+class EditDevice(_Message):
+    name: str
+    changes: dict[str, Any]
+
+
+class RemoveDevice(_Message):
+    name: str
+
+
+class PutPiece(_Message):
+    """Of the data of a device job that is yet to be submitted. An empty one gives it all up."""
+
+    upload: bytes
+    offset: int
+    data: bytes
+
+
+class GetPiece(_Message):
+    ref: Ref
+    offset: int
+
+
+class Piece(_Message):
+    data: bytes
 
 
 class CreateReservation(_Message):
