@@ -45,7 +45,7 @@ def _may_go_ahead(cluster: Cluster, row: Task) -> bool:
 
 
 def _is_near_a_limit(cluster: Cluster, row: Task) -> bool:
-    """Tasks that are behind are not counted, so there must be room for a lane behind each that is."""
+    """Tasks that are behind are not counted, so each that is needs room for a full lane."""
     meters = cluster.scheduler.meters
     return any(
         meters.in_use(meter, cluster.now) + DEPTH * meters.taken.get(meter, 0) + amount > cap
