@@ -18,7 +18,7 @@ from qyard.model.indices import Ref
 from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
-from qyard.wire import accounts
+from qyard.wire import accounts, peers
 from qyard.wire import requests as rq
 from sites import ALICE, BOB, CAROL
 
@@ -32,6 +32,7 @@ REPLIES = {
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(accounts.Standings, accounts.Charges),
+    *(peers.Peers, peers.PeerStatus),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
 }
 
@@ -120,10 +121,15 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.Revoke("none"), {MANAGER}),
         (rq.ForgetUser("none"), {MANAGER}),
         (rq.ListUsers(), EVERYONE),
+        (peers.ListPeers(), EVERYONE),
+        (peers.InvitePeer("", 1, {}), {MANAGER}),
+        (peers.AcceptPeer("", {}), {MANAGER}),
+        (peers.EditPeer("none", {}), {MANAGER}),
+        (peers.RemovePeer("none"), {MANAGER}),
     ]
     declared = {
         each
-        for module in (rq, accounts)
+        for module in (rq, accounts, peers)
         for name, each in inspect.getmembers(module, inspect.isclass)
         if issubclass(each, Struct) and each.__module__ == module.__name__ and name[0] != "_"
     }

@@ -32,6 +32,18 @@ def context(identity: bytes, authority: bytes, *, server: bool) -> ssl.SSLContex
     return made
 
 
+def verifying(authority: bytes) -> ssl.SSLContext:
+    """For a peer, which has no certificate of that authority's and proves itself with a key."""
+    made = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    made.minimum_version = ssl.TLSVersion.TLSv1_3
+    made.check_hostname = False
+    try:
+        made.load_verify_locations(cadata=authority.decode())
+    except (ssl.SSLError, ValueError) as error:
+        raise QyardError(f"a certificate is damaged: {error}") from None
+    return made
+
+
 def unverified() -> ssl.SSLContext:
     """For a host that knows no authority yet. What it then says is sealed by its join token."""
     made = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

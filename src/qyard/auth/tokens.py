@@ -2,7 +2,7 @@
 
 import base64
 import binascii
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 from cryptography.fernet import Fernet, InvalidToken
@@ -13,12 +13,25 @@ from qyard.local.site import Security
 from qyard.model.errors import Cause, QyardError
 from qyard.model.users import IdentityMode
 
-_PREFIX = "qy1-"
-
 Contents = TypeVar("Contents")
+Kind = TypeVar("Kind", bound="Token")
 
 
-class JoinToken(Struct, frozen=True, array_like=True):
+class Token(Struct, frozen=True, array_like=True):
+    """One word for a person to pass on."""
+
+    PREFIX: ClassVar[str]
+    DAMAGED: ClassVar[str]
+
+    def __str__(self) -> str:
+        packed = base64.urlsafe_b64encode(msgspec.msgpack.encode(self))
+        return self.PREFIX + packed.decode().rstrip("=")
+
+
+class JoinToken(Token, frozen=True):
+    PREFIX: ClassVar[str] = "qy1-"
+    DAMAGED: ClassVar[str] = "this is not a whole join token; 'qyard site token' makes one"
+
     server: str
     port: int
     security: Security
@@ -27,16 +40,17 @@ class JoinToken(Struct, frozen=True, array_like=True):
     secret: bytes
     identity: IdentityMode = "local"
 
-    def __str__(self) -> str:
-        return _PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")
-
 
 def parse_token(text: str) -> JoinToken:
+    return parse(text, JoinToken)
+
+
+def parse(text: str, kind: type[Kind]) -> Kind:
     try:
-        packed = base64.urlsafe_b64decode("".join(text.split()).removeprefix(_PREFIX) + "==")
-        return msgspec.msgpack.decode(packed, type=JoinToken)
+        packed = base64.urlsafe_b64decode("".join(text.split()).removeprefix(kind.PREFIX) + "==")
+        return msgspec.msgpack.decode(packed, type=kind)
     except (binascii.Error, msgspec.DecodeError, ValueError):
-        raise QyardError("this is not a whole join token; 'qyard site token' makes one") from None
+        raise QyardError(kind.DAMAGED) from None
 
 
 def secret_of(server_key: bytes, expires: int, salt: bytes) -> bytes:

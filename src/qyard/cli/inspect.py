@@ -25,7 +25,8 @@ from qyard.model.units import format_duration, format_moment, format_signal, for
 
 
 def _summary(rows: list[Task], ref: Ref) -> Summary:
-    return Summary(rows, whole=rows[0].job == ref.job and (not ref.indices or len(rows) > 1))
+    number = rows[0].guest.job if ref.origin and rows[0].guest else rows[0].job
+    return Summary(rows, whole=number == ref.job and (not ref.indices or len(rows) > 1))
 
 
 def show(argv: Sequence[str], context: Context) -> int:
@@ -124,6 +125,13 @@ def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
     if task.outcome and task.outcome.exit_code is not None:
         yield "exit status", str(task.outcome.exit_code)
     yield "user", task.owner.name
+    if guest := task.guest:
+        yield (
+            "came from",
+            f"{printable(guest.user)} on {guest.origin}; its number here is {task.job}",
+        )
+    yield "came through", ", ".join(task.hops)
+    yield "sent to", task.away.place if task.away else ""
     yield from request_fields(spec, payload)
     stdout, stderr = (spec.stdout, spec.stderr) if summary.is_many else output_paths(task)
     yield "stdout", printable(stdout or b"the command that waits for it" * spec.attached)
@@ -176,6 +184,7 @@ def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]
     yield "shell", printable(spec.shell)
     yield "directory", printable(spec.directory)
     yield "queue", printable(spec.queue)
+    yield "destination", printable(spec.destination)
     yield "account", printable(spec.account)
     yield "QOS", printable(spec.qos)
     yield "reservation", printable(spec.reservation)
@@ -229,7 +238,7 @@ def why(argv: Sequence[str], context: Context) -> int:
         warnings = context.client.status().warnings
         words = "; ".join([words, *(each for each in warnings if each.startswith(asked))])
     sentence = f"Job {summary.id} {words}."
-    in_line = waiting and not (task.holds or task.awaits_dependencies)
+    in_line = waiting and not (task.away or task.holds or task.awaits_dependencies)
     plan = context.client.prospects([task.job]).get(task.key) if in_line else None
     if options.json:
         answer = {"id": summary.id, "state": summary.state, "reason": summary.reason}

@@ -9,9 +9,10 @@ from qyard.cli.parser import Parser, checked
 from qyard.cli.views import Summary, headings, print_json, print_table, summaries
 from qyard.command.context import Context
 from qyard.local.identity import user_name
+from qyard.model.changes import Event
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
-from qyard.model.indices import Ref, format_task_id
+from qyard.model.indices import Indices, Ref
 from qyard.model.task import LIVE, State
 from qyard.model.text import printable, quoted, suggestion
 from qyard.model.units import format_moment, parse_duration
@@ -85,7 +86,7 @@ def jobs(argv: Sequence[str], context: Context) -> int:
     options = parser.parse(argv)
     found = _find(context, options, frozenset() if options.all or options.ids else LIVE)
     listed = {summary.task.job for summary in found}
-    unlisted = [ref for ref in options.ids if ref.indices or ref.job not in listed]
+    unlisted = [ref for ref in options.ids if ref.indices or ref.origin or ref.job not in listed]
     unknown = [ref for ref in unlisted if not context.client.counts(Filter(refs=(ref,)))]
     if found or not unknown:
         _print(context, options, found)
@@ -122,9 +123,13 @@ def history(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
+def _runs(event: Event) -> tuple[Indices, ...]:
+    return (event.indices,) if event.indices else ()
+
+
 def _print_events(context: Context, refs: list[Ref], as_json: bool) -> None:
     events = [
-        (format_task_id(event.job, [event.indices]) if event.indices else str(event.job), event)
+        (str(Ref(ref.job if ref.origin else event.job, _runs(event), ref.origin)), event)
         for ref in refs
         for event in context.client.history(ref)
     ]

@@ -48,6 +48,7 @@ COMMANDS = {
         "node": ("nodes", "list, drain and resume nodes"),
         "limits": ("limits", "which limits of jobs each node enforces"),
         "reserve": ("reservations", "keep nodes for some users, or for maintenance"),
+        "peer": ("peers", "trust other clusters, to send jobs back and forth"),
         "site": ("site", "set up a cluster for many users or many machines"),
         "doctor": ("doctor", "find out what is wrong with this host"),
         "env": ("env", "use the commands of Slurm, PBS, Grid Engine or NQS"),

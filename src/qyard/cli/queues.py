@@ -42,8 +42,17 @@ _LIMITS: dict[str, tuple[str, Callable[[str], int], Callable[[int], str], str]] 
         format_duration,
         "for one job; the default if there is none",
     ),
+    "retry_wait": ("TIME", parse_duration, format_duration, "the longest pause between two tries"),
+    "retry_time": ("TIME", parse_duration, format_duration, "for how long to go on trying"),
 }
 
+_SWITCHES = {
+    "pipe_only": "take jobs only from pipe queues",
+    "check": "of a pipe queue: refuse a job that no destination would take and run",
+    "stay_wait": "of a pipe queue: keep a job until its start time",
+    "transparent": "of a pipe queue: pass a job on as it is submitted",
+    "on_demand": "route a job only when it could start at once",
+}
 
 _LEASE_SECONDS = 3600
 _PERIODS = ("any", "prime", "nonprime", "dedicated")
@@ -74,6 +83,12 @@ def to_json(queue: Queue, status: Status, counts: Sequence[Count]) -> dict[str, 
     }
 
 
+def _routing(queue: Queue) -> list[str]:
+    words = [f"pipe to {' '.join(queue.destinations) or 'nowhere'}"] * (queue.kind == "pipe")
+    words += [field.replace("_", " ") for field in _SWITCHES if getattr(queue, field)]
+    return words + [f"router {printable(queue.router)}"] * bool(queue.router)
+
+
 def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> None:
     rows = []
     for each in status.queues:
@@ -95,6 +110,7 @@ def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> N
         for field in ("qos", "period", "preempt"):
             if (word := getattr(each, field)) != getattr(Queue(""), field):
                 limits.append(f"{field} {word}")
+        limits[:0] = _routing(each)
         if each.lease:
             limits.append(f"lease {format_duration(each.lease)}")
         rows.append(
@@ -172,7 +188,18 @@ def _attributes(
         metavar="TIME",
         help=lease,
     )
+    about = "make it a pipe queue, which tries these in turn: QUEUE, QUEUE@CLUSTER or @CLUSTER"
+    add("--pipe", dest="destinations", nargs="+", metavar="DESTINATION", help=about)
+    for field, about in _SWITCHES.items():
+        add(f"--{field.replace('_', '-')}", action=BooleanOptionalAction, help=about)
+    about = "of a pipe queue: prints the destinations to try for a job; or none"
+    add("--router", type=_name_or_none, metavar="COMMAND", help=about)
     changes = vars(parser.parse(argv))
+    if "destinations" in changes:
+        changes["destinations"] = (
+            printable(" ".join(changes["destinations"])).replace(",", " ").split()
+        )
+        changes["kind"] = "pipe"
     for field in changes.keys() & {"default_resources", "max_resources"}:
         changes[field] = {name: count or None for name, count in changes[field]}
         settings = context.client.status().settings
@@ -186,7 +213,13 @@ def _attributes(
 
 def _create(argv: Sequence[str], context: Context) -> int:
     example = "short --priority 10 --max-time 30m --run-limit 4"
-    parser = Parser("queue create", context, "Create a queue, enabled and started.", example)
+    parser = Parser(
+        "queue create",
+        context,
+        "Create a queue, enabled and started.",
+        example,
+        "out --pipe short batch@north",
+    )
     context.client.create_queue(*_attributes(parser, argv, context))
     return 0
 

@@ -85,7 +85,7 @@ def step(argv: Sequence[str], context: Context) -> int:
 
 
 def _calling_job(context: Context) -> Ref:
-    job, index = map(context.environment.get, ("QYARD_JOB_ID", "QYARD_TASK_INDEX"))
+    job, index = map(context.environment.get, ("QYARD_JOB_NUMBER", "QYARD_TASK_INDEX"))
     if not job:
         raise QyardError("this is not inside a job: name one with --job, or use 'qyard run'")
     return parse_ref(f"{job}_{index}" if index else job)

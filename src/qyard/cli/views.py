@@ -27,7 +27,7 @@ class Summary:
     def __init__(self, rows: Iterable[Task], *, whole: bool) -> None:
         remaining = iter(rows)
         self.task = first = next(remaining)
-        self.id = str(first.job) if whole else first.id
+        self.id = first.job_id() if whole else first.id
         self.counts = {first.state: first.count}
         self.started = first.started
         self.ended = first.outcome.at if first.outcome else None
@@ -59,7 +59,7 @@ class Summary:
         if task.waiting:
             return task.waiting.obstacle.value
         if task.unknown:
-            return "node_down"
+            return "peer_down" if task.away else "node_down"
         if task.state in LIVE:
             return "stopping" if task.stop else ""
         return "" if task.state is State.COMPLETED else task.state.value
@@ -72,6 +72,8 @@ class Summary:
             return task.waiting.detail
         if task.outcome:
             return task.outcome.detail
+        if task.unknown and task.away:
+            return f"was {task.state} on {hosts_of(task)}, and {task.away.peer} is unreachable"
         if task.unknown:
             which = "one of which" if len(task.allocation) > 1 else "which"
             return f"was {task.state} on {hosts_of(task)}, {which} is down"
@@ -103,6 +105,8 @@ class Summary:
             "tasks": {state.value: count for state, count in self.counts.items()},
             "user": task.owner.name,
             "queue": spec.queue,
+            "origin": task.guest.origin if task.guest else None,
+            "sent_to": (task.away.place or None) if task.away else None,
             "account": spec.account or None,
             "qos": spec.qos or None,
             "reservation": spec.reservation or None,
@@ -142,9 +146,9 @@ class Summary:
             self.id,
             name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
             *[printable(task.owner.name)] * with_user,
-            spec.queue,
+            (task.away and task.away.place) or spec.queue,
             self.state,
-            str(task.cpus),
+            str(task.cpus or "-"),
             format_size(spec.memory) if spec.memory else "-",
             "-" if elapsed is None else format_duration(elapsed),
             note,

@@ -23,6 +23,7 @@ from qyard.wire import requests as rq
 if TYPE_CHECKING:
     from qyard.client.accounts import AccountsClient
     from qyard.client.devices import DevicesClient
+    from qyard.client.peers import PeersClient
 
 JobId = int | str | Ref
 
@@ -159,6 +160,7 @@ class Client:
                 task.waiting = waiting
                 if page.nodes_down and task.state in ON_NODE:
                     task.unknown = any(share.node in page.nodes_down for share in task.held)
+                    task.unknown |= bool(task.away and f"@{task.away.peer}" in page.nodes_down)
             yield from page.tasks
 
     def job(self, job: JobId) -> list[Task]:
@@ -216,6 +218,12 @@ class Client:
         from qyard.client.devices import DevicesClient
 
         return DevicesClient(self._channel, self.submit)
+
+    @property
+    def peers(self) -> "PeersClient":
+        from qyard.client.peers import PeersClient
+
+        return PeersClient(self._channel)
 
     def create_queue(self, name: str, changes: Mapping[str, Any]) -> None:
         """`changes` has values for fields of `Queue`."""

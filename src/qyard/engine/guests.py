@@ -16,7 +16,7 @@ from qyard.model.access import Caller
 from qyard.model.actions import Cancel
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
-from qyard.model.indices import Indices, Ref
+from qyard.model.indices import Ref
 from qyard.model.peering import Follow, News, Offer, Room, Unknown, Verdict
 from qyard.model.site import Peer
 from qyard.model.spec import JobSpec
@@ -218,9 +218,9 @@ def _tell(cluster: Cluster, passage: Passage, rows: Iterable[Task]) -> None:
         cluster.post(passage[0], News(passage[1], tuple(shown[start : start + _ROWS_PER_MESSAGE])))
 
 
-def commanded(cluster: Cluster, passage: Passage, indices: tuple[Indices, ...]) -> Task:
+def commanded(cluster: Cluster, passage: Passage) -> Task:
     """A row of the job that a peer's command is about. A peer reaches no job but those it sent."""
     job = cluster.traffic.guests.get(passage, 0)
     if job not in cluster.jobs:
         raise QyardError("it has already ended", Cause.ENDED)
-    return cluster.any_row(Ref(job, indices)) or cluster.jobs[job][0]
+    return cluster.jobs[job][0]

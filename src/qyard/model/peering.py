@@ -74,7 +74,6 @@ class Command(Struct, frozen=True, tag=True):
     transfer: Transfer
     indices: tuple[Indices, ...]
     action: Action
-    by: str
 
 
 class Answer(Struct, frozen=True, tag=True):

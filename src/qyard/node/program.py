@@ -114,9 +114,9 @@ def start(
     argv = _command_line(run)
     os.umask(spec.umask)
     try:
-        os.chdir(spec.directory)
+        os.chdir(_directory(run))
     except OSError as error:
-        raise LaunchError(f"cannot enter {quoted(spec.directory, 200)}", error) from None
+        raise LaunchError(f"cannot enter {quoted(_directory(run), 200)}", error) from None
     try:
         with ExitStack() as shared:
             outputs: dict[bytes, int] = {}
@@ -145,6 +145,13 @@ def start(
         os.chdir("/")
 
 
+def _directory(run: Run) -> bytes:
+    """A job from another cluster starts in its owner's home if it cannot where it was submitted."""
+    if not run.task.guest or os.access(run.spec.directory + b"/.", os.X_OK):
+        return run.spec.directory
+    return _inherited(run.payload.environment).get(b"HOME", b"/")
+
+
 def _terminal(stream: JobEnd, size: Size) -> int:
     try:
         return stream.stdio.terminal(size)
@@ -165,12 +172,13 @@ def _command_line(run: Run) -> list[bytes]:
 def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
     task = run.task
     environment = _inherited(run.payload.environment).copy()
-    environment[b"PWD"] = run.spec.directory
+    environment[b"PWD"] = _directory(run)
     environment[b"TMPDIR"] = environment[MARKER] = run.tmpdir
     for group, directory in run.groups.items():
         environment[b"QYARD_GROUP" + group.encode()] = directory
     environment[b"QYARD_HOME"] = run.home
-    environment[b"QYARD_JOB_ID"] = b"%d" % task.job
+    environment[b"QYARD_JOB_ID"] = task.job_id().encode()
+    environment[b"QYARD_JOB_NUMBER"] = b"%d" % task.job
     environment[b"QYARD_JOB_NAME"] = task.spec.name
     environment[b"QYARD_CPUS"] = b"%d" % run.share.cpus
     environment[b"QYARD_RESTARTS"] = b"%d" % task.restarts

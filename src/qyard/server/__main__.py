@@ -21,8 +21,10 @@ from qyard.server.directory import Directory
 from qyard.server.dynamic_resources import DynamicResources
 from qyard.server.gate import Gate
 from qyard.server.handlers import Handlers
+from qyard.server.hosting import Hosting
 from qyard.server.mail import Mailer
 from qyard.server.policy_files import PolicyFiles
+from qyard.server.routers import Routers
 from qyard.server.watch import Watch
 from qyard.store.writer import Store
 
@@ -49,7 +51,8 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
         warnings: dict[str, str] = {}
         policy = PolicyFiles(core, home, warnings)
         DynamicResources(core, warnings)
-        handlers = Handlers(core, policy, warnings)
+        Routers(core, directory)
+        handlers = Handlers(core, policy, warnings, Hosting(core, directory, config))
         mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
         accounting.keep_log(core, home)
         queue_list.keep_copy(core, home)
@@ -59,9 +62,11 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
         servers = [await loop.create_unix_server(accept, sock=local, backlog=socket.SOMAXCONN)]
         if config and network:
             from qyard.server.authority import Authority
+            from qyard.server.invitations import Invitations
 
             authority = Authority(home, config, core, directory)
             handlers.issue_token = authority.issue_token
+            handlers.peers.invitations = Invitations(home, config, core)
             context = authority.tls_context()
             remote = await loop.create_server(
                 partial(Connection, partial(gate.serve_remote, authority)),
@@ -81,6 +86,7 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
                 os.unlink(home.socket)
             if not core.failed.done():
                 await watch.say_farewell()
+            await handlers.links.close()
             await gate.close()
             await mailer.flush(_LAST_MAIL_SECONDS)
 

@@ -48,7 +48,12 @@ class _Log:
 
     def _record(self, event: Event, task: Task) -> tuple[str, str] | None:
         """`task` is the row as it is after all the events of this commit."""
+        if task.away and event.happening is not Happening.SUBMITTED:  # The other cluster logs it.
+            has_left = event.happening is Happening.ROUTED and event.detail.startswith("from queue")
+            return ("M", f"destination={records.free_text(task.away.place)}") if has_left else None
         match event.happening:
+            case Happening.ROUTED:
+                return "Q", records.queued(task)
             case Happening.SUBMITTED:
                 if task.array and event.indices and event.indices.first != task.array.first:
                     return None

@@ -99,7 +99,7 @@ class Connection(asyncio.Protocol):
             while self._handle and (message := self.unpacker.pop()) is not None:
                 self._handle(message)
         except QyardError as error:
-            logging.error("dropped an agent: %s", error)
+            logging.error("dropped a connection: %s", error)
             self.drop()
 
     async def _more(self) -> None:

@@ -3,17 +3,15 @@
 import asyncio
 import logging
 import re
-import shlex
 from contextlib import suppress
-from functools import partial
 
 from qyard.engine.cluster import Effects
-from qyard.local.background import off_loop
-from qyard.local.hook import Hook, HookError
+from qyard.local.hook import HookError
 from qyard.model.changes import Changes, Happening
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
 from qyard.server.core import Core
+from qyard.server.site_commands import first_line
 
 _LEAST_SECONDS = 0.5
 """Between two runs of a command, however quickly jobs end."""
@@ -81,8 +79,9 @@ class _Gauge:
             cluster.scheduler.set_available(self._name, count)
 
     async def _measure(self) -> int:
+        seconds = self._core.cluster.settings.server_dyn_res_alarm
         try:
-            answer = await self._run(self._core.cluster.settings.server_dyn_res_alarm)
+            answer = await first_line("command", self.command, {}, seconds)
             if not (count := re.fullmatch(rb"\+?([0-9]{1,15})(\.[0-9]*)?", answer)):
                 raise HookError(f"the command printed {quoted(answer)}, which is no count")
         except (HookError, QyardError) as error:
@@ -93,25 +92,3 @@ class _Gauge:
             return 0
         self._warnings.pop(self._subject, None)
         return int(count[1])
-
-    async def _run(self, seconds: int) -> bytes:
-        try:
-            words = shlex.shlex(self.command, posix=True, punctuation_chars=True)
-            words.whitespace_split = True
-            program = next(words)
-        except ValueError:
-            raise HookError("the command has a quote that is not closed") from None
-        start = partial(Hook, "command", ["/bin/sh", "-c", self.command], {}, answerer=program)
-        hook = await off_loop("the start of the command", start, seconds)
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(hook.descriptor, ended.set)
-        try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), seconds)
-        except asyncio.CancelledError:
-            loop.remove_reader(hook.descriptor)
-            with suppress(HookError):
-                hook.finish()
-            raise
-        loop.remove_reader(hook.descriptor)
-        return hook.finish()

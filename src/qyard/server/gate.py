@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _NAMINGS_AT_ONCE = 4
 """Lookups of strangers' addresses, which must not take the threads that users need."""
 _REQUESTS = reduce(or_, LEAST_ROLE)
+_OPENINGS = wire.HostProof | wire.Enrol | wire.PeerProof | wire.PeerEnrol
 
 
 class Gate:
@@ -138,13 +139,25 @@ class Gate:
         with self._counted(address, bounds.UNPROVED_CONNECTIONS):
             connection.unpacker.limit = bounds.UNPROVED_FRAME_BYTES
             connection.send(wire.Challenge(nonce, time.time()))
-            opening = await connection.receive(wire.HostProof | wire.Enrol)
+            opening = await connection.receive(_OPENINGS)
+            invitations = self._handlers.peers.invitations
+            assert invitations
+            if isinstance(opening, wire.PeerEnrol):
+                connection.send(await invitations.enrol(opening, nonce))
+                return
             if isinstance(opening, wire.Enrol):
                 connection.send(await authority.enrol(opening, nonce, address))
                 return
-            connection.send(authority.welcome(connection, opening, nonce))
-        host = self._open[connection] = opening.name
+            if isinstance(opening, wire.PeerProof):
+                connection.send(invitations.welcome(opening, nonce))
+            else:
+                connection.send(authority.welcome(connection, opening, nonce))
         sockets.keep_alive(connection.transport.get_extra_info("socket"))
+        if isinstance(opening, wire.PeerProof):
+            connection.unpacker.limit = bounds.FRAME_BYTES
+            await self._handlers.links.serve(opening.name, connection)
+            return
+        host = self._open[connection] = opening.name
         if opening.for_user:
             await connection.receive(Hello)
             identity = await authority.identify(connection, opening, nonce)

@@ -11,7 +11,6 @@ from qyard.engine import (
     access,
     administration,
     admission,
-    controls,
     device_jobs,
     device_setup,
     entitlement,
@@ -23,32 +22,36 @@ from qyard.engine.cluster import Cluster
 from qyard.local.home import host_name
 from qyard.model import bounds
 from qyard.model.access import Caller, Role
-from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
-from qyard.model.indices import Ref
 from qyard.model.site import Reservation
 from qyard.model.spec import Submission
 from qyard.model.text import printable
 from qyard.model.validation import check_length, check_range
 from qyard.model.version import __version__
-from qyard.server import accounts, listings, permissions
+from qyard.server import accounts, listings, peers, permissions
+from qyard.server.controlling import Controlling
 from qyard.server.core import Core
+from qyard.server.hosting import Hosting
 from qyard.server.nodes import node_status
+from qyard.server.peer_links import PeerLinks
 from qyard.server.policy_files import PolicyFiles
 from qyard.server.uploads import Uploads
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
 
-_CONTROLS_PER_TURN = 2000
-
 
 class Handlers:
-    def __init__(self, core: Core, policy: PolicyFiles, warnings: dict[str, str]) -> None:
+    def __init__(
+        self, core: Core, policy: PolicyFiles, warnings: dict[str, str], hosting: Hosting
+    ) -> None:
         self.core = core
         self._policy, self._warnings = policy, warnings
         self._waiters = Waiters(core)
         self._uploads = Uploads(core)
+        self.links = PeerLinks(core, hosting)
+        self.peers = peers.PeerDesk(core, self.links)
+        self._controlling = Controlling(core, self.links, hosting)
         self.issue_token: Callable[[int], rq.Token] | None = None
         self._started = time.time()
 
@@ -57,6 +60,8 @@ class Handlers:
         permissions.check(core.cluster, caller, request)
         if isinstance(request, accounts.Request):
             return await accounts.answer(core, request, caller, send)
+        if isinstance(request, peers.Request):
+            return await self.peers.answer(request)
         match request:
             case rq.ListTasks(filter=wanted):
                 return await listings.tasks(core, wanted, send)
@@ -76,8 +81,8 @@ class Handlers:
                 return await self._uploads.get(caller, request)
             case rq.Wait():
                 reply: object = await self._wait(request)
-            case rq.Control():
-                return await self._control(request, caller)
+            case rq.Control(action=action, refs=refs):
+                return rq.Results(await self._controlling.control(caller, action, refs))
             case _:
                 with core.changing() as cluster:
                     reply = self._answer_at_once(cluster, request, caller)
@@ -151,7 +156,7 @@ class Handlers:
         )
         jobs = intake.retry_keys.get(key) or store.jobs_of_retry_key(key)
         if jobs is None:
-            if not cluster.capacities:
+            if not (cluster.capacities or cluster.site.peers):
                 raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
             if problem := self.core.store.problem():
                 raise QyardError(problem, Cause.STORE)
@@ -168,15 +173,6 @@ class Handlers:
         return rq.Accepted(
             jobs, all_nodes_down=cluster.capacities.keys().isdisjoint(self.core.agents)
         )
-
-    async def _control(self, request: rq.Control, caller: Caller) -> rq.Results:
-        results = []
-        for start in range(0, len(request.refs), _CONTROLS_PER_TURN):
-            with self.core.changing() as cluster:
-                for ref in request.refs[start : start + _CONTROLS_PER_TURN]:
-                    results.append(_control(cluster, caller, request.action, ref))
-            await self.core.committed()
-        return rq.Results(results)
 
     async def _wait(self, request: rq.Wait) -> rq.Waited:
         cluster = self.core.cluster
@@ -230,11 +226,3 @@ def _examine(cluster: Cluster, caller: Caller, submission: Submission) -> Submis
     return admission.examine(
         cluster, access.permitted_submission(cluster, caller, submission), caller
     )
-
-
-def _control(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Result:
-    try:
-        action = access.permitted_action(cluster, caller, action, ref)
-    except QyardError as error:
-        return Result(ref, cause=error.cause, message=str(error))
-    return controls.control(cluster, caller.owner, action, ref)

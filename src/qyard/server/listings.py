@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from qyard.engine.waiting import prospects as plan
 from qyard.engine.waiting import waiting_for
+from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.task import Obstacle, State, Waiting
@@ -28,17 +30,18 @@ SendPart = Callable[[object], Awaitable[None]]
 
 async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
     down = frozenset(name for name, host in core.cluster.hosts.items() if not host.connected)
+    down |= {f"@{name}" for name in core.cluster.site.peers.keys() - core.cluster.traffic.linked}
 
     def page(rows: list[queries.Row], more: bool) -> TaskPage:
         waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
         return TaskPage(_verbatim([row.data for row in rows]), waiting, down, more)
 
-    rows = queries.tasks(core.store.path, _checked(wanted))
+    rows = queries.tasks(core.store.path, _checked(core, wanted))
     return await _paged(rows, lambda row: len(row.data), page, send)
 
 
 async def steps(core: Core, wanted: Filter, send: SendPart) -> StepPage:
-    return await stored(queries.steps(core.store.path, _checked(wanted)), StepPage, send)
+    return await stored(queries.steps(core.store.path, _checked(core, wanted)), StepPage, send)
 
 
 async def events(core: Core, ref: Ref, send: SendPart) -> EventPage:
@@ -62,13 +65,22 @@ async def prospects(core: Core, request: ListProspects, send: SendPart) -> Prosp
 
 
 async def counts(core: Core, wanted: Filter) -> Counts:
-    return Counts(await asyncio.to_thread(queries.counts, core.store.path, _checked(wanted)))
+    return Counts(await asyncio.to_thread(queries.counts, core.store.path, _checked(core, wanted)))
 
 
-def _checked(wanted: Filter) -> Filter:
+def _checked(core: Core, wanted: Filter) -> Filter:
     values = len(wanted.users) + len(wanted.queues) + len(wanted.names)
     check_range("the number of users, queues and names in a query", values, 0, _FILTER_VALUES)
+    if any(ref.origin for ref in wanted.refs):
+        return replace(wanted, refs=tuple(_by_local_number(core, ref) for ref in wanted.refs))
     return wanted
+
+
+def _by_local_number(core: Core, ref: Ref) -> Ref:
+    try:
+        return core.cluster.resolve(ref)
+    except QyardError:
+        return Ref(0)  # No job has that number.
 
 
 def _verbatim(encoded: list[bytes]) -> list[Any]:

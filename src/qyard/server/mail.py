@@ -1,4 +1,7 @@
-"""Mail about jobs, through the site's sendmail. An array gets one mail at each end."""
+"""Mail about jobs, through the site's sendmail. An array gets one mail at each end.
+
+The cluster to which a job was submitted sends it, wherever the job runs.
+"""
 
 import asyncio
 import logging
@@ -33,10 +36,14 @@ class Mailer:
     def _observe(self, changes: Changes, effects: Effects) -> None:
         for event, task in changes.events:
             started = event.happening is Happening.STARTED and task.position == 0
-            if started and "start" in task.spec.mail_events:
+            if started and not task.guest and "start" in task.spec.mail_events:
                 self._start(task, f"started {event.detail}")
         for task in effects.finished:
-            if task.outcome and {"end", "fail"}.intersection(task.spec.mail_events):
+            if (
+                task.outcome
+                and not task.guest
+                and {"end", "fail"}.intersection(task.spec.mail_events)
+            ):
                 self._start(task, None)
 
     def _start(self, task: Task, news: str | None) -> None:

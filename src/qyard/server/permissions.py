@@ -3,7 +3,7 @@
 from qyard.engine import access
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller, Role
-from qyard.wire import accounts
+from qyard.wire import accounts, peers
 from qyard.wire import requests as rq
 
 LEAST_ROLE: dict[type, tuple[Role, str]] = {
@@ -32,6 +32,11 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     # `engine.account_rights` looks at what would change.
     accounts.EditAccounts: (Role.USER, "change accounts"),
     accounts.Reconfigure: (Role.MANAGER, "change queues and settings"),
+    peers.ListPeers: (Role.USER, "list the peers"),
+    peers.InvitePeer: (Role.MANAGER, "invite a peer"),
+    peers.AcceptPeer: (Role.MANAGER, "accept an invitation"),
+    peers.EditPeer: (Role.MANAGER, "change a peer"),
+    peers.RemovePeer: (Role.MANAGER, "remove a peer"),
     rq.EditNode: (Role.OPERATOR, "drain or resume a node"),
     rq.GiveUpJobs: (Role.OPERATOR, "give up a node's jobs"),
     rq.EditQueue: (Role.OPERATOR, "change a queue"),

@@ -2,6 +2,7 @@
 
 The server sends `Challenge`. A new host answers `Enrol` and gets `Sealed`. A member answers
 `HostProof` and gets `Welcome`; the connection is then its agent's, or one user's.
+Another cluster does likewise with `PeerEnrol` and `PeerProof`, and goes on with `model.peering`.
 """
 
 from msgspec import Struct
@@ -46,7 +47,7 @@ class Enrol(Struct, tag=True):
 
 class Sealed(Struct, tag=True):
     sealed: bytes
-    """A `Membership`."""
+    """A `Membership`, or for a peer a `Pact`."""
 
 
 DECLARABLE = ("cpus", "memory", "gpus", "features")
@@ -72,6 +73,24 @@ class Membership(Struct):
     cluster_key: bytes
     authority: bytes
     certificate: bytes
+
+
+class PeerEnrol(Struct, tag=True):
+    name: str
+    sealed: bytes
+    """The nonce of the challenge, sealed with the secret of the invitation."""
+
+
+class Pact(Struct):
+    nonce: bytes
+    key: bytes
+    authority: bytes
+
+
+class PeerProof(Struct, tag=True):
+    name: str
+    nonce: bytes
+    signature: bytes
 
 
 class Renew(Struct, tag=True):

@@ -61,7 +61,6 @@ _NO_EFFECT = {
     "fairshare_entity": "shares go to users and their accounts",
     "node_sort_key": "the setting placement chooses nodes",
     "prime_spill": "no job that is kept to one period runs into the other",
-    "peer_queue": "jobs are not pulled from other servers",
     "provision_policy": "nodes are not provisioned",
     "mom_resources": "nodes run no resource scripts; use server_dyn_res",
     **dict.fromkeys(("log_filter", "log_events"), "the daemons' logs have one level"),
@@ -99,6 +98,7 @@ class _Config:
             "backfill": self._backfill,
             "smp_cluster_dist": self._distribution,
             "server_dyn_res": self._dynamic_resource,
+            "peer_queue": self._peer_queue,
             "fairshare_decay_time": self._time_of_decay,
             "fairshare_decay_factor": self._factor_of_decay,
         }
@@ -172,6 +172,14 @@ class _Config:
         if not mark:
             raise QyardError('write it like server_dyn_res: "NAME !/path/to/command"')
         self._set(f"server_dyn_res.{name.strip()}", command.strip())
+
+    def _peer_queue(self, value: str) -> None:
+        words = value.split()
+        if len(words) != 2 or "@" in words[0]:
+            raise QyardError('write it like peer_queue: "LOCAL_QUEUE REMOTE_QUEUE@CLUSTER"')
+        key = f"peer_queue.{words[0]}"
+        earlier = self._reading.settings.get((key, ""))
+        self._reading.set(key, f"{earlier.value},{words[1]}" if earlier else words[1])
 
     def _time_of_decay(self, value: str) -> None:
         self._decay_time = period(value)
