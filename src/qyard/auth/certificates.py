@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from qyard.model.errors import QyardError
@@ -33,6 +33,17 @@ def new_authority(name: str) -> tuple[bytes, bytes]:
     builder = _builder(name, _name(name), public, _AUTHORITY_DAYS)
     builder = builder.add_extension(x509.BasicConstraints(True, 0), critical=True)
     return private, _signed(builder.add_extension(usage, critical=True), private)
+
+
+def derived_identity(seed: bytes) -> bytes:
+    """A key and its own certificate, the same for all who know these 32 bytes."""
+    key, name = ed25519.Ed25519PrivateKey.from_private_bytes(seed), _name("qyard delivery")
+    ever = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *ever)
+    private = key.private_bytes(
+        _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return private + builder.sign(key, None).public_bytes(_PEM)
 
 
 def issue(

@@ -119,7 +119,7 @@ def owned_row(cluster: Cluster, caller: Caller, ref: Ref, unless: Role | None) -
 
 def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Action:
     least = Role.USER if _coordinator_may(cluster, caller, action, ref) else Role.OPERATOR
-    task = owned_row(cluster, caller, ref, least)
+    task = owned_row(cluster, caller, ref, None if isinstance(action, actions.Peek) else least)
     if task.is_internal and not isinstance(action, actions.Cancel):
         raise QyardError(f"job {ref} is an errand, which can only be cancelled", Cause.DENIED)
     is_user = role_of(cluster, caller) is Role.USER

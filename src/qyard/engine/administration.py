@@ -109,6 +109,10 @@ def _check_routing(cluster: Cluster, queue: Queue, before: Queue) -> None:
         check_destination(text)
         if parse_destination(text, cluster.settings.cluster_name) == (queue.name, ""):
             raise QyardError(f"queue {queue.name} cannot be its own destination")
+    if queue.host and queue.kind != "network":
+        raise QyardError(f"queue {queue.name} is no network queue, so it has no host")
+    for name in filter(None, queue.host.split("@", 1)):
+        check_identifier("host or cluster", name)
     if queue.router:
         absolute_path(queue.router)
     for field in ("retry_wait", "retry_time"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from qyard.engine import dependencies, device_jobs
+from qyard.engine import dependencies, device_jobs, parcels
 from qyard.engine.cluster import Cluster
 from qyard.engine.entitlement import check_room_in_queue, entitled
 from qyard.engine.fitting import check_request, fit
@@ -43,6 +43,8 @@ def examine(cluster: Cluster, submission: Submission, caller: Caller | None = No
         checked = dependencies.checked(cluster, spec.dependencies, bool(submission.array))
         dependencies.check_counterparts(cluster, checked, submission.array)
         spec = replace(spec, dependencies=checked)
+    if spec.moves_files:
+        spec = parcels.checked(cluster, spec, caller.host if caller else "")
     check_rows(len(submission.array), spec)
     submission = replace(submission, holds=tuple(dict.fromkeys(submission.holds)))
     return replace(

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qyard.engine import dependencies
+from qyard.engine import dependencies, parcels
 from qyard.engine.admission import admitted, aimed, check_enabled
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
@@ -20,7 +20,9 @@ from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, State, Task
 from qyard.model.validation import check_rows, check_spec
 
-_FIXED = frozenset({"attached", "command", "warnings", "destination", "data"})
+_FIXED = frozenset(
+    {"attached", "command", "warnings", "stage_in", "stage_out", "destination", "data"}
+)
 _WHILE_RUNNING = frozenset(
     {
         "name",
@@ -91,6 +93,8 @@ def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpe
     check_request(spec)
     if spec.layout and "cpus" in changes and "layout" not in changes:
         raise QyardError(f"job {task.id} may span nodes: change its layout, not just its CPUs")
+    if "output_hosts" in changes and not task.guest:
+        spec = parcels.checked(cluster, spec, task.submit_host)
     if "dependencies" in changes:
         checked = dependencies.checked(cluster, spec.dependencies, task.array is not None)
         dependencies.check_counterparts(cluster, checked, [task.indices])

@@ -5,14 +5,14 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from qyard.engine import device_jobs, lanes, lifecycle, parts
+from qyard.engine import delivery, device_jobs, lanes, lifecycle, parts
 from qyard.engine.cluster import Cluster
 from qyard.engine.fitting import memory_ceiling
 from qyard.model import bounds
 from qyard.model.reports import Acknowledge, Disown, Report, Steer
 from qyard.model.site import Machine, Node
 from qyard.model.spec import JobSpec
-from qyard.model.task import Ending, Outcome, State, Stop, Task
+from qyard.model.task import Ending, Outcome, State, Task
 from qyard.model.units import format_duration, format_size
 
 REST_SECONDS = 2
@@ -111,8 +111,24 @@ def give_up(cluster: Cluster, task: Task, node: str, detail: str) -> None:
 def leave(cluster: Cluster, task: Task, node: str, ending: Ending) -> None:
     """A task is done with a node. Once it is done with all, it meets its fate."""
     last = parts.end(cluster, task, node, ending) if task.parts else ending
-    if last:
+    if last and not (task.delivery and delivery.begin(cluster, task, last)):
         _FATES[last.fate](cluster, task, last.outcome)
+
+
+def meet_fate(cluster: Cluster, task: Task) -> None:
+    """For an exiting task whose files have been dealt with."""
+    assert task.ending
+    _FATES[task.ending.fate](cluster, task, task.ending.outcome)
+
+
+def _restore(cluster: Cluster, task: Task, outcome: Outcome) -> None:
+    """It had ended before, and was only exiting once more."""
+    if task.stop and task.stop.requeue and not task.guest:
+        lifecycle.requeue(cluster, task, f"by {task.stop.by.name}", outcome)
+        return
+    with cluster.changing(task):
+        task.state, task.outcome, task.ending = outcome.state, outcome, None
+    cluster.moved.append(task)
 
 
 def _take_back(cluster: Cluster, task: Task, told: Outcome) -> None:
@@ -128,7 +144,7 @@ def _take_back(cluster: Cluster, task: Task, told: Outcome) -> None:
 def _abandon(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     """A part may still run on a silent node, so there must be no other attempt."""
     if task.stop and not task.stop.requeue:
-        outcome = _as_stopped(outcome, task.stop)
+        outcome = task.stop.applied_to(outcome)
     elif outcome.state is State.CANCELLED:
         outcome = replace(outcome, state=State.LOST, detail="was lost with one of its nodes")
     lifecycle.end(cluster, task, outcome)
@@ -151,7 +167,7 @@ def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
         outcome = judged
     spec, stop = task.spec, task.stop
     status = outcome.exit_code if outcome.state is State.FAILED else None
-    outcome = _as_stopped(outcome, stop) if stop else outcome
+    outcome = stop.applied_to(outcome) if stop else outcome
     if stop and stop.requeue:
         lifecycle.requeue(cluster, task, stop.why or f"by {stop.by.name}", outcome)
     elif stop and stop.state is State.CANCELLED:
@@ -171,14 +187,13 @@ def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
         lifecycle.end(cluster, task, outcome)
 
 
-_FATES = {"conclude": conclude, "take_back": _take_back, "give_up": _give_up, "abandon": _abandon}
-
-
-def _as_stopped(outcome: Outcome, stop: Stop) -> Outcome:
-    """If it ended by itself before the node heard of the wish, that is what happened."""
-    if outcome.state in (State.CANCELLED, State.LOST, State.LAUNCH_FAILED, stop.state):
-        return replace(outcome, state=stop.state, detail=stop.detail)
-    return outcome
+_FATES = {
+    "conclude": conclude,
+    "take_back": _take_back,
+    "give_up": _give_up,
+    "abandon": _abandon,
+    "restore": _restore,
+}
 
 
 def _grown(cluster: Cluster, spec: JobSpec, state: State) -> tuple[JobSpec, str]:

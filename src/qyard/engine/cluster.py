@@ -22,6 +22,7 @@ from sortedcontainers import SortedList
 from qyard.engine.traffic import Question, Traffic
 from qyard.model import bounds
 from qyard.model.changes import Archive, Changes, Event, Happening, Snapshot
+from qyard.model.delivery import Delivery
 from qyard.model.errors import Cause, QyardError
 from qyard.model.gpus import offered_gpus
 from qyard.model.indices import Indices, Ref, normalise
@@ -93,6 +94,12 @@ class Cluster:
         self.errands_ended: deque[Task] = deque()
         """Those that whoever sent them is yet to be told of."""
         self.traffic = Traffic()
+        self.errands_of: dict[tuple[int, int], dict[int, Task]] = {}
+        """The live ones, by the job and index that they were made for."""
+        self.calling: deque[tuple[Task, Delivery | None]] = deque()
+        """Rows whose calls may have changed, each with the delivery that it had."""
+        self.exited: deque[Task] = deque()
+        """Exiting rows that have nothing left to deliver."""
         self.lenient: dict[int, Task] = {}
         self.reservations_seen = {task.spec.reservation for task in snapshot.tasks} - {""}
         self.budgets_seen_at = -math.inf
@@ -203,7 +210,9 @@ class Cluster:
         """Take in a live row that is not yet in memory."""
         insort(self.jobs.setdefault(task.job, []), task, key=_LAST_INDEX)
         self._name(task)
-        if not task.is_internal:
+        if task.errand and task.is_internal:
+            self.errands_of.setdefault(task.errand.made_for, {})[task.key] = task
+        else:
             self.scheduler.count_live(terms_key(task), task.count)
         if task.awaits_dependencies:
             self.unmet[task.key] = set(task.spec.dependencies)
@@ -215,17 +224,23 @@ class Cluster:
         """Around any change to a row's state, spec, holds, order or allocation."""
         was_live, spec, name = task.state in LIVE, task.spec, task.spec.name
         was_kept_back, counted_as = task.holds or task.awaits_dependencies, terms_key(task)
+        delivery = task.delivery
         self._detach(task)
         yield
         self.save(task)
+        if task.delivery:
+            self.calling.append((task, delivery))
         if not was_live or (was_kept_back and not (task.holds or task.awaits_dependencies)):
             task.eligible = self.now
         if not was_live:
             self.revived.add(task.job)
             self.enter(task)
         elif task.state not in LIVE:
-            if task.is_internal:
+            if task.errand and task.is_internal:
                 self.errands_ended.append(task)
+                del self.errands_of[task.errand.made_for][task.key]
+                if not self.errands_of[task.errand.made_for]:
+                    del self.errands_of[task.errand.made_for]
             else:
                 self.scheduler.count_live(counted_as, -task.count)
             self._leave(task, name)
@@ -294,23 +309,22 @@ class Cluster:
                 return
         if task.state in ON_NODE:
             self._occupy(task)
-        elif task.errand:
-            self.errands.add(task)
-        elif not task.holds and not task.awaits_dependencies:
+        elif task.state is State.PENDING and not (task.holds or task.awaits_dependencies):
             if task.spec.start_after and self._awaits_its_time(task):
                 self.timers.add((task.spec.start_after, task.key, task))
             else:
-                self.scheduler.add(task)
+                self.put_in_line(task)
+
+    def put_in_line(self, task: Task) -> None:
+        (self.errands if task.errand else self.scheduler).add(task)
 
     def _detach(self, task: Task) -> None:
         if task.away:
             return
         if task.state in ON_NODE:
             self._vacate(task)
-        elif task.errand:
-            self.errands.discard(task)
         elif task.state is State.PENDING:
-            self.scheduler.discard(task)
+            (self.errands if task.errand else self.scheduler).discard(task)
             if task.spec.start_after:
                 self.timers.discard((task.spec.start_after, task.key, task))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from qyard.engine import lifecycle
+from qyard.engine import delivery, lifecycle
 from qyard.engine.alter import alter
 from qyard.engine.cluster import Cluster
 from qyard.model import actions, bounds
@@ -77,6 +77,9 @@ def _cancel(cluster: Cluster, by: Owner, _: actions.Cancel, rows: list[Task]) ->
         elif task.state is State.PENDING:
             detail = f"was cancelled by {by.name}"
             lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=detail))
+        elif task.state is State.EXITING:
+            cluster.save(task)
+            delivery.give_up(cluster, task, repeated)
         elif not repeated:
             _steer(cluster, task, Happening.CANCELLING, f"by {by.name}")
 
@@ -196,6 +199,16 @@ def _swap(cluster: Cluster, by: Owner, action: actions.SwapOrder, rows: list[Tas
             cluster.note(task, Happening.ALTERED, f"by {by.name}: place in the queue")
 
 
+def _deliver(cluster: Cluster, _: Owner, __: actions.Deliver, rows: list[Task]) -> None:
+    delivery.deliver(cluster, rows)
+
+
+def _peek(cluster: Cluster, _: Owner, action: actions.Peek, rows: list[Task]) -> None:
+    if len(rows) > 1:
+        raise QyardError(f"job {rows[0].job} is an array: name one of its tasks")
+    delivery.peek(cluster, rows[0], action.label)
+
+
 class _Verb(NamedTuple):
     apply: Callable[[Cluster, Owner, Any, list[Task]], None]
     states: frozenset[State]
@@ -203,6 +216,8 @@ class _Verb(NamedTuple):
 
 _VERBS: dict[type[Action], _Verb] = {
     actions.Cancel: _Verb(_cancel, LIVE),
+    actions.Deliver: _Verb(_deliver, frozenset(State) - ON_NODE - _PENDING),
+    actions.Peek: _Verb(_peek, frozenset(State)),
     actions.PutOnHold: _Verb(_hold, _PENDING),
     actions.Release: _Verb(_release, _PENDING),
     actions.Suspend: _Verb(_suspend, frozenset({State.RUNNING})),

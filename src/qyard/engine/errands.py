@@ -1,5 +1,7 @@
 """Errands: rows that take no CPU, run on a named host, and count against no limit but their own."""
 
+import hmac
+from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,7 +12,7 @@ from qyard.model.changes import Happening
 from qyard.model.errand import Errand
 from qyard.model.indices import Indices
 from qyard.model.reports import Steer
-from qyard.model.spec import JobSpec
+from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import LIVE, SCHEDULER, Obstacle, Outcome, Share, State, Stop, Task, Waiting
 from qyard.model.text import counted
 from qyard.policy.errand_lines import PER_HOST
@@ -25,6 +27,7 @@ def send(
     *,
     name: bytes,
     time_limit: int = 0,
+    after: float = 0,
 ) -> Task:
     """Queue one for a task, whose owner, priority and payload it gets."""
     job = cluster.next_job
@@ -36,6 +39,7 @@ def send(
         priority=parent.spec.priority,
         nodes=(host,),
         time_limit=time_limit,
+        start_after=after,
         umask=parent.spec.umask,
     )
     task = Task(
@@ -58,21 +62,38 @@ def start(cluster: Cluster, row: Task, host: str, errand: Errand | None = None) 
     lifecycle.start(cluster, row, (Share(host, 0, 0),), errand=errand)
 
 
-def recall(cluster: Cluster, task: Task) -> None:
-    why = "was no longer needed"
+def recall(cluster: Cluster, task: Task, why: str = "was no longer needed") -> None:
+    if not task.stop:
+        cancel(cluster, task, Stop(SCHEDULER, why=why))
+
+
+def cancel(cluster: Cluster, task: Task, stop: Stop) -> None:
     if task.state is State.PENDING:
-        lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=why))
-    elif task.state in LIVE and not task.stop:
-        task.stop = Stop(SCHEDULER, why=why)
+        task.stop = stop
+        lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=stop.detail))
+    elif task.state in LIVE:
+        task.stop = stop
         cluster.save(task)
         cluster.order(task, Steer(task.attempt_id, task))
 
 
-def parent(cluster: Cluster, task: Task) -> Task | None:
+def parent(cluster: Cluster, task: Task, *, ended_too: bool = False) -> Task | None:
     """The row that it was made for, if that is live."""
     assert task.errand
-    index = task.errand.parent_index
-    return next(iter(cluster.live_rows(task.errand.parent, Indices(index, index))), None)
+    job, index = task.errand.made_for
+    rows = cluster.live_rows(job, span := Indices(index, index))
+    return next(iter(rows or (cluster.ended_rows(job, span) if ended_too else ())), None)
+
+
+def of(cluster: Cluster, task: Task, *purposes: str) -> list[Task]:
+    """The live ones that were made for a row."""
+    made = cluster.errands_of.get((task.job, task.indices.last), {}).values()
+    return [each for each in made if each.errand and each.errand.purpose in purposes]
+
+
+def key_of(cluster: Cluster, task: Task, payload: Payload) -> bytes:
+    """A secret that only the clusters on a job's way and its owner learn."""
+    return payload.key or hmac.digest(cluster.site.secret, b"%d" % task.job, "sha256")
 
 
 def head(cluster: Cluster) -> str:
@@ -81,10 +102,12 @@ def head(cluster: Cluster) -> str:
     return min((name for name in nodes if name not in cluster.site.members), default="")
 
 
-def advance(cluster: Cluster) -> None:
+def advance(cluster: Cluster) -> Iterator[Task]:
+    """Gives each that it has started."""
     for task in cluster.errands.due(partial(_is_ready, cluster)):
         if (host := task.spec.nodes[0]) in cluster.hosts:
             start(cluster, task, host)
+            yield task
         else:
             detail = f"could not start: there is no host {host}"
             lifecycle.end(cluster, task, Outcome(State.LAUNCH_FAILED, cluster.now, detail=detail))

@@ -13,7 +13,7 @@ from qyard.engine.traffic import Passage
 from qyard.engine.waiting import waiting_for
 from qyard.model import bounds
 from qyard.model.access import Caller
-from qyard.model.actions import Cancel
+from qyard.model.actions import Cancel, Deliver
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
@@ -151,7 +151,7 @@ def _belongs(task: Task, passage: Passage) -> bool:
 
 def followed(cluster: Cluster, peer: str, follow: Follow) -> None:
     passage, traffic = (peer, follow.transfer), cluster.traffic
-    ref = Ref(follow.job, (follow.span, *follow.cancelled))
+    ref = Ref(follow.job, (follow.span, *follow.cancelled, *follow.deliver))
     row = cluster.any_row(Ref(ref.job))
     if row is None or row.job != ref.job or not _belongs(row, passage):
         cluster.post(peer, Unknown(follow.transfer))
@@ -159,6 +159,9 @@ def followed(cluster: Cluster, peer: str, follow: Follow) -> None:
     if follow.cancelled:
         by = replace(row.owner, name=f"{printable(follow.by[:64])} on {peer}")
         controls.control(cluster, by, Cancel(), Ref(row.job, follow.cancelled if row.array else ()))
+    if follow.deliver:
+        wanted = Ref(row.job, follow.deliver if row.array else ())
+        controls.control(cluster, row.owner, Deliver(), wanted)
     for task in cluster.live_rows(row.job) if passage in traffic.arriving else ():
         with cluster.changing(task):
             task.guest = task.guest and replace(task.guest, arriving=False)

@@ -27,7 +27,7 @@ def fill(cluster: Cluster) -> None:
             first_key = row.key - row.count + 1
             if leader is None or leader.spec != row.spec or first_key < max(t.key for t in tasks):
                 continue
-            if leader.stop or leader.state is not State.RUNNING:
+            if leader.stop or leader.delivery or leader.state is not State.RUNNING:
                 continue
             # The last tasks are left for whichever CPU is free first.
             for _ in range(min(DEPTH + 1 - len(tasks), row.count - DEPTH)):
@@ -64,7 +64,7 @@ def _lanes(host: Host, row: Task) -> dict[int, list[Task]]:
 
 def pass_on(cluster: Cluster, task: Task, at: float) -> None:
     """Before a task leaves its node: the next of its lane takes over its share."""
-    if not task.array or task.behind:
+    if not task.array or task.behind or task.delivery:
         return
     lane = task.lane or task.key
     others = cluster.hosts[task.node].tasks.values()

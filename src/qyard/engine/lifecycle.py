@@ -4,11 +4,12 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from qyard.engine import parcels
 from qyard.engine.cluster import Cluster
 from qyard.model.changes import Happening
 from qyard.model.errand import Errand
 from qyard.model.spec import Hold, JobSpec
-from qyard.model.task import Outcome, Part, Share, State, Step, Task, Usage, severity
+from qyard.model.task import Ending, Outcome, Part, Share, State, Step, Task, Usage, severity
 from qyard.model.text import counted
 
 _UNUSED = Usage()
@@ -34,6 +35,7 @@ def start(
         task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
         task.lenient = cluster.settings.cplant_grace is not None and not (lane or task.errand)
         task.awaits_dependencies = False
+        task.delivery = parcels.plan(cluster, task)
     cluster.unmet.pop(task.key, None)
     cluster.scheduler.take_readings(task)
     others = f" and {counted(len(allocation) - 1, 'other node')}" if len(allocation) > 1 else ""
@@ -52,6 +54,16 @@ def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
         cluster.scheduler.predictor.learn(task, task.elapsed(outcome.at))
     cluster.note(task, Happening.ENDED, outcome.detail or "completed")
     cluster.moved.append(task)
+
+
+def exit_node(cluster: Cluster, task: Task, ending: Ending) -> None:
+    """Give back all that it holds, or come back from the end, while its files are delivered."""
+    _close_attempt(cluster, task, ending.outcome)
+    with cluster.changing(task):
+        task.state, task.lent, task.outcome = State.EXITING, False, None
+        task.parts, task.ending = (), ending
+    how = "to deliver what was kept" if ending.fate == "restore" else ending.outcome.detail
+    cluster.note(task, Happening.EXITING, how or "completed")
 
 
 def requeue(

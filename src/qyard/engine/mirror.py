@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from qyard.engine import transfers
+from qyard.engine import delivery, transfers
 from qyard.engine.cluster import Cluster
 from qyard.model.changes import Happening
 from qyard.model.peering import News
@@ -11,9 +11,9 @@ from qyard.model.text import counted, printable
 
 MIRRORED = (
     *("state", "holds", "attempt", "restarts", "retries_used", "started", "suspended_at"),
-    *("suspended_seconds", "pid", "usage", "outcome"),
+    *("suspended_seconds", "pid", "usage", "outcome", "delivery"),
 )
-_OWN = ("queue", "destination", "account", "qos", "dependencies")
+_OWN = ("queue", "destination", "account", "qos", "dependencies", "stage_in", "stage_out")
 """Of a spec: what names things of this cluster."""
 
 
@@ -31,7 +31,8 @@ def heard(cluster: Cluster, peer: str, news: News) -> None:
 def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
     assert task.away
     was_state, was_attempt, was_holds, was_spec = task.state, task.attempt, task.holds, task.spec
-    was_at = task.away.place
+    was_at, had = task.away.place, task.delivery
+    again = task.ending is not None and task.ending.fate == "restore"
     further = there.away if there.away and there.away.job else None
     place = printable(further.place if further else f"{there.spec.queue}@{peer}")
     waiting = there.waiting and replace(there.waiting, detail=printable(there.waiting.detail))
@@ -39,6 +40,7 @@ def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
         for field in MIRRORED:
             setattr(task, field, getattr(there, field))
         task.spec = replace(there.spec, **{field: getattr(was_spec, field) for field in _OWN})
+        task.ending = there.ending if there.state is State.EXITING else None
         task.away = replace(task.away, place=place, waiting=waiting)
         task.allocation = tuple(
             share if further else replace(share, node=printable(f"{share.node}@{peer}"))
@@ -52,7 +54,8 @@ def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
         cluster.note(task, Happening.ROUTED, f"from {was_at} to {place}")
     if task.attempt > was_attempt and task.allocation:
         cluster.note(task, Happening.STARTED, f"on {task.node} with {counted(task.cpus, 'CPU')}")
-    if task.outcome and task.state not in LIVE:
+    delivery.note_changes(cluster, task, had)
+    if task.outcome and task.state not in LIVE and not again:
         cluster.note(task, Happening.ENDED, task.outcome.detail or "completed")
     elif happening := _change(task, was_state, len(was_holds)):
         cluster.note(task, happening, f"in {place}")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 from qyard.engine import (
+    attempts,
+    delivery,
     dependencies,
     device_jobs,
     enforcement,
@@ -22,14 +24,16 @@ from qyard.policy.turn import MakeWay, Start
 PASS_BUDGET = 2000
 """Starts and moves in one pass, which bounds how long the server is deaf."""
 
-_AFTER_ERRAND: dict[str, Callable[[Cluster, Task], None]] = {}
+_AFTER_ERRAND: dict[str, Callable[[Cluster, Task], None]] = {
+    **delivery.AFTER,
+}
 """By its purpose."""
 
 
 def advance(cluster: Cluster) -> None:
     """Fire the timers that are due, settle dependencies, and start what can start."""
     while cluster.timers and cluster.timers[0][0] <= cluster.now:
-        cluster.scheduler.add(cluster.timers.pop(0)[2])
+        cluster.put_in_line(cluster.timers.pop(0)[2])
     for name in [
         name for name in cluster.resting if cluster.hosts[name].rests_until <= cluster.now
     ]:
@@ -48,8 +52,10 @@ def advance(cluster: Cluster) -> None:
         if cluster.site.devices:
             device_jobs.advance(cluster)
         if cluster.errands:
-            errands.advance(cluster)
-        if cluster.errands_ended:
+            for task in errands.advance(cluster):
+                if task.errand and task.errand.purpose == delivery.DISPATCH:
+                    delivery.dispatch_started(cluster, task)
+        if cluster.errands_ended or cluster.calling or cluster.exited:
             _follow_errands(cluster)
             continue
         if not (cluster.watchers and any(task.job in cluster.watchers for task in cluster.moved)):
@@ -70,6 +76,10 @@ def _follow_errands(cluster: Cluster) -> None:
         task = cluster.errands_ended.popleft()
         if task.errand and (follow := _AFTER_ERRAND.get(task.errand.purpose)):
             follow(cluster, task)
+    while cluster.exited:
+        attempts.meet_fate(cluster, cluster.exited.popleft())
+    while cluster.calling:
+        delivery.follow_calls(cluster, *cluster.calling.popleft())
 
 
 def follow_policy(cluster: Cluster) -> None:

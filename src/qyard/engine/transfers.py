@@ -134,7 +134,8 @@ def tell_wishes(cluster: Cluster) -> None:
             stops = [(task.indices, task.stop) for task in rows if task.stop and task.stop.cancels]
             span = Indices(rows[0].indices.first, rows[-1].indices.last)
             cancelled, by = tuple(run for run, _ in stops), stops[0][1].by.name if stops else ""
-            cluster.post(away.peer, Follow(away.transfer, away.job, span, cancelled, by))
+            again = tuple(t.indices for t in rows if t.ending and t.ending.fate == "restore")
+            cluster.post(away.peer, Follow(away.transfer, away.job, span, cancelled, by, again))
 
 
 def give_up(cluster: Cluster, passage: Passage, detail: str) -> None:

@@ -66,8 +66,20 @@ class SwapOrder(_Action, frozen=True):
     other: int
 
 
+class Deliver(_Action, frozen=True):
+    """Try again at once to deliver its files, also those that were kept."""
+
+
+class Peek(_Action, frozen=True):
+    """Have its node wait for a command that is to read the spooled output."""
+
+    label: str
+
+
 Action = (
     Cancel
+    | Deliver
+    | Peek
     | PutOnHold
     | Release
     | Suspend

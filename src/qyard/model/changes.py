@@ -31,6 +31,9 @@ class Happening(StrEnum):
     RESUMED = "resumed"
     SIGNALLED = "signalled"
     ROUTED = "routed"
+    EXITING = "exiting"
+    DELIVERED = "delivered"
+    KEPT = "kept"
 
 
 class Event(Struct, frozen=True, array_like=True, gc=False):
@@ -60,6 +63,8 @@ class Site(Struct):
     """Why each has taken itself out."""
     declared: Declared = field(default_factory=Declared)
     """What the policy files said when they were last read."""
+    secret: bytes = b""
+    """From which each job's key derives. It never leaves the server."""
 
 
 class Snapshot(Struct):

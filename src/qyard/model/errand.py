@@ -22,3 +22,7 @@ class Errand(Struct, frozen=True, omit_defaults=True, gc=False):
     parent: int = 0
     """The job that it was made for. Without one, it is itself a job that a user submitted."""
     parent_index: int = 0
+
+    @property
+    def made_for(self) -> tuple[int, int]:
+        return self.parent, self.parent_index

@@ -42,6 +42,8 @@ class Follow(Struct, frozen=True, tag=True):
     """Outside it, the sender knows every task to have ended."""
     cancelled: tuple[Indices, ...] = ()
     by: str = ""
+    deliver: tuple[Indices, ...] = ()
+    """Tasks that had ended, and whose kept files are wanted after all."""
 
 
 class News(Struct, frozen=True, tag=True):

@@ -54,6 +54,16 @@ def absolute_path(text: str) -> str:
     return text
 
 
+def shared_paths(text: str) -> tuple[tuple[str, str, str], ...]:
+    """Each is a host, a path there, and that path on the node."""
+    rules = []
+    for rule in filter(None, map(str.strip, text.split(",") if text.lower() != "none" else ())):
+        if not (match := re.fullmatch(r"([^\s:]+):(/[^\s\0]*)\s+(/[^\s\0]*)", rule)):
+            raise QyardError(f"{quoted(rule)} is not like *:/home /home")
+        rules.append((match[1], match[2], match[3]))
+    return tuple(rules)
+
+
 def one_of(choices: tuple[str, ...], text: str) -> str:
     if text.lower() not in choices:
         if len(choices) == 2:

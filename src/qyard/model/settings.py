@@ -30,6 +30,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     containment: str = "auto"
     kill_grace: int = 10
     tmpdir: str = "/tmp"
+    shared_files: bool = True
+    usecp: tuple[tuple[str, str, str], ...] = ()
     file_system_group: dict[str, str] = {}
     ijs_reconnect_timeout: int = 0
     ijs_keepalive_interval: int = 60
@@ -140,6 +142,16 @@ KEYS = {
         "where a job with a limit for file system group NAME, 0 to 3, gets a directory",
         per_host=True,
         family=True,
+    ),
+    "shared_files": Key(
+        parse_flag,
+        "whether a node sees the submit hosts' paths; if not, output is delivered",
+        per_host=True,
+    ),
+    "usecp": Key(
+        values.shared_paths,
+        "paths that a node shares, and their place there: *:/home /home, login:/data /mnt/data",
+        per_host=True,
     ),
     "ijs_reconnect_timeout": Key(
         parse_duration, "how long a session waits for its user to come back", per_host=True

@@ -54,6 +54,9 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     """Seconds without word from the server after which a rerunnable job is killed and requeued."""
     labels: dict[str, bytes] = {}
 
+    host: str = ""
+    """Of a network queue: where it delivers to, as `host`, `host@cluster` or `@cluster`."""
+
     # Of a pipe queue, whose `run_limit` counts hand-overs to other clusters.
     destinations: tuple[str, ...] = ()
     """Each is `queue`, `queue@cluster`, or `@cluster` for that one's default queue."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from qyard.model.delivery import Staged
 from qyard.model.indices import Indices
 from qyard.model.users import Entry
 
@@ -147,6 +148,14 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     stderr: bytes = b""
     """Empty: to the stream if stdout goes there, else into the same file."""
     append: bool = False
+    report: bytes = b""
+    """Likewise a template: where the job report goes."""
+    output_hosts: dict[str, str] = {}
+    """By `stdout`, `stderr` or `report`: the host that the path is on, if the job names one."""
+    output_modes: dict[str, Literal["direct", "keep"]] = {}
+    """By `stdout` or `stderr`: write it at its path on the node, or leave it in the spool there."""
+    stage_in: tuple[Staged, ...] = ()
+    stage_out: tuple[Staged, ...] = ()
     shell: bytes = b""
     """Runs the script whatever its `#!` says, or the words of the command, joined."""
     ranks: int = 1
@@ -180,6 +189,11 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """With this it is a device job."""
     form: str = ""
     copies: int = 1
+
+    @property
+    def moves_files(self) -> bool:
+        staged = self.stage_in or self.stage_out
+        return bool(staged or self.report or self.output_hosts or self.output_modes)
 
     @property
     def least_nodes(self) -> int:
@@ -271,6 +285,10 @@ class Payload(Struct, frozen=True, omit_defaults=True, kw_only=True):
     x11: bool = False
     entry: Entry | None = None
     """The owner's, for nodes without accounts. The server sets it, whatever a request says."""
+    key: bytes = b""
+    """The job's secret, which it gets when it leaves its cluster (see `server.meetings`)."""
+    meetings: tuple[Ticket, ...] = ()
+    """Only in a launch, or for the owner's command: where to meet the other end of a delivery."""
     spread: Spread = Spread()
     idle: bool = False
     """No program runs: the allocation is kept for steps until its command lets it go."""

@@ -5,7 +5,9 @@ from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from qyard.model.delivery import Delivery
 from qyard.model.errand import Errand
 from qyard.model.indices import Indices, Ref, format_task_id
 from qyard.model.spec import Hold, JobSpec
@@ -25,6 +27,8 @@ class State(StrEnum):
     SUSPENDED = "suspended"
     FINISHING = "finishing"
     """Of a job on several nodes, from the end of one part to the end of the last."""
+    EXITING = "exiting"
+    """It has left its nodes, and its files are being delivered."""
     COMPLETED = "completed"
     FAILED = "failed"
     SIGNALLED = "signalled"
@@ -36,7 +40,7 @@ class State(StrEnum):
 
 
 ON_NODE = frozenset({State.STARTING, State.RUNNING, State.SUSPENDED, State.FINISHING})
-LIVE = ON_NODE | {State.PENDING}
+LIVE = ON_NODE | {State.PENDING, State.EXITING}
 UNSUCCESSFUL = frozenset(State) - LIVE - {State.COMPLETED}
 BY_ITSELF = frozenset({State.COMPLETED, State.FAILED, State.SIGNALLED})
 """The ends that a program comes to without qyard's doing."""
@@ -131,6 +135,12 @@ class Stop(Struct, frozen=True, array_like=True, gc=False):
     def detail(self) -> str:
         return self.why or f"was {'requeued' if self.requeue else 'cancelled'} by {self.by.name}"
 
+    def applied_to(self, outcome: Outcome) -> Outcome:
+        """If it ended by itself before the node heard of the wish, that is what happened."""
+        if outcome.state in (State.CANCELLED, State.LOST, State.LAUNCH_FAILED, self.state):
+            return replace(outcome, state=self.state, detail=self.detail)
+        return outcome
+
 
 SCHEDULER = Owner("", "the scheduler", -1, -1)
 
@@ -145,10 +155,10 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Ending(Struct, frozen=True, array_like=True, gc=False):
-    """What becomes of a job on several nodes once the last of its parts has ended."""
+    """What becomes of a job once the last of its parts has ended, and its files are delivered."""
 
     outcome: Outcome
-    fate: Literal["conclude", "take_back", "give_up", "abandon"] = "conclude"
+    fate: Literal["conclude", "take_back", "give_up", "abandon", "restore"] = "conclude"
     """See the functions of these names in `engine.attempts`."""
 
 
@@ -306,7 +316,9 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     parts: tuple[Part, ...] = ()
     """One for each share, while it is on several nodes."""
     ending: Ending | None = None
-    """While it is `FINISHING`."""
+    """While it is `FINISHING` or `EXITING`."""
+    delivery: Delivery | None = None
+    """From its start on, if any of its files may have to travel."""
     errand: Errand | None = None
     device: str = ""
     """Of a device job: the one that it was last given."""
@@ -408,9 +420,15 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     def held(self) -> tuple[Share, ...]:
         """The shares that it has not given back."""
         if not self.parts:
-            return () if self.away else self.allocation
+            return () if self.away or self.state is State.EXITING else self.allocation
         pairs = zip(self.allocation, self.parts, strict=True)
         return tuple(share for share, part in pairs if not part.ended)
+
+    @property
+    def result(self) -> Outcome | None:
+        """Its outcome, which is known while it is still `EXITING`."""
+        exiting = self.ending if self.state is State.EXITING else None
+        return self.outcome or (exiting.outcome if exiting else None)
 
     def share_on(self, node: str) -> Share:
         return next(share for share in self.allocation if share.node == node)
@@ -419,7 +437,7 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
         """Seconds of the latest attempt, without the time that it was suspended."""
         if self.started is None:
             return 0
-        until = self.outcome.at if self.outcome else self.suspended_at or now
+        until = result.at if (result := self.result) else self.suspended_at or now
         return max(until - self.started - self.suspended_seconds, 0)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from qyard.model.accounts import qos_of
 from qyard.model.limits import POOL
+from qyard.model.spec import JobSpec
 from qyard.model.task import Task
 
 Facts = Mapping[bytes, bytes | int]
@@ -88,6 +89,12 @@ def expand_path(template: bytes, directory: bytes, known: Facts) -> bytes:
         assert isinstance(name, bytes)
         known = {**known, b"name": name.replace(b"/", b"_")}
     return os.path.join(directory, expand(template, known))
+
+
+def truncates(task: Task, spec: JobSpec, template: bytes) -> bool:
+    """Never what an earlier attempt or another task of the same array wrote."""
+    shared = task.array is not None and b"{index" not in template and b"{number" not in template
+    return not (spec.append or task.restarts or shared)
 
 
 def output_paths(task: Task) -> tuple[bytes | None, bytes | None]:

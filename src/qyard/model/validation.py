@@ -30,7 +30,7 @@ _RANGES = {
     "retry_memory_factor": (1, 100),
     "retry_time_factor": (1, 100),
 }
-_PATHS = ("directory", "stdin", "stdout", "stderr", "shell", "command")
+_PATHS = ("directory", "stdin", "stdout", "stderr", "report", "shell", "command")
 
 
 def check_range(what: str, value: float, least: float, most: float) -> None:
@@ -71,6 +71,7 @@ def check_spec(spec: JobSpec) -> None:
         _check_text(f"path of the {field}", getattr(spec, field), bounds.PATH_BYTES)
     if not spec.directory.startswith(b"/"):
         raise QyardError(f"the directory {quoted(spec.directory)} is not an absolute path")
+    _check_travel(spec)
     notes = (*spec.labels, *spec.labels.values(), *spec.warnings, *spec.mail_to)
     check_length("text of the comments and labels", sum(map(len, notes)), bounds.LABEL_BYTES)
     check_range("the number of dependencies", len(spec.dependencies), 0, bounds.DEPENDENCIES)
@@ -114,6 +115,21 @@ def check_device_job(job: Submission) -> None:
         raise QyardError("a device job can be neither an array nor attached to a command")
     if spec.cpus or spec.memory or spec.gpus or spec.layout or spec.resources or spec.nodes:
         raise QyardError("a device job cannot ask for CPUs, memory, GPUs, nodes or resources")
+
+
+def _check_travel(spec: JobSpec) -> None:
+    staged = (*spec.stage_in, *spec.stage_out)
+    check_range("the number of staged paths", len(staged), 0, bounds.STAGED_PATHS)
+    for path in (path for each in staged for path in (each.local, each.remote)):
+        _check_text("staged path", path, bounds.PATH_BYTES)
+        if not path:
+            raise QyardError("a staged path is empty")
+    for host in (*spec.output_hosts.values(), *(each.host for each in staged)):
+        if not re.fullmatch(r"[\w.-]{0,255}", host, re.ASCII):
+            raise QyardError(f"{quoted(host)} is not the name of a host")
+    odd = spec.output_modes.keys() - {"stdout", "stderr"}
+    if odd := odd or spec.output_hosts.keys() - {"stdout", "stderr", "report"}:
+        raise QyardError(f"a job has no output {quoted(min(odd))}")
 
 
 def check_ticket(ticket: Ticket) -> None:

@@ -18,12 +18,13 @@ from qyard.local.polling import clock
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
 from qyard.model.gpus import offered_gpus
-from qyard.model.reports import Report
+from qyard.model.reports import Report, Steer
 from qyard.model.settings import Settings
 from qyard.node import cgroups, machine
 from qyard.node.flock import Flock
 from qyard.node.gpu_watch import GpuWatch, has_driver
 from qyard.node.lanes import Lanes
+from qyard.node.spool import redirect
 from qyard.wire.agent import (
     BusyGpus,
     Configure,
@@ -180,6 +181,8 @@ class Agent:
                 orders = []
                 self._heed(message)
                 continue
+            if isinstance(message, Launch | Steer):
+                redirect(message.task)
             if isinstance(message, Launch):
                 message.contact = self._contact
                 message.gpus = offered_gpus(self._machine.gpus, message.settings)

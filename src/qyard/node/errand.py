@@ -6,8 +6,9 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from qyard.local.home import SYSTEM_PATH
@@ -19,6 +20,14 @@ from qyard.node.program import MARKER, LaunchError
 from qyard.wire.shepherd import Run
 
 _COMPLAINT_BYTES = 1000
+
+
+Request = TypeVar("Request")
+
+
+def request_of(run: Run, kind: type[Request]) -> Request:
+    assert run.task.errand
+    return msgspec.msgpack.decode(run.task.errand.request, type=kind)
 
 
 class Child:
@@ -42,8 +51,8 @@ class Child:
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
-            for number in (signal.SIGCHLD, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are removed.
             for target, source in enumerate(self._stdio):
                 os.dup2(source, target)
             os.closerange(3, os.sysconf("SC_OPEN_MAX"))
@@ -52,6 +61,9 @@ class Child:
             status = 0
         except (OSError, QyardError) as error:
             os.write(2, os.fsencode(f"\n{error}"))
+        except KeyboardInterrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
         except BaseException:
             os.write(2, os.fsencode(traceback.format_exc()))
         finally:

@@ -24,7 +24,6 @@ MARKER = b"QYARD_TMPDIR"
 """Its value is unique to an attempt, so it finds processes whose shepherd has died."""
 
 _SHELLS = (b"/bin/bash", b"/bin/sh")
-_PER_TASK = (b"{index", b"{number")
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 """By Python, and so by its children unless they are told otherwise."""
 _NO_OPEN_MPI = b"OMPI_MCA_ess_singleton_server"
@@ -96,7 +95,7 @@ def _empty_outputs(run: Run, known: Facts) -> None:
     """Before any node of a step starts a rank, which may write to the same file."""
     for template in (run.spec.stdout, run.spec.stderr):
         for local_rank, rank in enumerate(run.place.ranks):
-            if template and _truncates(run, template):
+            if template and templates.truncates(run.task, run.spec, template):
                 own = {**known, b"rank": rank, b"local_rank": local_rank}
                 with suppress(OSError):
                     os.truncate(expand_path(template, run.spec.directory, own), 0)
@@ -114,9 +113,9 @@ def start(
     argv = _command_line(run)
     os.umask(spec.umask)
     try:
-        os.chdir(_directory(run))
+        os.chdir(run.spec.directory)
     except OSError as error:
-        raise LaunchError(f"cannot enter {quoted(_directory(run), 200)}", error) from None
+        raise LaunchError(f"cannot enter {quoted(run.spec.directory, 200)}", error) from None
     try:
         with ExitStack() as shared:
             outputs: dict[bytes, int] = {}
@@ -145,13 +144,6 @@ def start(
         os.chdir("/")
 
 
-def _directory(run: Run) -> bytes:
-    """A job from another cluster starts in its owner's home if it cannot where it was submitted."""
-    if not run.task.guest or os.access(run.spec.directory + b"/.", os.X_OK):
-        return run.spec.directory
-    return _inherited(run.payload.environment).get(b"HOME", b"/")
-
-
 def _terminal(stream: JobEnd, size: Size) -> int:
     try:
         return stream.stdio.terminal(size)
@@ -172,7 +164,7 @@ def _command_line(run: Run) -> list[bytes]:
 def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
     task = run.task
     environment = _inherited(run.payload.environment).copy()
-    environment[b"PWD"] = _directory(run)
+    environment[b"PWD"] = run.spec.directory
     environment[b"TMPDIR"] = environment[MARKER] = run.tmpdir
     for group, directory in run.groups.items():
         environment[b"QYARD_GROUP" + group.encode()] = directory
@@ -230,7 +222,7 @@ def _open_stdio(
             return closed_by(own, pipes.output_pipe(channel, rank)) if pipes else _null()
         path = expand_path(template, spec.directory, known)
         if path not in outputs:
-            truncate = len(run.places) == 1 and _truncates(run, template)
+            truncate = len(run.places) == 1 and templates.truncates(run.task, run.spec, template)
             outputs[path] = closed_by(shared, _open_output(path, truncate))
         return outputs[path]
 
@@ -250,13 +242,6 @@ def _open_stdio(
 @cache
 def _null() -> int:
     return os.open(os.devnull, os.O_RDWR)
-
-
-def _truncates(run: Run, template: bytes) -> bool:
-    """Never what an earlier attempt or another task of the same array wrote."""
-    task = run.task
-    shared = task.array is not None and not any(fact in template for fact in _PER_TASK)
-    return not (run.spec.append or task.restarts or shared)
 
 
 def _open_output(path: bytes, truncate: bool) -> int:

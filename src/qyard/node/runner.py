@@ -26,7 +26,7 @@ from qyard.model.task import LIVE, Outcome, Owner, State, Usage
 from qyard.model.templates import output_paths, unseen_output_path
 from qyard.model.text import printable
 from qyard.model.units import format_signal
-from qyard.node import errand, facts, processes, program
+from qyard.node import errand, facts, processes, program, spool
 from qyard.node.binding import Affinity
 from qyard.node.program import LaunchError
 from qyard.node.scratch import Gauge
@@ -107,9 +107,16 @@ class Runner:
         failure, prepared, child = None, False, None
         try:
             _act_as(run.task.owner)
+            if run.task.delivery and run.task.delivery.far_from_home:
+                directory = spool.working_directory(run.spec.directory, run.home)
+                run.spec = replace(run.spec, directory=directory)
             known = facts.of_run(run)
             program.prepare(run, known)
             prepared = True
+            if run.spec.stage_in and run.task.delivery and run.step is None and not run.part:
+                from qyard.node.staging import stage_in
+
+                stage_in(run, known)
             if run.task.parts and run.step is None and not self._await_other_parts(run):
                 return Ended(Outcome(State.CANCELLED, time.time()), self._usage)
             self._connect(run)

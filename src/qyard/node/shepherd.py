@@ -20,7 +20,7 @@ from qyard.model.errors import QyardError
 from qyard.model.reports import Acknowledge, Report
 from qyard.model.site import Gpu
 from qyard.model.task import Outcome, Owner, State
-from qyard.node import cgroups, devices, processes
+from qyard.node import cgroups, devices, processes, spool
 from qyard.node.attempt import Attempt
 from qyard.node.containment import Containment
 from qyard.node.program import MARKER
@@ -155,6 +155,8 @@ class Shepherd:
         self._record.part, share = launch.part, task.allocation[launch.part]
         self._sync_at = math.inf
         try:
+            if task.delivery or task.errand:
+                spool.provide(self.home, task.owner.uid)
             notices = launch.payload.notices
             self._attempt = Attempt(self, task, launch.part, settings, tmpdir, notices)
             self._attempt.renew_lease(launch.contact)

@@ -48,6 +48,7 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     )
     with closing(Store(home.store, *presets)) as store:
         core, directory = Core(store), Directory(home)
+        core.encrypted = config is not None and config.security == "tls"
         warnings: dict[str, str] = {}
         policy = PolicyFiles(core, home, warnings)
         DynamicResources(core, warnings)

@@ -17,6 +17,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.reports import Report
 from qyard.model.spec import Payload
 from qyard.model.task import ON_NODE, Outcome, Part, State, Task
+from qyard.server import meetings
 from qyard.store.schema import StoreError
 from qyard.store.writer import Intake, Store
 from qyard.wire.agent import ForShepherd, Launch
@@ -45,6 +46,8 @@ class Core:
         self.store = store
         self.cluster = Cluster(store.load(), store, time.time())
         self.intake = Intake()
+        self.encrypted = False
+        """Whether the site speaks TLS."""
         self.agents: dict[str, AgentLink] = {}
         self.observers: list[Observer] = []
         """Called after each commit."""
@@ -161,6 +164,8 @@ class Core:
         if payload.entry:
             task = copy(task)
             task.owner = replace(task.owner, entry=payload.entry)
+        if task.delivery or task.errand:
+            payload = meetings.for_launch(self.cluster, task, payload, encrypted=self.encrypted)
         if task.spec.dependencies:
             task = copy(task)
             task.spec = replace(task.spec, dependencies=())

@@ -28,7 +28,7 @@ from qyard.model.spec import Submission
 from qyard.model.text import printable
 from qyard.model.validation import check_length, check_range
 from qyard.model.version import __version__
-from qyard.server import accounts, listings, peers, permissions
+from qyard.server import accounts, listings, meetings, peers, permissions
 from qyard.server.controlling import Controlling
 from qyard.server.core import Core
 from qyard.server.hosting import Hosting
@@ -97,7 +97,12 @@ class Handlers:
                 return rq.Examined(_examine(cluster, caller, submission).spec)
             case rq.GetPayload(ref=ref):
                 task = access.owned_row(cluster, caller, ref, Role.MANAGER)
-                return rq.PayloadReply(replace(self.core.store.payload(task.payload), ticket=None))
+                payload = self.core.store.payload(task.payload)
+                if task.delivery and task.owner.uid == caller.owner.uid:
+                    payload = meetings.with_meetings(
+                        cluster, task, payload, caller.host, encrypted=self.core.encrypted
+                    )
+                return rq.PayloadReply(replace(payload, ticket=None, key=b""))
             case rq.StartStep(ref=ref, spec=spec, payload=payload, shares_cpus=shares):
                 access.owned_row(cluster, caller, ref, None)
                 return rq.StepStarted(*steps.start_step(cluster, ref, spec, payload, shares))

@@ -39,6 +39,8 @@ class Mailer:
             if started and not task.guest and "start" in task.spec.mail_events:
                 self._start(task, f"started {event.detail}")
         for task in effects.finished:
+            if task.delivery and not _ends_now(task, changes):
+                continue  # It had only come back to deliver what was kept.
             if (
                 task.outcome
                 and not task.guest
@@ -62,6 +64,10 @@ class Mailer:
                         failed, news = await self._array_result(task)
                     else:
                         body += _usage(task)
+                    if task.delivery and (kept := task.delivery.undelivered):
+                        failed, news = True, f"{news or 'completed'}; files were not delivered"
+                        body += (f"{each.kind} {each.whereabouts}" for each in kept)
+                        body.append(f"To try again: qyard deliver {task.id}")
                     if not failed and "end" not in task.spec.mail_events:
                         return
                 subject = f"Job {task.job} ({printable(task.spec.name)}) {news or 'completed'}"
@@ -94,6 +100,10 @@ class Mailer:
                 sendmail.kill()
         if sendmail.returncode:
             raise QyardError(f"sendmail exited with status {sendmail.returncode}")
+
+
+def _ends_now(task: Task, changes: Changes) -> bool:
+    return any(row is task and event.happening is Happening.ENDED for event, row in changes.events)
 
 
 def _usage(task: Task) -> list[str]:

@@ -38,7 +38,7 @@ def charges(path: str, start: float, end: float, now: float) -> list[Charge]:
                 or task.away
             ):
                 continue
-            until = task.outcome.at if task.outcome else now
+            until = task.result.at if task.result else now
             inside = max(min(until, end) - max(task.started, start), 0)
             seconds = inside and inside * task.elapsed(now) / (until - task.started)
             key = task.spec.account, task.owner.name

@@ -131,7 +131,9 @@ def _create(path: str, presets: list[Assignment]) -> None:
     for leftover in (draft, f"{draft}-journal", f"{path}-wal", f"{path}-shm"):
         Path(leftover).unlink(missing_ok=True)
     queue = Queue(Settings().default_queue)
-    site = msgspec.msgpack.encode(Site({queue.name: queue}, assignments=presets))
+    site = msgspec.msgpack.encode(
+        Site({queue.name: queue}, assignments=presets, secret=os.urandom(32))
+    )
     with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
         connection.executescript(
             f"BEGIN; PRAGMA application_id = {_APPLICATION_ID};"

@@ -50,7 +50,7 @@ def letter(task: Task, now: float) -> str:
         exiting = task.stop or task.state is State.FINISHING
         return "E" if exiting else "S" if task.state is State.SUSPENDED else "R"
     if task.state is not State.PENDING:
-        return "F"
+        return "E" if task.state is State.EXITING else "F"
     if task.holds or task.awaits_dependencies:
         return "H"
     return "W" if task.spec.start_after > now else "Q"

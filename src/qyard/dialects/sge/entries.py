@@ -12,7 +12,7 @@ from qyard.model.indices import Indices
 from qyard.model.spec import Condition, JobSpec
 from qyard.model.task import ON_NODE, Share, State, Task
 
-_LETTERS = {State.STARTING: "t", State.SUSPENDED: "s"}
+_LETTERS = {State.STARTING: "t", State.EXITING: "t", State.SUSPENDED: "s"}
 _FOR_EACH_TASK = (Condition.EACH_OK, Condition.EACH_ENDED)
 
 
@@ -61,7 +61,7 @@ class Entry(Struct, gc=False):
 
 def state_letters(row: Task) -> str:
     restarted = "R" * (row.restarts > 0)
-    if row.state in ON_NODE:
+    if row.state in ON_NODE or row.state is State.EXITING:
         deleted = "d" * (row.stop is not None and not row.stop.requeue)
         return deleted + restarted + _LETTERS.get(row.state, "r")
     if row.state is not State.PENDING:

@@ -54,6 +54,7 @@ STATE_CODES = {
 STATE_NAMES = {state: state.name for state in State} | {
     State.STARTING: "CONFIGURING",
     State.FINISHING: "COMPLETING",
+    State.EXITING: "COMPLETING",
     State.SIGNALLED: "FAILED",
     State.LAUNCH_FAILED: "FAILED",
     State.LOST: "NODE_FAIL",

@@ -71,11 +71,10 @@ def mom_config(reading: Reading) -> None:
                 if not re.fullmatch(r"[^\s:]+:/\S*\s+/\S*", value):
                     raise QyardError("write it like $usecp *:/home /home")
                 copies.append(" ".join(value.split()))
-                reading.remark("$usecp is only kept, as label.usecp: jobs write output in place")
             elif name[0] != "$":
                 reading.remark(f"{quoted(name)} has no effect: give nodes properties in 'nodes'")
             else:
                 reason = _MOM_REASONS.get(name, f"those read are {', '.join(_MOM_KEYS)}")
                 reading.remark(f"{quoted(name)} has no effect: {reason}")
     if copies:
-        reading.set("label.usecp", ", ".join(copies))
+        reading.set("usecp", ", ".join(copies))

@@ -1,0 +1,110 @@
+"""How the two ends of a delivery find each other: both dial a relay, and the node's end waits."""
+
+import hmac
+import socket
+import time
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from qyard.auth import tls
+from qyard.local import sockets
+from qyard.model.errors import Cause, QyardError
+from qyard.model.spec import Ticket
+from qyard.stream import network
+from qyard.wire.framing import Unpacker, pack
+from qyard.wire.parcels import Hail, ParcelMessage
+
+SILENCE_SECONDS = 300
+"""A receiver is silent while it syncs a large file."""
+PAUSE_SECONDS = 0.5
+_HAIL_SECONDS = 20
+_FRAME_BYTES = 1 << 20
+
+Message = TypeVar("Message")
+
+
+class Line:
+    def __init__(self, connection: socket.socket, ticket: Ticket, *, server: bool) -> None:
+        """Returns once each end has shown the other the ticket."""
+        self._socket = connection
+        self._unpacker: Unpacker[ParcelMessage] = Unpacker(ParcelMessage)
+        self._unpacker.limit = _FRAME_BYTES
+        try:
+            sockets.keep_alive(connection)
+            connection.settimeout(_HAIL_SECONDS)
+            if ticket.identity:
+                context = tls.context(ticket.identity, ticket.identity, server=server)
+                self._socket = context.wrap_socket(connection, server_side=server)
+            self._hail(ticket, server)
+            self._socket.settimeout(SILENCE_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+
+    def _hail(self, ticket: Ticket, server: bool) -> None:
+        # Under TLS the key is the proof, and a bridge leaves the two ends with different tokens.
+        token = b"" if ticket.identity else ticket.token
+        if not server:
+            self.send(Hail(token))
+        if not hmac.compare_digest(self.expect(Hail).token, token):
+            raise ConnectionResetError(0, "a stranger answered")
+        if server:
+            self.send(Hail(token))
+
+    def be_patient(self) -> None:
+        """For an end that a person may keep waiting."""
+        self._socket.settimeout(None)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, message: ParcelMessage) -> None:
+        self._socket.sendall(pack(message))
+
+    def receive(self) -> ParcelMessage:
+        try:
+            while (message := self._unpacker.pop()) is None:
+                if not (data := self._socket.recv(1 << 18)):
+                    raise ConnectionResetError(0, "the other end hung up")
+                self._unpacker.feed(data)
+        except QyardError as error:
+            raise ConnectionResetError(0, str(error)) from None
+        return message
+
+    def expect(self, kind: type[Message]) -> Message:
+        if not isinstance(message := self.receive(), kind):
+            raise ConnectionResetError(0, "the other end spoke out of turn")
+        return message
+
+
+def for_call(ticket: Ticket, label: str) -> Ticket:
+    return replace(ticket, token=hmac.digest(ticket.token, label.encode(), "sha256"))
+
+
+def wait_at_relay(ticket: Ticket, seconds: float) -> socket.socket:
+    """Until the other end speaks."""
+    connection = network.to_relay(ticket, is_command=True)
+    try:
+        sockets.keep_alive(connection)
+        connection.settimeout(seconds)
+        if not connection.recv(1, socket.MSG_PEEK):
+            raise ConnectionResetError(0, "the relay hung up")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def meet(ticket: Ticket, seconds: float, *, on_node: bool) -> Line:
+    deadline, why = time.monotonic() + seconds, ""
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            if on_node:
+                return Line(wait_at_relay(ticket, left), ticket, server=True)
+            return Line(network.to_relay(ticket, is_command=False), ticket, server=False)
+        except OSError as error:
+            unreached = isinstance(error, ConnectionRefusedError | socket.gaierror)
+            why = f"; the relay cannot be reached: {error.strerror}" * unreached
+            time.sleep(PAUSE_SECONDS)
+    raise QyardError(f"the other host did not answer in {seconds:.0f} s{why}", Cause.UNREACHABLE)
