@@ -11,7 +11,13 @@ from qyard.dialects.options import Grammar, Support
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- The rest is written by tools/dialect_pages.py. -->"
-PAGES = {"slurm": "slurm.md", "pbs": "pbs.md", "sge": "grid-engine.md"}
+PAGES = {
+    "slurm": "slurm.md",
+    "pbs": "pbs.md",
+    "sge": "grid-engine.md",
+    "nqs": "nqs.md",
+    "nqsv": "nqsv.md",
+}
 
 _TITLES = {
     Support.HONOURED: ("Option", "Effect"),

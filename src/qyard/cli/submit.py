@@ -94,8 +94,8 @@ def describe(
             parser.error("give a script, or -- and a command")
         script = _read(options.words[0] if options.words else None, context)
         rest = options.words[1:] + rest
-    if script and (marks := registry.marks_in(script.text)):
-        context.dialect = registry.MARKS[marks[0]]
+    if script and (dialect := registry.dialect_of(script.text)):
+        context.dialect = dialect
         read: ScriptReader = registry.load(context.dialect, "submission").from_script
         job = _overridden(read(script, rest, indices, context), changes, options, context, attached)
     else:

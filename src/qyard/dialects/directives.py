@@ -19,6 +19,10 @@ _QUOTING = re.compile(r"""\\(.?)|"((?:[^"\\]|\\.)*+)"|'([^']*+)'""", re.DOTALL)
 
 class Syntax(Struct, frozen=True, kw_only=True):
     prefix: str
+    spellings: str = ""
+    """A pattern for all that may stand for the prefix."""
+    bare_ends: bool = False
+    """A line with nothing but the prefix ends the directives."""
     indented: bool = False
     """Directives may follow white space."""
     whole_file: bool = False
@@ -61,15 +65,23 @@ def _directive_lines(
 ) -> Iterator[tuple[str, str]]:
     prefix = syntax.prefix
     lines = enumerate(os.fsdecode(script.text).split("\n"), start=1)
-    first_command = 0
+    first_command = closed = 0
     for number, line in lines:
         stripped, origin = line.lstrip(), f"line {number}"
+        if syntax.spellings and (spelled := re.match(syntax.spellings, stripped)):
+            stripped = prefix + stripped[spelled.end() :]
         text = stripped[len(prefix) :]
         if not prefix or not stripped.startswith(prefix):
             if prefix and stripped.upper().startswith(f"{prefix.upper()} -"):
                 warnings.append(f"{origin}: ignored: {prefix} must be written in capitals")
+            elif syntax.spellings and (mark := re.match(syntax.spellings, stripped.upper())):
+                warnings.append(f"{origin}: ignored: {mark[0]} must be written in capitals")
             elif stripped and not stripped.startswith("#") and stripped != ":":
                 first_command = first_command or number
+        elif syntax.bare_ends and not text.partition("#")[0].strip():
+            closed = closed or number * (not text.strip())
+        elif closed:
+            warnings.append(f"{origin}: ignored: the options were closed on line {closed}")
         elif not text.strip() or (prefix[-1].isalnum() and text[0].isalnum()):
             continue
         elif syntax.needs_dash and not re.match(r"\s*[-#\u2010-\u2015\u2212]", text):

@@ -6,6 +6,7 @@ _PREFIXES = (
     "SLURM_",
     "SLURMD_",
     "PBS_",
+    "QSUB_",
     "SGE_TASK_",
     "SGE_O_",
     "SGE_STD",
@@ -18,7 +19,7 @@ _GRID_ENGINE = frozenset(
     | {"QUEUE", "REQUEST", "RESTARTED", "HYDRA_LAUNCHER_EXEC"}
 )
 _SETTINGS = frozenset(
-    {"PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT"}
+    {"QSUB_QUEUE", "PBS_DEFAULT", "PBS_DPREFIX", "PBS_CONF_FILE", "SLURM_CONF", "SLURM_TIME_FORMAT"}
 )
 
 

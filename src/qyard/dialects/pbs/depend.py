@@ -5,7 +5,8 @@ import re
 from msgspec import Struct
 
 from qyard.client.api import Client
-from qyard.dialects.pbs import labels, values
+from qyard.dialects import posix
+from qyard.dialects.pbs import labels
 from qyard.dialects.pbs.ids import Server, parse_id
 from qyard.model import actions, bounds
 from qyard.model.errors import Cause, QyardError
@@ -41,7 +42,7 @@ class Depend(Struct):
 
 def parse(text: str) -> Depend:
     depend = Depend()
-    for clause in values.split_list(text):
+    for clause in posix.split_list(text):
         kind, *ids = re.split(r":(?![^\[]*\])", clause)
         if kind == "on":
             depend.on = parse_integer(":".join(ids), 1, bounds.DEPENDENCIES)

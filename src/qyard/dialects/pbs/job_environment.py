@@ -7,30 +7,13 @@ from qyard.command.context import Context
 from qyard.dialects.environment import login, login_environment
 from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Options
-from qyard.dialects.pbs import values
 from qyard.dialects.pbs.frame import is_torque
 from qyard.dialects.pbs.outputs import id_template
 from qyard.dialects.pbs.resources import Request
 from qyard.local.home import host_name
-from qyard.model.text import quoted
 
 _NODEFILE = b"{tmpdir}/.nodefile"
 _REMEMBERED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
-
-
-def exported(options: Options, context: Context, warnings: list[str]) -> dict[str, str]:
-    """What `-v` names."""
-    variables = {}
-    for given in options.all("-v"):
-        for item in values.split_list(given.value):
-            name, equals, value = item.partition("=")
-            if not name:
-                raise given.error(f"{quoted(item)} has no name: write NAME or NAME=VALUE")
-            if equals or name in context.environment:
-                variables[name] = value if equals else context.environment[name]
-            else:
-                warnings.append(given.warning(f"{quoted(name)} is not set, so it is not passed on"))
-    return variables
 
 
 def environment(options: Options, workdir: str, context: Context) -> dict[str, str]:

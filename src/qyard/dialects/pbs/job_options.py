@@ -6,13 +6,14 @@ import time
 from typing import Any
 
 from qyard.command.context import Context
+from qyard.dialects import posix
 from qyard.dialects.environment import login
 from qyard.dialects.options import Given, Option, Options, Problem, ignored
-from qyard.dialects.pbs import depend, values
+from qyard.dialects.pbs import depend
 from qyard.dialects.pbs.resources import Request
 from qyard.formats.accounting_fields import MPIPROCS_LABEL, PROJECT_LABEL
 from qyard.model.errors import QyardError
-from qyard.model.spec import JobSpec, MailEvent
+from qyard.model.spec import JobSpec
 from qyard.model.text import printable, quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
 
@@ -37,7 +38,6 @@ OPTIONS = (
     ignored("-R", "oe", "output files are always kept"),
 )
 
-_MAIL: dict[str, MailEvent] = {"a": "fail", "f": "fail", "b": "start", "e": "end"}
 _NO_STAGING = "files are not staged; copy them in the script"
 _REFUSED_ATTRIBUTES = {
     "stagein": _NO_STAGING,
@@ -62,12 +62,12 @@ class Attributes:
             self.labels[MPIPROCS_LABEL] = b"%d" % self.request.mpiprocs
         for name, field, parse in (
             ("-N", "name", _name),
-            ("-a", "start_after", lambda text: values.moment(text, time.time())),
+            ("-a", "start_after", lambda text: posix.moment(text, time.time())),
             ("-p", "priority", lambda text: parse_integer(text, -1024, 1023)),
             ("-A", "account", printable),
             ("-r", "rerunnable", parse_flag),
-            ("-m", "mail_events", _mail_events),
-            ("-M", "mail_to", lambda text: tuple(values.split_list(text))),
+            ("-m", "mail_events", posix.mail_events),
+            ("-M", "mail_to", lambda text: tuple(posix.split_list(text))),
             ("-n", "exclusive", lambda _: True),
         ):
             if given := options.last(name):
@@ -127,9 +127,3 @@ def _name(text: str) -> bytes:
     if "/" in name:
         raise QyardError(f"a job's name cannot hold '/': write {quoted(name.replace('/', '_'))}")
     return os.fsencode(name)
-
-
-def _mail_events(text: str) -> tuple[MailEvent, ...]:
-    if not re.fullmatch("[abefj,]+|n|p", text):
-        raise QyardError(f"{quoted(text)} is neither n nor made of a, b and e")
-    return tuple(dict.fromkeys(_MAIL[letter] for letter in text if letter in _MAIL))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from qyard.command.context import Context
+from qyard.dialects import posix
 from qyard.dialects.pbs import labels, values
 from qyard.dialects.pbs.qmgr_language import Setting
 from qyard.dialects.pbs.resources import HONOURED, REFUSED
@@ -209,7 +210,7 @@ class Editor:
 
     def _feature_edit(self, node: str, resource: str, setting: Setting) -> Edit:
         if not resource:
-            named = values.split_list(setting.value)
+            named = posix.split_list(setting.value)
         elif resource in (*HONOURED, *REFUSED, "arch") or _plain(setting).isdecimal():
             raise QyardError(
                 f"{quoted(setting.name)} cannot be set: a node's own resources are True or a word"
@@ -259,7 +260,7 @@ class Editor:
 
     def _members(self, setting: Setting, current: tuple[str, ...]) -> list[str]:
         given = []
-        for entry in values.split_list(setting.value):
+        for entry in posix.split_list(setting.value):
             name, _, host = entry.partition("@")
             if host != "*" and not self._site.server.answers_to(host):
                 raise QyardError(
@@ -295,7 +296,7 @@ def _plain(setting: Setting) -> str:
 
 def _run_limits(setting: Setting) -> dict[str, int]:
     changes = {} if setting.operator in ("+=", "-=") else dict.fromkeys(_RUN_LIMITS.values(), 0)
-    for item in values.split_list(setting.value):
+    for item in posix.split_list(setting.value):
         match = re.fullmatch(r"\[\s*(\S+?)\s*=\s*(\d+)\s*\]", item)
         if not match or match[1] not in _RUN_LIMITS:
             raise QyardError(

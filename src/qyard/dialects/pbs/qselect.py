@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from qyard.command.context import Context
+from qyard.dialects import posix
 from qyard.dialects.options import Given, Grammar, Option, Options
 from qyard.dialects.pbs import frame, values
 from qyard.dialects.pbs.ids import Server
@@ -96,7 +97,7 @@ def _test(given: Given, context: Context, text: str) -> Test:
                 raise QyardError(f"{quoted(text)} does not start with one of {', '.join(_TIMES)}")
             return _compared(text[1:], _TIMES[text[0]], _moment)
         case "-l":
-            tests = [_resource_test(item, context) for item in values.split_list(text)]
+            tests = [_resource_test(item, context) for item in posix.split_list(text)]
             return lambda entry: all(test(entry) for test in tests)
         case "-A":
             return lambda entry: entry.task.spec.account == text
@@ -116,7 +117,7 @@ def _signed(text: str) -> int:
 
 
 def _moment(text: str) -> float:
-    return values.moment(text, time.time(), ahead=False)
+    return posix.moment(text, time.time(), ahead=False)
 
 
 def _compared(text: str, measure: Measure, parse: Callable[[str], float]) -> Test:

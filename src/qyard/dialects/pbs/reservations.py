@@ -6,6 +6,7 @@ from functools import partial
 
 from qyard.command.context import Context
 from qyard.command.reservations import warn_of_jobs
+from qyard.dialects import posix
 from qyard.dialects.environment import login
 from qyard.dialects.options import Grammar, Option, Options, refused
 from qyard.dialects.pbs import frame, render, values
@@ -67,7 +68,7 @@ def _submit(options: Options, context: Context) -> int:
     if upkeep and "-l" in options:
         raise frame.UsageError("--hosts takes whole hosts, so it cannot be used with -l")
     nodes, count = (tuple(map(printable, options.operands)), 0) if upkeep else _nodes(asked, server)
-    users = [user.lstrip("+").partition("@")[0] for user in values.split_list(options.text("-U"))]
+    users = [user.lstrip("+").partition("@")[0] for user in posix.split_list(options.text("-U"))]
     wanted = Reservation(
         "",
         start,
@@ -84,7 +85,7 @@ def _submit(options: Options, context: Context) -> int:
 
 
 def _period(options: Options, walltime: int, context: Context) -> tuple[float, float]:
-    moment = partial(values.moment, now=time.time())
+    moment = partial(posix.moment, now=time.time())
     start, end = options.parsed("-R", moment, 0.0), options.parsed("-E", moment, 0.0)
     duration = partial(values.duration, warn=lambda note: context.advise([note]))
     length = options.parsed("-D", duration, walltime)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qyard.dialects import layouts
+from qyard.dialects import layouts, posix
 from qyard.dialects.options import Given, Problem
 from qyard.dialects.pbs import values
 from qyard.dialects.pbs.chunks import GPU_TYPES, OTHER_DEVICES, Pieces
@@ -67,7 +67,7 @@ class Request:
         self._arrangement = ""
         self._named: dict[str, tuple[str, Given]] = {}
         for given in lists:
-            for item in values.split_list(given.value):
+            for item in posix.split_list(given.value):
                 name, _, value = item.partition("=")
                 if not value.strip():
                     raise given.error(f"{quoted(item)} has no value: write RESOURCE=VALUE")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from qyard.client.jobs import checked_directory, command_summary, default_name, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script
+from qyard.dialects import posix
 from qyard.dialects.directives import Syntax, read_directives, split_words
 from qyard.dialects.environment import login, with_commands
 from qyard.dialects.options import Grammar, Option, Options, Problem, ignored, refused
@@ -110,7 +111,7 @@ def describe(
     if not start and not os.path.isdir(home):
         warnings.append("the home directory does not exist, so the job starts in the current one")
         start = workdir
-    named = job_environment.exported(options, context, warnings)
+    named = posix.exported(options, context, warnings)
     variables = job_environment.environment(options, os.fsdecode(workdir), context)
     shell = chosen_shell(options)
     if shell:

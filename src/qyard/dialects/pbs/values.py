@@ -1,4 +1,4 @@
-"""Sizes, times, dates and lists as PBS writes them."""
+"""Sizes and times as PBS writes them."""
 
 import re
 from collections.abc import Callable
@@ -10,14 +10,6 @@ from qyard.model.units import parse_duration, parse_size
 Warn = Callable[[str], None]
 
 _WORD_BYTES = 8
-_ITEM = re.compile(r"""(?:[^,"'\\]+|\\.?|"[^"]*"|'[^']*'|["'])+""", re.DOTALL)
-_QUOTING = re.compile(r"""\\([,"'\\])|"([^"]*)"|'([^']*)'""")
-
-
-def split_list(text: str) -> list[str]:
-    """At the commas that are neither quoted nor escaped."""
-    items = (item.strip() for item in _ITEM.findall(text))
-    return [_QUOTING.sub(lambda found: "".join(found.groups("")), item) for item in items if item]
 
 
 def size(text: str, warn: Warn) -> int:
@@ -48,27 +40,3 @@ def duration(text: str, warn: Warn) -> int:
         raise QyardError(f"{quoted(text)} is ambiguous: write HH:MM:SS")
     warn(f"PBS would refuse the time {quoted(text)}; it is read as {seconds:,} seconds")
     return seconds
-
-
-def moment(text: str, now: float, *, ahead: bool = True) -> float:
-    """From `[[[[CC]YY]MM]DD]hhmm[.SS]`. With `ahead`, a date that is left open is the next one."""
-    from datetime import datetime, timedelta
-
-    problem = QyardError(f"{quoted(text)} is not a date: write [[[[CC]YY]MM]DD]hhmm[.SS]")
-    match = re.fullmatch(r"((?:[0-9]{2}){2,6})(?:\.([0-9]{2}))?", text.strip())
-    if not match:
-        raise problem
-    given, today = match[1], datetime.fromtimestamp(now)
-    # The next 29 February can be eight years away.
-    days = 8 * 366 if ahead and len(given) <= 8 else 1
-    starts = (f"{today + timedelta(days=day):%Y%m%d}"[: 12 - len(given)] for day in range(days))
-    for start in dict.fromkeys(starts):
-        digits = start + given + (match[2] or "00")
-        month, day, hour, minute, second = (int(digits[at : at + 2]) for at in range(4, 14, 2))
-        try:
-            found = datetime(int(digits[:4]), month, day, hour, minute, second).timestamp()
-        except (ValueError, OverflowError):
-            continue
-        if days == 1 or found + 60 > now:
-            return found
-    raise problem
