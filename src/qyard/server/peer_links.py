@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qyard.engine import peering
+from qyard.engine import errands, peering
 from qyard.engine.cluster import Effects
 from qyard.model.actions import Result
 from qyard.model.changes import Changes
@@ -87,10 +87,12 @@ class PeerLinks:
     def _with_payload(self, offer: Offer) -> Offer:
         """Without one it is refused for good, which ends a job whose script is damaged."""
         try:
-            return replace(offer, payload=self._core.store.payload(offer.rows[0].payload))
+            payload = self._core.store.payload(offer.rows[0].payload)
         except QyardError as error:
             logging.error("%s", error)
             return offer
+        key = errands.key_of(self._core.cluster, offer.rows[0], payload)
+        return replace(offer, payload=replace(payload, key=key))
 
     def _follow_site(self) -> None:
         peers = self._core.cluster.site.peers
