@@ -13,8 +13,8 @@ from qyard.cli.parser import Verb, checked
 from qyard.cli.views import print_json
 from qyard.command.context import Context
 from qyard.formats.sind_model import MOST_NODES, parse_cpus, parse_label, parse_memory
-from qyard.lab import host
-from qyard.lab.cluster import Labs, together
+from qyard.lab import host, link
+from qyard.lab.cluster import Lab, Labs, together
 from qyard.lab.node import Node
 from qyard.model.errors import QyardError
 from qyard.model.text import printable
@@ -143,6 +143,26 @@ def _on_nodes(command: str, about: str, *steps: Callable[[Node], None]) -> Verb:
     return verb, about
 
 
+def _link(argv: Sequence[str], context: Context) -> int:
+    about = "Let the nodes of two clusters reach each other, as NODE.CLUSTER. It needs root."
+    parser = LabParser("link create", context, about, "north south")
+    parser.add_argument("clusters", nargs=2, type=checked(parse_label), metavar="CLUSTER")
+    names = parser.parse(argv).clusters
+    link.connect(*(parser.labs.open(name, parser.realm) for name in names))
+    return 0
+
+
+def _on_link(name: str, about: str, step: Callable[[Lab], None]) -> Verb:
+    def verb(argv: Sequence[str], context: Context) -> int:
+        parser = LabParser(f"link {name}", context, f"{about.capitalize()}.", "north")
+        parser.add_cluster()
+        parser.parse(argv)
+        step(parser.lab())
+        return 0
+
+    return verb, about
+
+
 def _doctor(argv: Sequence[str], context: Context) -> int:
     LabParser("doctor", context, "Say whether you can make labs on this machine.", "").parse(argv)
     checks: dict[str, Callable[[], object]] = {
@@ -204,6 +224,15 @@ _VERBS: dict[str, Verb] = {
         "network",
         "cut and heal the network of nodes",
         {name: _on_nodes(f"network {name}", *row) for name, row in _NETWORK.items()},
+    ),
+    "link": group(
+        "link",
+        "join the networks of two clusters, and cut that link",
+        {
+            "create": (_link, "let the nodes of two clusters reach each other"),
+            "cut": _on_link("cut", "drop every packet between linked clusters", link.cut),
+            "heal": _on_link("heal", "let those packets through again", link.heal),
+        },
     ),
     "doctor": (_doctor, "say whether you can make labs here"),
 }

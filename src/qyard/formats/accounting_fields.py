@@ -24,6 +24,8 @@ def project(spec: JobSpec) -> bytes:
 def job_id(task: Task, indices: Indices | None = None) -> str:
     """`12.server`; for an array `12[].server`, or with `indices` `12[3].server`."""
     brackets = f"[{indices or ''}]" if task.array else ""
+    if task.guest:
+        return f"{task.guest.job}{brackets}.{task.guest.origin}"
     return f"{task.job}{brackets}.{task.owner.cluster}"
 
 

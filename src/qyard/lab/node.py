@@ -11,7 +11,7 @@ from typing import Any
 from qyard.formats.sind_model import NodeSpec
 from qyard.lab import host, mounts
 from qyard.lab.hub import Hub
-from qyard.lab.record import NETWORK, Record
+from qyard.lab.record import NETWORK, OUTER_NETWORK, Record
 from qyard.local import locks
 from qyard.local.home import SITE_HOME
 from qyard.model.errors import QyardError
@@ -33,11 +33,16 @@ class Node:
         self._lock = str(self.directory / "init.lock")
         self._frozen = self.directory / "frozen"
         self._unplugged = self.directory / "unplugged"
-        self._port = f"port{number}"
+        self._port, self._outer_port = f"port{number}", f"outer{number}"
 
     @property
     def names(self) -> str:
         return f"{self.name} {self.name}.{self._record.spec.name} {self.full_name}"
+
+    @property
+    def outer_address(self) -> str:
+        """At which the nodes of a linked lab reach it."""
+        return f"{OUTER_NETWORK}.{self._hub.side}.{self.number}"
 
     @property
     def pid(self) -> int | None:
@@ -177,20 +182,31 @@ class Node:
         host.run(f"start {daemon} on {self.name}", self.command([host.tool(daemon), *options]))
 
     def _plug_in(self) -> None:
+        self._add_card("eth0", self._port, 0, f"{self.address}/24")
+        if self._hub.side:
+            self.plug_in_outer()
+
+    def plug_in_outer(self) -> None:
+        self._hub.remove(self._outer_port)
+        self._add_card("eth1", self._outer_port, self._hub.side, f"{self.outer_address}/16")
+
+    def _add_card(self, name: str, port: str, side: int, address: str) -> None:
         pid = self._running_pid()
         # The same hardware address at every boot keeps the neighbours' caches right.
-        card = f"name eth0 address 02:00:00:00:00:{self.number:02x} netns {pid}"
-        self._hub.ip(
-            f"link add {self._port} type veth peer {card}",
-            f"link set {self._port} up" + (f" master {Hub.BRIDGE}" if self.is_connected else ""),
-        )
-        host.ip(
-            pid, "link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"
-        )
+        card = f"name {name} address 02:00:00:00:{side:02x}:{self.number:02x} netns {pid}"
+        master = f" master {self._ports[port]}" if self.is_connected else ""
+        self._hub.ip(f"link add {port} type veth peer {card}", f"link set {port} up{master}")
+        host.ip(pid, "link set lo up", f"address add {address} dev {name}", f"link set {name} up")
+
+    @property
+    def _ports(self) -> dict[str, str]:
+        """With the bridge of each."""
+        outer = {self._outer_port: Hub.OUTER_BRIDGE} if self._hub.side else {}
+        return {self._port: Hub.BRIDGE} | outer
 
     def _remove_port(self) -> None:
-        with suppress(QyardError):  # It may have gone with the node's namespace.
-            self._hub.ip(f"link delete {self._port}")
+        for port in self._ports:
+            self._hub.remove(port)
 
     def power_on(self) -> None:
         if self.pid:
@@ -260,9 +276,9 @@ class Node:
         """Packets vanish in both directions, until `heal_network`, across power cycles too."""
         self._unplugged.touch()
         if self.pid:
-            self._hub.ip(f"link set {self._port} nomaster")
+            self._hub.ip(*(f"link set {port} nomaster" for port in self._ports))
 
     def heal_network(self) -> None:
         self._unplugged.unlink(missing_ok=True)
         if self.pid:
-            self._hub.ip(f"link set {self._port} master {Hub.BRIDGE}")
+            self._hub.ip(*(f"link set {port} master {to}" for port, to in self._ports.items()))

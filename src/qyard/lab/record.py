@@ -5,7 +5,9 @@ from msgspec import Struct
 from qyard.formats.sind_model import ClusterSpec, NodeSpec
 
 NETWORK = "10.77.0"
-"""The same for every lab, since no lab has a route to another or to the host."""
+"""The same for every lab, since no lab has a route to the host or to that of another."""
+OUTER_NETWORK = "10.78"
+"""Of two labs that are linked. The third number tells the side."""
 SWITCH_ADDRESS = f"{NETWORK}.254"
 
 

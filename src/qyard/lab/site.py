@@ -12,7 +12,7 @@ from qyard.model.settings import Settings
 def create(controller: Node, spec: ClusterSpec) -> str:
     """Returns a token."""
     answer = controller.qyard(
-        *("site", "create", "--name", spec.name, "--address", controller.name),
+        *("site", "create", "--name", spec.name, "--address", f"{controller.name}.{spec.name}"),
         *("--service-user", SERVICE_USER, "--auth", spec.auth, "--security", spec.security),
         *("--identity", spec.identity, "--no-compute", "--json"),
     )

@@ -66,7 +66,10 @@ def parse(text: str) -> Depend:
 def check(server: Server, client: Client, depend: Depend) -> None:
     """What the core cannot: that no id is another server's, and that the followers are ready."""
     for text in depend.ids:
-        server.ref(text)
+        if server.ref(text).job != parse_id(text)[0].job:
+            raise QyardError(
+                f"job {quoted(text)} is of another server: submit there to wait for it"
+            )
     for follower in depend.before:
         _awaiting(client, follower.job)
 

@@ -4,6 +4,7 @@ import re
 
 from qyard.command.context import Context
 from qyard.model.errors import Cause, QyardError
+from qyard.model.filters import Filter
 from qyard.model.indices import Ref, parse_indices
 from qyard.model.text import printable, quoted
 from qyard.wire.requests import Status
@@ -47,6 +48,15 @@ class Server:
         self.check_name(server)
         return queue
 
+    def is_peer(self, name: str) -> bool:
+        return any(each.peer.name == name for each in self._context.client.peers.list())
+
+    def destination(self, text: str) -> str:
+        """`queue[@server]` as the core takes it, where the server may be a peer."""
+        server = text.partition("@")[2]
+        is_remote = server not in ("", self.name) and self.is_peer(server)
+        return text if is_remote else self.queue_of(text)
+
     def known_queue_of(self, destination: str) -> str:
         queue, names = self.queue_of(destination), [each.name for each in self.status.queues]
         if queue and queue not in names:
@@ -58,8 +68,12 @@ class Server:
         return queue
 
     def ref(self, text: str) -> Ref:
-        """Another server's job is unknown here, even if one of ours has its number."""
+        """Another server's job is known only if it came here, even if ours has its number."""
         ref, server = parse_id(text)
+        if server not in ("", self.name):
+            wanted = Filter(refs=(Ref(ref.job, ref.indices, server),))
+            if rows := list(self._context.client.tasks(wanted)):
+                return Ref(rows[0].job, ref.indices)
         # A job keeps its id when the cluster gets a new name.
         if not self.answers_to(server) and self._context.client.job(ref)[0].owner.cluster != server:
             raise QyardError(f"there is no job {quoted(text)}", Cause.UNKNOWN_JOB)
@@ -68,3 +82,14 @@ class Server:
     def full_id(self, text: str) -> str:
         """A given id, for a message."""
         return printable(text[:200]) + ("" if "." in text or "@" in text else f".{self.name}")
+
+
+def running_server(context: Context) -> Server:
+    """For a submission, which starts a cluster that is not running."""
+    try:
+        return Server(context)
+    except QyardError as error:
+        if error.cause is not Cause.UNREACHABLE:
+            raise
+    context.client.start()
+    return Server(context)

@@ -11,7 +11,7 @@ from qyard.command.context import Context
 from qyard.dialects.pbs import labels
 from qyard.dialects.pbs.frame import is_torque
 from qyard.dialects.pbs.ids import Server
-from qyard.dialects.pbs.listing import FINISHED, Entry, letter
+from qyard.dialects.pbs.listing import FINISHED, Entry, letter, queue_name
 from qyard.dialects.pbs.outputs import join_of
 from qyard.dialects.pbs.render import Attributes, Scalar, Value
 from qyard.formats import accounting_fields as fields
@@ -231,7 +231,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "Job_Owner": lambda e, d: os.fsencode(e.task.owner.name) + b"@" + d.host(e.task),
     "resources_used": lambda e, d: fields.resources_used(e.task, d.now) if e.has_run else None,
     "job_state": lambda e, d: e.state,
-    "queue": lambda e, d: e.task.spec.queue,
+    "queue": lambda e, d: queue_name(e.task),
     "server": lambda e, d: d.server.name,
     "Account_Name": lambda e, d: e.task.spec.account or None,
     "Checkpoint": lambda e, d: "n",

@@ -143,7 +143,7 @@ def _release(options: Options, context: Context) -> int:
 
 def _move(options: Options, context: Context) -> int:
     targets = Targets(options.operands[1:], context)
-    return targets.apply(actions.Alter({"queue": targets.server.queue_of(options.operands[0])}))
+    return targets.apply(actions.Alter({"queue": targets.server.destination(options.operands[0])}))
 
 
 def _signal(options: Options, context: Context) -> int:

@@ -64,7 +64,7 @@ def templates(
         variables |= {name: each for name, each in for_mpirun.items() if name.decode() not in named}
     if array:
         variables[b"PBS_ARRAY_INDEX"] = variables[b"PBS_ARRAYID"] = b"{index}"
-        variables[b"PBS_ARRAY_ID"] = b"{job}[].{cluster}"
+        variables[b"PBS_ARRAY_ID"] = b"{origin_job}[].{origin}"
     return variables
 
 

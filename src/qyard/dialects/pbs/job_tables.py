@@ -8,7 +8,7 @@ from qyard.dialects.options import Options
 from qyard.dialects.pbs import estimates
 from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.job_attributes import comment, exec_host, job_name
-from qyard.dialects.pbs.listing import Entry
+from qyard.dialects.pbs.listing import Entry, queue_name
 from qyard.formats.accounting_fields import clock, size
 from qyard.model.limits import POOL
 from qyard.model.task import LIVE
@@ -59,7 +59,7 @@ def default(entries: Iterable[Entry], options: Options, torque: bool, now: float
             name = "..." + name[3 - columns[1].width :]
         cpu = clock(task.usage.cpu_seconds) if entry.has_run else "0"
         progress = _percent_done(entry, now) if done else cpu
-        cells = entry.id, name, _word(task.owner.name), progress, entry.state, task.spec.queue
+        cells = entry.id, name, _word(task.owner.name), progress, entry.state, queue_name(task)
         yield line(columns, cells)[:-1]
 
 
@@ -109,7 +109,7 @@ def alternate(
 
     for entry in chain([first], entries):
         task, spec = entry.task, entry.task.spec
-        row = [entry.id, _word(task.owner.name), spec.queue, _word(job_name(entry, torque))]
+        row = [entry.id, _word(task.owner.name), queue_name(task), _word(job_name(entry, torque))]
         row += [str(task.pid) if entry.has_run and task.pid else _NONE]
         row += [str(task.node_count), str(task.cpus)]
         row += [

@@ -15,7 +15,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.settings import Settings
-from qyard.model.task import LIVE, ON_NODE, State, Task
+from qyard.model.task import LIVE, ON_NODE, Obstacle, State, Task
 
 FINISHED = "FXC"
 
@@ -45,12 +45,18 @@ def shown_for(settings: Settings, label: str) -> int:
     return int(seconds) if seconds.isdecimal() and len(seconds) < 12 else _SHOWN_FOR[label]
 
 
+def queue_name(task: Task) -> str:
+    return (task.away and task.away.place) or task.spec.queue
+
+
 def letter(task: Task, now: float) -> str:
     if task.state in ON_NODE:
         exiting = task.stop or task.state is State.FINISHING
         return "E" if exiting else "S" if task.state is State.SUSPENDED else "R"
     if task.state is not State.PENDING:
         return "E" if task.state is State.EXITING else "F"
+    if task.waiting and task.waiting.obstacle in (Obstacle.ROUTING, Obstacle.ARRIVING):
+        return "T"
     if task.holds or task.awaits_dependencies:
         return "H"
     return "W" if task.spec.start_after > now else "Q"
@@ -128,7 +134,7 @@ class Listing:
     def _array_letter(self, live: list[Task], shown: Task) -> str:
         if any(task.state in ON_NODE for task in live):
             return "R" if self._torque else "B"
-        state = min((self._letter(task) for task in live or [shown]), key="QWHFC".index)
+        state = min((self._letter(task) for task in live or [shown]), key="QTWHFC".index)
         begun = shown.array and sum(task.count for task in live) < shown.array.size
         return "B" if state == "Q" and begun and not self._torque else state
 

@@ -22,7 +22,7 @@ _PLACEHOLDER = re.compile(rb"(\^array_index\^|\$\{(?:%s)\}|\$(?:%s)(?!\w))" % (_
 
 
 def id_template(array: bool) -> bytes:
-    return b"{job}[{index}].{cluster}" if array else b"{job}.{cluster}"
+    return b"{origin_job}[{index}].{origin}" if array else b"{origin_job}.{origin}"
 
 
 def join_of(spec: JobSpec) -> str:

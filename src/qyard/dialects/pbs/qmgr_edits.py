@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,9 @@ _QUEUE_FIELDS = {
     "priority": "priority",
     "max_running": "run_limit",
     "max_user_run": "user_run_limit",
+    "from_route_only": "pipe_only",
+    "route_retry_time": "retry_wait",
+    "route_lifetime": "retry_time",
     "resources_available.ncpus": "cpu_limit",
     "resources_max.nodect": "max_nodes",
     "resources_max.nodes": "max_nodes",
@@ -69,7 +72,7 @@ QUEUE_ATTRIBUTES = (
     "queue_type",
     *_QUEUE_FIELDS,
     *(f"{family}.NAME" for family in _COUNTED_FIELDS),
-    "max_run",
+    *("max_run", "route_destinations", "route_waiting_jobs", "route_held_jobs"),
     *_ACCESS_LISTS,
     *_ACCESS_SWITCHES,
     "comment",
@@ -101,7 +104,7 @@ class Editor:
         for setting in settings:
             name, value = setting.name.lower(), setting.value
             if field := _QUEUE_FIELDS.get(name):
-                if field in ("enabled", "started"):
+                if field in ("enabled", "started", "pipe_only"):
                     changes[field] = parse_flag(_plain(setting) or "false")
                 else:
                     changes[field] = self._number(setting, getattr(queue, field), field)
@@ -119,8 +122,15 @@ class Editor:
             elif name == "comment":
                 changes["labels"] = {"comment": os.fsencode(_plain(setting)) or None}
             elif name == "queue_type":
-                if not "execution".startswith(value.lower()):
-                    raise QyardError("queue_type must be Execution: route queues are not supported")
+                changes = _kind(queue, _plain(setting)) | changes
+            elif name == "route_destinations":
+                had = changes.get("destinations", queue.destinations)
+                changes["destinations"] = _edited_list(setting, had, values.split_list(value))
+            elif name == "route_waiting_jobs":
+                changes["stay_wait"] = not parse_flag(_plain(setting) or "false")
+            elif name == "route_held_jobs":
+                if parse_flag(_plain(setting) or "false"):
+                    raise QyardError(f"{name} is always False: a held job is routed once released")
             elif name not in _ONE_NODE or value not in ("", "1"):
                 raise _undefined(setting, "queue", QUEUE_ATTRIBUTES)
         return changes
@@ -250,7 +260,7 @@ class Editor:
             return 0
         if field.endswith("memory"):
             amount = values.size(setting.value, self._warn)
-        elif field.endswith("time"):
+        elif field.endswith(("time", "wait")):
             amount = values.duration(setting.value, self._warn)
         else:
             amount = parse_integer(setting.value, -bounds.COUNT)
@@ -269,9 +279,22 @@ class Editor:
             if name.startswith("-") or name == "*":
                 raise QyardError(f"{quoted(entry)} is not supported: name those who are allowed")
             given.append(name.removeprefix("+"))
-        if setting.operator == "-=":
-            return [name for name in current if name not in given]
-        return list(dict.fromkeys([*current, *given] if setting.operator == "+=" else given))
+        return _edited_list(setting, current, given)
+
+
+def _edited_list(setting: Setting, current: Sequence[str], given: list[str]) -> list[str]:
+    if setting.operator == "-=":
+        return [name for name in current if name not in given]
+    return list(dict.fromkeys([*current, *given] if setting.operator == "+=" else given))
+
+
+def _kind(queue: Queue, word: str) -> dict[str, Any]:
+    """A new route queue keeps a job until its start time, as in PBS."""
+    if "execution".startswith(word.lower()):
+        return {"kind": "batch", "stay_wait": False} if queue.kind == "pipe" else {}
+    if "route".startswith(word.lower()):
+        return {} if queue.kind == "pipe" else {"kind": "pipe", "stay_wait": True}
+    raise QyardError(f"queue_type is Execution or Route, not {quoted(word)}")
 
 
 def check_resource_name(name: str) -> None:

@@ -9,9 +9,9 @@ from qyard.command.context import Context
 from qyard.command.scripts import Script, read_script
 from qyard.dialects.options import Options
 from qyard.dialects.pbs import depend, frame, job_options, resources, submission
-from qyard.dialects.pbs.ids import Server
+from qyard.dialects.pbs.ids import Server, running_server
 from qyard.formats.accounting_fields import exit_status
-from qyard.model.errors import Cause, QyardError
+from qyard.model.errors import QyardError
 from qyard.model.spec import Submission
 from qyard.model.task import State
 from qyard.model.text import quoted
@@ -78,10 +78,8 @@ def _enqueue(
     context: Context,
 ) -> tuple[int, str]:
     """The job's number and its id."""
-    server = _server(context)
-    if not server.answers_to(other := options.text("-q").partition("@")[2]):
-        warning = f"-q: there is no server {quoted(other)}, so the job stays on {server.name}"
-        job = replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
+    server = running_server(context)
+    job = submission.addressed(job, options, server)
     queues, reservations = server.status.queues, server.status.reservations
     if job.spec.queue in {each.name for each in reservations} - {each.name for each in queues}:
         job = replace(job, spec=replace(job.spec, queue="", reservation=job.spec.queue))
@@ -110,16 +108,6 @@ def _about_limits(job: Submission, server: Server) -> str:
     if dedicated:
         advice += f"\nThe job may belong in dedicated time: qsub -q {dedicated[0]}"
     return advice
-
-
-def _server(context: Context) -> Server:
-    try:
-        return Server(context)
-    except QyardError as error:
-        if error.cause is not Cause.UNREACHABLE:
-            raise
-    context.client.start()
-    return Server(context)
 
 
 def _await(job: Submission, number: int, name: str, context: Context) -> int:

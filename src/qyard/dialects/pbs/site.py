@@ -93,7 +93,7 @@ class Site:
     def queue_settings(self, queue: Queue) -> Attributes:
         """What `qmgr` can set."""
         return {
-            "queue_type": "Execution",
+            "queue_type": "Route" if queue.kind == "pipe" else "Execution",
             "Priority": queue.priority or None,
             "max_running": queue.run_limit or None,
             "resources_max": {
@@ -111,6 +111,8 @@ class Site:
             "acl_groups": ",".join(queue.groups) or None,
             "acl_group_enable": "True" if queue.groups else None,
             "max_user_run": queue.user_run_limit or None,
+            "from_route_only": "True" if queue.pipe_only else None,
+            **(_routing(queue) if queue.kind == "pipe" else {}),
             "comment": queue.labels.get("comment"),
             "enabled": str(queue.enabled),
             "started": str(queue.started),
@@ -215,6 +217,15 @@ def gpus_and_features(node: NodeStatus) -> dict[str, Scalar]:
 
 def used_gpus(node: NodeStatus) -> int:
     return sum(bool(gpu.holders or gpu.foreign) for gpu in node.gpus)
+
+
+def _routing(queue: Queue) -> Attributes:
+    return {
+        "route_destinations": ",".join(queue.destinations) or None,
+        "route_waiting_jobs": None if queue.stay_wait else "True",
+        "route_retry_time": queue.retry_wait or None,
+        "route_lifetime": queue.retry_time or None,
+    }
 
 
 def _kilobytes(count: int) -> str:

@@ -26,7 +26,7 @@ def queues(site: Site, chosen: list[Queue]) -> Iterator[str]:
         counts = site.counts(queue.name)
         flags = ("yes" if flag else "no" for flag in (queue.enabled, queue.started))
         states = (counts[state] for state in _STATES)
-        kind = "E" if site.torque else "Exec"
+        kind = ("Rout" if queue.kind == "pipe" else "Exec")[: 1 if site.torque else 4]
         rows.append([queue.name, queue.run_limit, counts.total(), *flags, *states, kind])
     titles = ("Queue", "Max", "Tot", "Ena", "Str", *_STATE_TITLES, "T" if site.torque else "Type")
     return _table((16, 5, 5, 3, 3, *[5] * 6, len(titles[-1])), titles, rows)

@@ -16,11 +16,13 @@ from qyard.dialects.environment import login, with_commands
 from qyard.dialects.options import Grammar, Option, Options, Problem, ignored, refused
 from qyard.dialects.pbs import job_environment, job_options, labels, outputs
 from qyard.dialects.pbs.frame import COMMON
+from qyard.dialects.pbs.ids import Server, running_server
 from qyard.local.home import host_name
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, parse_array
 from qyard.model.spec import Hold, JobSpec, Payload, Submission
 from qyard.model.task import State
+from qyard.model.text import quoted
 
 GRAMMAR = Grammar(
     "qsub [OPTION...] [SCRIPT | - | -- COMMAND...]",
@@ -64,10 +66,23 @@ def from_script(
     job, attributes = describe(options, script, arguments, array, context)
     if attributes.depend.before:
         raise QyardError("depend=before changes other jobs, which only qsub does")
+    if "@" in options.text("-q"):
+        job = addressed(job, options, running_server(context))
     if attributes.block:
         warnings = (*job.spec.warnings, "-W block=true: only qsub waits for the job")
         return replace(job, spec=replace(job.spec, warnings=warnings))
     return job
+
+
+def addressed(job: Submission, options: Options, server: Server) -> Submission:
+    """With the server of `-q`. A script from another site names one that is no peer."""
+    try:
+        queue = server.destination(text) if "@" in (text := options.text("-q")) else job.spec.queue
+    except QyardError:
+        other = quoted(text.partition("@")[2])
+        warning = f"-q: there is no server {other}, so the job stays on {server.name}"
+        return replace(job, spec=replace(job.spec, warnings=(*job.spec.warnings, warning)))
+    return replace(job, spec=replace(job.spec, queue=queue))
 
 
 def with_directives(script: Script, command_line: Options, context: Context) -> Options:

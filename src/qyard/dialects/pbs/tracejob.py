@@ -33,6 +33,7 @@ GRAMMAR = Grammar(
 )
 
 _WORDS = {
+    Happening.ROUTED: "Job moved",
     Happening.STARTED: "Job Run",
     Happening.REQUEUED: "Job requeued",
     Happening.CANCELLING: "Job to be deleted",

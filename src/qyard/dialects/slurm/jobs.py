@@ -15,12 +15,13 @@ from qyard.dialects.slurm.shape import Shape, main_step
 from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
 from qyard.formats import hostlist
 from qyard.model.accounts import qos_of
+from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, Ref, parse_ref
 from qyard.model.plan import Prospect
 from qyard.model.spec import Condition
 from qyard.model.task import ON_NODE, Obstacle, Outcome, State, Task
 from qyard.model.templates import expand_path, facts, output_paths
-from qyard.model.text import printable
+from qyard.model.text import printable, quoted
 
 MIN_JOB_AGE = 300
 """Seconds for which squeue and scontrol still know a job that has ended."""
@@ -114,7 +115,9 @@ def parse_target(text: str) -> Target:
     """`12`, `12_3`, `12_[1-5]`, `12_*`, `12.0` or `12.batch`."""
     match = re.fullmatch(r"(.+)\.([0-9]{1,9}|batch|extern)", text)
     job, step = match.groups() if match else (text, "")
-    return Target(parse_ref(job.removesuffix("_*")), step)
+    if (ref := parse_ref(job.removesuffix("_*"))).origin:
+        raise QyardError(f"{quoted(text)} is not a job id such as 12, 12_3 or 12.0")
+    return Target(ref, step)
 
 
 def split_ids(texts: Iterable[str]) -> list[str]:

@@ -141,6 +141,8 @@ def _on_job(condition: Condition, text: str) -> list[Dependency]:
     if "+" in text:
         raise QyardError(f"the delay in {quoted(text)} is not supported")
     ref = parse_ref(text.removesuffix("_*"))
+    if ref.origin:
+        raise QyardError(f"{quoted(text)} is not the number of a job of this cluster")
     if sum(run.count for run in ref.indices) > bounds.DEPENDENCIES:
         raise QyardError(f"a job may have at most {bounds.DEPENDENCIES:,} dependencies")
     indices = [index for run in ref.indices for index in run.expand()]
