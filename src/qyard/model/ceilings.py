@@ -1,12 +1,12 @@
 """The limits on what one job, or each of its processes, may use, and how a node enforces them."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.settings import Settings
-from qyard.model.site import Queue
+from qyard.model.site import Enforced, Queue
 from qyard.model.spec import JobSpec
 from qyard.model.text import quoted, unknown
 from qyard.model.units import exact_size, format_duration, parse_duration, parse_integer, parse_size
@@ -115,6 +115,25 @@ def enforcement(
     if ceiling.name == "cpus" and not pins:
         return False, "CPUs are reserved, but jobs are not pinned to them"
     return True, "cgroup" if ceiling.name == "memory" and limits_memory else ceiling.means
+
+
+class _Node(Protocol):
+    name: str
+    settings: Settings
+    limits_memory: bool
+    pins: bool
+
+
+def by_nodes(nodes: Iterable[_Node]) -> list[Enforced]:
+    """Nodes that enforce alike are told of together."""
+    groups: dict[tuple[tuple[bool, str], ...], list[str]] = {}
+    for node in nodes:
+        answers = tuple(
+            enforcement(each, node.settings, limits_memory=node.limits_memory, pins=node.pins)
+            for each in CEILINGS.values()
+        )
+        groups.setdefault(answers, []).append(node.name)
+    return [Enforced(v, dict(zip(CEILINGS, k, strict=True))) for k, v in groups.items()]
 
 
 def find(name: str) -> Ceiling:

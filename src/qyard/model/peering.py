@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qyard.model.actions import Action, Result
 from qyard.model.indices import Indices
+from qyard.model.site import Enforced
 from qyard.model.spec import Payload
 from qyard.model.task import Task, Transfer
 
@@ -83,8 +84,16 @@ class Answer(Struct, frozen=True, tag=True):
     result: Result
 
 
+class Enforcement(Struct, frozen=True, tag=True):
+    """For the addressee's users, who choose limits for jobs that are to run here."""
+
+    groups: list[Enforced]
+
+
 class Ping(Struct, frozen=True, tag=True):
     """Tells a quiet link from a dead one."""
 
 
-PeerMessage = Offer | Verdict | Follow | News | Unknown | Room | Pull | Command | Answer | Ping
+PeerMessage = (
+    Offer | Verdict | Follow | News | Unknown | Room | Pull | Command | Answer | Ping | Enforcement
+)

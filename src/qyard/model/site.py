@@ -201,6 +201,14 @@ class Node(Struct, frozen=True, omit_defaults=True):
     leases_suspended: bool = False
 
 
+class Enforced(Struct, frozen=True):
+    """What some nodes do about the limits of `model.ceilings`."""
+
+    nodes: list[str]
+    limits: dict[str, tuple[bool, str]]
+    """Whether each is enforced, and by what means or why not."""
+
+
 class Member(Struct, frozen=True):
     """A host that has joined over the network, whether it runs jobs or only submits them."""
 

@@ -13,13 +13,15 @@ from msgspec.structs import replace
 from qyard.engine import errands, peering
 from qyard.engine.cluster import Effects
 from qyard.model.actions import Result
+from qyard.model.ceilings import by_nodes
 from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
-from qyard.model.peering import Answer, Command, Offer, PeerMessage, Ping
-from qyard.model.site import Contact, Peer
+from qyard.model.peering import Answer, Command, Enforcement, Offer, PeerMessage, Ping
+from qyard.model.site import Contact, Enforced, Peer
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.hosting import Hosting
+from qyard.server.nodes import node_status
 from qyard.wire.framing import Unpacker, pack
 
 _PING_SECONDS = 3
@@ -33,6 +35,9 @@ class _Link:
         self.peer, self.transport, self.unpacker = peer, transport, unpacker
         self.inbox: asyncio.Queue[PeerMessage] = asyncio.Queue()
         self.heard = 0
+        self.enforced: list[Enforced] = []
+        self.told: list[Enforced] = []
+        """What its nodes enforce, and what it has been told of ours."""
         self.answers: dict[int, asyncio.Future[Result]] = {}
 
     def hear(self, message: PeerMessage) -> None:
@@ -75,6 +80,7 @@ class PeerLinks:
     def _observe(self, changes: Changes, effects: Effects) -> None:
         if changes.site:
             self._follow_site()
+            self._tell_limits()
         for name, message in effects.post:
             if link := self._links.get(name):
                 try:
@@ -83,6 +89,18 @@ class PeerLinks:
                     )
                 except QyardError as error:
                     logging.error("a message to %s was not sent: %s", name, error)
+
+    def _tell_limits(self) -> None:
+        cluster = self._core.cluster
+        nodes = sorted(cluster.capacities) if self._links else ()
+        groups = by_nodes(node_status(cluster, name, None) for name in nodes)
+        for link in self._links.values():
+            if link.told != groups:
+                link.told = groups
+                link.send(Enforcement(groups))
+
+    def enforced_by(self, name: str) -> list[Enforced]:
+        return self._links[name].enforced if name in self._links else []
 
     def _with_payload(self, offer: Offer) -> Offer:
         """Without one it is refused for good, which ends a job whose script is damaged."""
@@ -158,6 +176,7 @@ class PeerLinks:
         logging.info("peer %s is connected", name)
         with self._core.changing() as cluster:
             peering.link_up(cluster, name)
+        self._tell_limits()
         helpers = [asyncio.create_task(work(link)) for work in (self._read, self._ping)]
         try:
             await listen(link.hear)
@@ -201,6 +220,8 @@ class PeerLinks:
                     case Answer(number=number, result=result):
                         if (answer := link.answers.get(number)) and not answer.done():
                             answer.set_result(result)
+                    case Enforcement(groups=groups):
+                        link.enforced = groups
                     case Ping():
                         pass
                     case _:

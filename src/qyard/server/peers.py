@@ -83,4 +83,5 @@ class PeerDesk:
             peer.name in cluster.traffic.linked,
             self._links.problems.get(peer.name, ""),
             *peers.jobs_with(cluster, peer.name),
+            enforced=self._links.enforced_by(peer.name),
         )

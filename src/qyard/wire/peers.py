@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from qyard.model.site import Peer
+from qyard.model.site import Enforced, Peer
 
 
 class _Message(Struct, tag=True):
@@ -25,6 +25,8 @@ class PeerStatus(Struct):
     sent: int
     guests: int
     """Live jobs, as is `sent`."""
+    enforced: list[Enforced] = []
+    """By its nodes, while it is linked."""
 
 
 class Peers(_Message):

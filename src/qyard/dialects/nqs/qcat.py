@@ -30,7 +30,8 @@ def _show(options: Options, context: Context) -> int:
     def show(ref: Ref) -> None:
         task = context.client.job(ref)[0]
         pieces = _input(task, ref, context) if stream is None else _output(task, stream, context)
-        context.stdout.buffer.writelines(pieces)
+        for piece in pieces:
+            context.stdout.buffer.write(piece)
 
     return requests.for_each(options.operands, context, show)
 

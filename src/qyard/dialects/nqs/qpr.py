@@ -1,6 +1,7 @@
 """`qpr`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from qyard.command.context import Context
 from qyard.dialects.nqs import frame, job_options, submission
@@ -20,10 +21,12 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 def _send(options: Options, context: Context) -> int:
     warnings = options.warnings.copy()
-    fields = {"queue": context.environment.get("QPR_QUEUE", "")}
+    fields: dict[str, Any] = {"queue": context.environment.get("QPR_QUEUE", "")}
     fields |= job_options.common_fields(options, warnings)
     names = options.operands or ["-"]
-    files = [context.stdin.buffer if name == "-" else context.path(name) for name in names]
+    files: list[Any] = [
+        context.stdin.buffer if name == "-" else context.path(name) for name in names
+    ]
     number = context.client.devices.send(files, warnings=tuple(warnings), **fields)
     submission.announce(number, fields["queue"], context, silent="-z" in options)
     return 0

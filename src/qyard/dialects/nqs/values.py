@@ -30,7 +30,9 @@ def size(text: str) -> int:
     spelled = text.strip().lower()
     words = spelled.endswith("w")
     try:
-        return parse_size(spelled[:-1] + "b" if words else spelled, 1) * (_WORD_BYTES**words)
+        return parse_size(spelled[:-1] + "b" if words else spelled, 1) * (
+            _WORD_BYTES if words else 1
+        )
     except QyardError:
         raise QyardError(f"{quoted(text)} is not a size: write it like 700mb or 4mw") from None
 
@@ -77,7 +79,7 @@ def _days(words: list[str], today: date) -> list[date]:
     numbers = [word for word in words if word.isdecimal()]
     names = [word for word in words if not word.isdecimal()]
     months = [month for name in names if (month := _named(name, _MONTHS)) is not None]
-    weekdays = [day for name in names if (day := _named(name, _WEEKDAYS)) is not None]
+    weekdays = [nth for name in names if (nth := _named(name, _WEEKDAYS)) is not None]
     if not words:
         return [today, today + timedelta(1)]
     if len(words) == 1 and (ahead := _named(words[0], ("today", "tomorrow"))) is not None:

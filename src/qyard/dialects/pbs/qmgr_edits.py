@@ -125,7 +125,7 @@ class Editor:
                 changes = _kind(queue, _plain(setting)) | changes
             elif name == "route_destinations":
                 had = changes.get("destinations", queue.destinations)
-                changes["destinations"] = _edited_list(setting, had, values.split_list(value))
+                changes["destinations"] = _edited_list(setting, had, posix.split_list(value))
             elif name == "route_waiting_jobs":
                 changes["stay_wait"] = not parse_flag(_plain(setting) or "false")
             elif name == "route_held_jobs":
