@@ -128,8 +128,8 @@ def test_every_directive_of_the_mom_is_a_setting_or_a_remark(read):
     declared, remarks = read("config", text)
 
     found = resolve(declared.settings)
-    assert (found.cplant_grace, found.label) == (-1, {"usecp": "*:/home /home"})
-    assert [remark.split(":")[1] for remark in remarks] == ["2", "3", "4", "5"]
+    assert (found.cplant_grace, found.usecp) == (-1, (("*", "/home", "/home"),))
+    assert [remark.split(":")[1] for remark in remarks] == ["2", "4", "5"]
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,8 @@ def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
         "note",
         summary.detail and f"{'task ' + task.id if summary.is_many else 'it'} {summary.detail}",
     )
-    if task.outcome and task.outcome.exit_code is not None:
-        yield "exit status", str(task.outcome.exit_code)
+    if task.result and task.result.exit_code is not None:
+        yield "exit status", str(task.result.exit_code)
     yield "user", task.owner.name
     if guest := task.guest:
         yield (
@@ -134,8 +134,20 @@ def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
     yield "sent to", task.away.place if task.away else ""
     yield from request_fields(spec, payload)
     stdout, stderr = (spec.stdout, spec.stderr) if summary.is_many else output_paths(task)
-    yield "stdout", printable(stdout or b"the command that waits for it" * spec.attached)
-    yield "stderr", printable(stderr) if stderr and stderr != stdout else ""
+    parcels = task.delivery.parcels if task.delivery and not summary.is_many else ()
+    for kind, path in (
+        ("stdout", stdout or b"the command that waits for it" * spec.attached),
+        ("stderr", stderr if stderr != stdout else b""),
+        ("report", spec.report),
+    ):
+        if path and all(each.kind != kind for each in parcels):
+            host = spec.output_hosts.get(kind)
+            yield kind, f"{host}:" * bool(host) + printable(path)
+    yield from ((each.kind, each.whereabouts) for each in parcels)
+    for kind, staged in (("stage-in", spec.stage_in), ("stage-out", spec.stage_out)):
+        for each in staged if not parcels else ():
+            far = f"{each.host}:" * bool(each.host) + printable(each.remote)
+            yield kind, f"{printable(each.local)} {'from' if kind == 'stage-in' else 'to'} {far}"
     yield "submitted", format_moment(task.submitted)
     yield "started", format_moment(summary.started) if summary.started else ""
     yield "ended", format_moment(summary.ended) if summary.ended else ""
@@ -232,7 +244,7 @@ def why(argv: Sequence[str], context: Context) -> int:
     elif task.state in ON_NODE and not summary.detail:
         words = f"is {task.state} on {hosts_of(task)}"
     else:
-        words = "has completed" if task.state is State.COMPLETED else summary.detail
+        words = summary.detail or "has completed"
     if summary.reason == Obstacle.COUNTED_RESOURCE:
         asked = tuple(f"server_dyn_res.{name} " for name in task.spec.resources)
         warnings = context.client.status().warnings

@@ -13,6 +13,7 @@ from qyard.cli.parser import Parser, checked
 from qyard.client.jobs import checked_directory
 from qyard.command.context import Context
 from qyard.model import bounds
+from qyard.model.delivery import Staged, split_host
 from qyard.model.errors import QyardError
 from qyard.model.spec import Condition, Dependency, WarningSignal
 from qyard.model.text import printable, quoted
@@ -86,6 +87,24 @@ def _mail_events(text: str) -> list[str]:
     return events
 
 
+def _stage_in(text: str) -> list[Staged]:
+    source, _, local = os.fsencode(text).partition(b"=")
+    host, remote = split_host(source)
+    return [Staged(local or _namesake(remote), host, remote)]
+
+
+def _stage_out(text: str) -> list[Staged]:
+    local, _, target = os.fsencode(text).partition(b"=")
+    return [Staged(local, *split_host(target or _namesake(local)))]
+
+
+def _namesake(path: bytes) -> bytes:
+    """The same place below the job's directory, or else the same name in it."""
+    path = os.path.normpath(path)
+    folder, name = os.path.split(os.path.basename(path) if path.startswith((b"/", b"..")) else path)
+    return os.path.join(folder or b".", b"" if re.search(rb"[*?[]", name) else name)
+
+
 def limit_of(parse: Callable[[str], int]) -> Callable[[str], int]:
     return lambda text: 0 if text.lower() in ("none", "unlimited") else parse(text)
 
@@ -139,9 +158,16 @@ _OPTIONS = (
     _Option("-C --directory", "directory", "DIR", str, "default: the current one"),
     _Option("-i --input", "stdin", "PATH", os.fsencode, "a file to read as stdin"),
     _Option("-o --output", "stdout", "PATH", os.fsencode,
-            "stdout; {job}, {index} and {name} are filled in"),
+            "stdout, or HOST:/PATH; {job}, {index} and {name} are filled in"),
     _Option("-e --error", "stderr", "PATH", os.fsencode, "stderr; default: with stdout"),
     _Option("--append", "append", "", None, "add to existing output files"),
+    _Option("--report", "report", "PATH", os.fsencode, "a file for the job report"),
+    _Option("--keep-output", "keep_output", "", None, "leave it on the node, until 'qyard deliver'"),
+    _Option("--direct-output", "direct_output", "", None, "write it at its path on the node"),
+    _Option("--stage-in", "stage_in", "[HOST:]PATH[=TO]", _stage_in,
+            "copy this to the node before the start", True),
+    _Option("--stage-out", "stage_out", "PATH[=[HOST:]TO]", _stage_out,
+            "copy this from the node after the end", True),
     _Option("--shell", "shell", "PATH", os.fsencode, "run the script or command with this shell"),
     _after(Condition.STARTED, "wait until these jobs have started"),
     _after(Condition.OK, "wait until these have completed, with exit status 0"),
@@ -193,6 +219,13 @@ def spec_changes(options: Namespace, context: Context) -> dict[str, Any]:
         changes["labels"] = {"comment": changes.pop("comment")}
     if "directory" in changes:
         changes["directory"] = checked_directory(os.fsencode(context.path(changes["directory"])))
+    for kind in changes.keys() & {"stdout", "stderr", "report"}:
+        host, changes[kind] = split_host(changes[kind])
+        changes.setdefault("output_hosts", {})[kind] = host or None
+    if modes := [mode for mode in ("keep", "direct") if changes.pop(f"{mode}_output", False)]:
+        if len(modes) > 1:
+            raise QyardError("give either --keep-output or --direct-output")
+        changes["output_modes"] = dict.fromkeys(("stdout", "stderr"), modes[0])
     if "gpus" in changes:
         changes["gpu_type"], changes["gpus"] = changes["gpus"]
     if "resources" in changes:

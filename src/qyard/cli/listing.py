@@ -55,6 +55,7 @@ def _find(
         queues=tuple(options.queue),
         names=tuple(options.name),
         ended_after=since,
+        errands=bool(options.queue),
     )
     by_task = options.tasks or any(ref.indices for ref in options.ids)
     return list(summaries(context.client.tasks(wanted), by_task=by_task))

@@ -3,19 +3,26 @@
 import codecs
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
 from qyard.cli.wait import patiently
 from qyard.command.context import Context
+from qyard.model.delivery import Parcel
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.task import LIVE, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import printable
 
+if TYPE_CHECKING:
+    from qyard.client.spool import Spool
+
 _FOLLOW_SECONDS = 0.2
+_KINDS = ("stdout", "stderr")
 _CHUNK = 1 << 20
 
 
@@ -27,8 +34,37 @@ class _Reader:
         self._titled = titled
         self._last: bytes | None = None
         self.offsets: dict[bytes, int] = {}
+        self._spools: dict[tuple[int, int], Spool] = {}
 
-    def catch_up(self, path: bytes) -> None:
+    def catch_up(self, task: Task, only: int | None) -> None:
+        """What was begun in the spool of its node is read there to its end."""
+        if (spool := self._spools.get(task.attempt_id)) is None:
+            spool = _open_spool(self._context, task)
+        read_there = set()
+        if spool:
+            self._spools[task.attempt_id] = spool
+            for position, parcel in _wanted(spool, task, only):
+                with suppress(FileNotFoundError):
+                    for data in spool.read(position, self.offsets.get(parcel.local, 0)):
+                        self._announce(parcel.path)
+                        self._context.stdout.buffer.write(data)
+                        self.offsets[parcel.local] = self.offsets.get(parcel.local, 0) + len(data)
+                    self.offsets.setdefault(parcel.local, 0)
+                    read_there.add(parcel.kind)
+            self._context.stdout.flush()
+        for path in _files(task, only, read_there):
+            self._catch_up(path)
+
+    def let_go(self, task: Task) -> None:
+        if spool := self._spools.pop(task.attempt_id, None):
+            spool.close()
+
+    def _announce(self, path: bytes) -> None:
+        if self._titled and path != self._last:
+            self._context.warn(f"==> {printable(path)} <==")
+        self._last = path
+
+    def _catch_up(self, path: bytes) -> None:
         try:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -37,9 +73,7 @@ class _Reader:
         if not stat.S_ISREG(status.st_mode) or status.st_size == offset:
             return
         output = self._context.stdout
-        if self._titled and path != self._last:
-            self._context.warn(f"==> {printable(path)} <==")
-        self._last = path
+        self._announce(path)
         with open(path, "rb") as file:
             file.seek(offset if offset < status.st_size else 0)
             while data := file.read(_CHUNK):
@@ -48,10 +82,32 @@ class _Reader:
         output.flush()
 
 
-def _files(task: Task, only: int | None) -> list[bytes]:
+def _open_spool(context: Context, task: Task) -> "Spool | None":
+    if task.delivery is None or not task.delivery.spooled:
+        return None
+    from qyard.client.spool import Spool
+
+    try:
+        return Spool(context.client, task)
+    except QyardError:
+        (now,) = context.client.job(task.ref)
+        if now.delivery and now.delivery.spooled:
+            raise
+        return None  # It was delivered just now.
+
+
+def _wanted(spool: "Spool", task: Task, only: int | None) -> list[tuple[int, Parcel]]:
+    joined = len(set(output_paths(task))) == 1
+    kinds = _KINDS if only is None or joined else [_KINDS[only]]
+    return [(position, each) for position, each in spool.parcels.items() if each.kind in kinds]
+
+
+def _files(task: Task, only: int | None, skipped: Container[str] = ()) -> list[bytes]:
     if task.started is None and not task.restarts:
         return []
-    paths = output_paths(task)
+    whole = output_paths(task)
+    left_out = {path for kind, path in zip(_KINDS, whole, strict=True) if kind in skipped}
+    paths = [None if path in left_out else path for path in whole]
     return list(dict.fromkeys(filter(None, paths if only is None else [paths[only]])))
 
 
@@ -77,16 +133,17 @@ def logs(argv: Sequence[str], context: Context) -> int:
     if not any(output_paths(rows[0])):
         raise QyardError(f"the output of job {ref} went to the command that ran it")
     if options.json:
-        files = [(task, path) for task in rows for path in _files(task, options.only)]
-        print_json(context, [_as_json(task, path) for task, path in files if os.path.isfile(path)])
+        print_json(context, [each for task in rows for each in _json(context, task, options.only)])
         return 0
     several = sum(task.count for task in rows) > 1
     reader = _Reader(context, several or (options.only is None and bool(rows[0].spec.stderr)))
     finished: set[int] = set()
     while True:
         for task in rows:
-            for path in _files(task, options.only) if task.key not in finished else ():
-                reader.catch_up(path)
+            if task.key not in finished:
+                reader.catch_up(task, options.only)
+            if task.state not in LIVE or not options.follow:
+                reader.let_go(task)
         finished = {task.key for task in rows if task.state not in LIVE}
         if not options.follow or len(finished) == len(rows):
             break
@@ -97,10 +154,19 @@ def logs(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
-def _as_json(task: Task, path: bytes) -> dict[str, str]:
-    with open(path, "rb") as file:
-        text = codecs.decode(file.read(), "utf-8", "surrogateescape")
-    return {"id": task.id, "path": os.fsdecode(path), "text": text}
+def _json(context: Context, task: Task, only: int | None) -> list[dict[str, str]]:
+    found, read_there = [], set()
+    if spool := _open_spool(context, task):
+        for position, parcel in _wanted(spool, task, only):
+            with suppress(FileNotFoundError):
+                found.append((parcel.path, b"".join(spool.read(position))))
+                read_there.add(parcel.kind)
+        spool.close()
+    for path in filter(os.path.isfile, _files(task, only, read_there)):
+        with open(path, "rb") as file:
+            found.append((path, file.read()))
+    texts = ((path, codecs.decode(data, "utf-8", "surrogateescape")) for path, data in found)
+    return [{"id": task.id, "path": os.fsdecode(path), "text": text} for path, text in texts]
 
 
 def _explain_absence(context: Context, ref: Ref, task: Task, only: int | None) -> None:

@@ -85,6 +85,7 @@ def to_json(queue: Queue, status: Status, counts: Sequence[Count]) -> dict[str, 
 
 def _routing(queue: Queue) -> list[str]:
     words = [f"pipe to {' '.join(queue.destinations) or 'nowhere'}"] * (queue.kind == "pipe")
+    words += [f"network to {queue.host or 'any host'}"] * (queue.kind == "network")
     words += [field.replace("_", " ") for field in _SWITCHES if getattr(queue, field)]
     return words + [f"router {printable(queue.router)}"] * bool(queue.router)
 
@@ -130,7 +131,10 @@ def _list(argv: Sequence[str], context: Context) -> int:
     parser = Parser("queue list", context, "List the queues.", "", "--json")
     parser.add_json()
     as_json = parser.parse(argv).json
-    status, counts = context.client.status(), context.client.counts(Filter(states=LIVE))
+    status, counts = (
+        context.client.status(),
+        context.client.counts(Filter(states=LIVE, errands=True)),
+    )
     if as_json:
         print_json(context, [to_json(each, status, counts) for each in status.queues])
     else:
@@ -188,6 +192,8 @@ def _attributes(
         metavar="TIME",
         help=lease,
     )
+    about = "make it a network queue, which delivers to HOST, HOST@CLUSTER, @CLUSTER or any"
+    add("--network", dest="host", nargs="?", const="any", metavar="HOST", help=about)
     about = "make it a pipe queue, which tries these in turn: QUEUE, QUEUE@CLUSTER or @CLUSTER"
     add("--pipe", dest="destinations", nargs="+", metavar="DESTINATION", help=about)
     for field, about in _SWITCHES.items():
@@ -195,6 +201,9 @@ def _attributes(
     about = "of a pipe queue: prints the destinations to try for a job; or none"
     add("--router", type=_name_or_none, metavar="COMMAND", help=about)
     changes = vars(parser.parse(argv))
+    if "host" in changes:
+        host = printable(changes["host"])
+        changes |= {"kind": "network", "host": "" if host.lower() == "any" else host}
     if "destinations" in changes:
         changes["destinations"] = (
             printable(" ".join(changes["destinations"])).replace(",", " ").split()

@@ -83,6 +83,7 @@ def describe(
     changes = spec_changes(options, context)
     for field in changes.keys() & {"limits", "process_limits"}:
         changes[field] = {name: n for name, n in changes[field].items() if n is not None}
+    hosts = changes.pop("output_hosts", {})
     indices, throttle = options.array or ((), 0)
     if throttle:
         changes.setdefault("throttle", throttle)
@@ -117,6 +118,9 @@ def describe(
             from qyard.client.mpi import for_mpirun
 
             job = replace(job, payload=for_mpirun(job.payload))
+    if any(hosts.values()) or job.spec.output_hosts:
+        named = {kind: host for kind, host in (job.spec.output_hosts | hosts).items() if host}
+        job = replace(job, spec=replace(job.spec, output_hosts=named))
     _check_use(job)
     return options, job
 
@@ -195,7 +199,8 @@ def _check_use(job: Submission) -> None:
         raise QyardError("--mail-to needs --mail, for example --mail end")
     if spec.throttle and not job.array:
         raise QyardError("--throttle needs --array")
-    for template in filter(None, (spec.stdout, spec.stderr)):
+    here = (kind for kind in ("stdout", "stderr", "report") if kind not in spec.output_hosts)
+    for template in filter(None, (getattr(spec, kind) for kind in here)):
         path = expand_path(template, spec.directory, {b"name": spec.name})
         if path.endswith(b"/") or os.path.isdir(path):
             raise QyardError(

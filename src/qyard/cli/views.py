@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from qyard.command.columns import table
 from qyard.command.context import Context
 from qyard.formats import hostlist
+from qyard.model.delivery import EVENT_NUMBERS, Parcel
 from qyard.model.task import LIVE, ON_NODE, WHOLE_GPU, Share, State, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import printable
@@ -70,8 +71,15 @@ class Summary:
         task = self.task
         if task.waiting:
             return task.waiting.detail
+        if task.outcome and task.delivery and task.delivery.undelivered:
+            kinds = " and ".join(dict.fromkeys(each.kind for each in task.delivery.undelivered))
+            return f"{task.outcome.detail or 'completed'}, but its {kinds} could not be delivered"
         if task.outcome:
             return task.outcome.detail
+        if task.result and task.delivery:
+            due = [each for each in task.delivery.parcels if each.state == "due"]
+            way = f"; its {due[0].kind} is {due[0].whereabouts}" if due else ""
+            return f"{task.result.detail or 'completed'}{way}"
         if task.unknown and task.away:
             return f"was {task.state} on {hosts_of(task)}, and {task.away.peer} is unreachable"
         if task.unknown:
@@ -99,8 +107,8 @@ class Summary:
             "state": self.state,
             "reason": self.reason,
             "detail": self.detail,
-            "exit_code": task.outcome.exit_code if task.outcome else None,
-            "signal": (task.outcome.signal or None) if task.outcome else None,
+            "exit_code": task.result.exit_code if task.result else None,
+            "signal": (task.result.signal or None) if task.result else None,
             "array_size": array.size if array else None,
             "tasks": {state.value: count for state, count in self.counts.items()},
             "user": task.owner.name,
@@ -132,6 +140,11 @@ class Summary:
             "command": os.fsdecode(spec.command),
             "stdout": stdout and os.fsdecode(stdout),
             "stderr": stderr and os.fsdecode(stderr),
+            "files": list(
+                map(
+                    parcel_json, task.delivery.parcels if task.delivery and not self.is_many else ()
+                )
+            ),
         }
 
     def to_cells(self, now: float, *, with_user: bool) -> list[str]:
@@ -153,6 +166,19 @@ class Summary:
             "-" if elapsed is None else format_duration(elapsed),
             note,
         ]
+
+
+def parcel_json(parcel: Parcel) -> dict[str, Any]:
+    return {
+        "kind": parcel.kind,
+        "event": EVENT_NUMBERS.get(parcel.kind),
+        "state": parcel.state,
+        "problem": parcel.problem or None,
+        "node": parcel.node,
+        "path_on_node": os.fsdecode(parcel.local) or None,
+        "host": None if parcel.shared else parcel.host,
+        "path": os.fsdecode(parcel.path),
+    }
 
 
 def _share_json(share: Share) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from qyard.client.api import Client
 from qyard.model.actions import Peek
-from qyard.model.delivery import Parcel
 from qyard.model.errors import Cause, QyardError
 from qyard.model.task import Task
 from qyard.stream import meeting
@@ -14,17 +13,11 @@ from qyard.wire.parcels import Chunk, Read
 _MEET_SECONDS = 30
 
 
-def spooled(task: Task) -> dict[int, Parcel]:
-    """By position, the stdout and stderr that have not left the node."""
-    listed = enumerate(task.delivery.parcels if task.delivery else ())
-    return {n: each for n, each in listed if each.is_spooled and each.state != "done"}
-
-
 class Spool:
     """What it has opened stays readable after its delivery."""
 
     def __init__(self, client: Client, task: Task) -> None:
-        self.parcels = spooled(task)
+        self.parcels = task.delivery.spooled if task.delivery else {}
         self._line: meeting.Line | None = None
         tickets, label = client.payload(task.ref).meetings, f"peek{os.urandom(8).hex()}"
         if not tickets:

@@ -363,8 +363,7 @@ def deliver(cluster: Cluster, rows: list[Task]) -> None:
 def peek(cluster: Cluster, task: Task, label: str) -> None:
     """Have the node wait for a command that is to read the spool."""
     check_identifier("label", label)
-    listed = enumerate(task.delivery.parcels if task.delivery else ())
-    spooled = [(n, each) for n, each in listed if each.is_spooled and each.state != "done"]
+    spooled = list(task.delivery.spooled.items()) if task.delivery else []
     if not spooled:
         raise QyardError(f"job {task.id} has no output on its node", Cause.WRONG_STATE)
     node = spooled[-1][1].node

@@ -1,5 +1,6 @@
 """Files that travel between a job's node and the host that asked for them."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +13,12 @@ Kind = Output | Literal["stage-in", "stage-out"]
 
 EVENT_NUMBERS = {"report": 29, "stdout": 30, "stderr": 31}
 """As NQS has them."""
+
+
+def split_host(text: bytes) -> tuple[str, bytes]:
+    """`host:/path`. Any other colon is part of a name."""
+    match = re.match(rb"([\w.-]+):(?=/)", text) if b":" in text else None
+    return (match[1].decode(), text[match.end() :]) if match else ("", text)
 
 
 class Staged(Struct, frozen=True, array_like=True, gc=False):
@@ -92,6 +99,12 @@ class Delivery(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     failures: int = 0
     """Tries in a row."""
     failing_since: float = 0
+
+    @property
+    def spooled(self) -> dict[int, Parcel]:
+        """By position, the stdout and stderr that have not left their node."""
+        listed = enumerate(self.parcels)
+        return {n: each for n, each in listed if each.is_spooled and each.state != "done"}
 
     @property
     def undelivered(self) -> list[Parcel]:

@@ -84,7 +84,7 @@ REFUSED = {
     "-l select=1:ib=false": "without a feature",
     "-l nodes=1::fast": "is not like",
     "-W x=nodeset:ONEOF": "Moab's extensions",
-    "-W stagein=a@b:c": "not staged",
+    "-W stagein=a@b:c": "is no submit host",
     "-W depend=afterok:": "names no job",
     "-W depend=afterok:$FIRST": "illegally formed job identifier",
     "-I": "must be a terminal",

@@ -15,11 +15,12 @@ from qyard.dialects.pbs.listing import FINISHED, Entry, letter, queue_name
 from qyard.dialects.pbs.outputs import join_of
 from qyard.dialects.pbs.render import Attributes, Scalar, Value
 from qyard.formats import accounting_fields as fields
+from qyard.model.delivery import Staged
 from qyard.model.errors import QyardError
 from qyard.model.indices import format_indices, normalise
 from qyard.model.spec import Chunk, JobSpec, unpack_environment
 from qyard.model.task import State, Task
-from qyard.model.templates import expand_path, facts
+from qyard.model.templates import expand, expand_path, facts
 
 HOLD_LETTERS = {"user": "u", "operator": "o", "system": "s", "error": "s"}
 
@@ -154,10 +155,17 @@ def _substate(entry: Entry, _: Describer) -> int:
     return _FINISHED if states == {State.COMPLETED} else _FAILED
 
 
-def _path(entry: Entry, describer: Describer, template: bytes) -> bytes:
+def _path(entry: Entry, describer: Describer, kind: str) -> bytes:
+    template, host = getattr(entry.task.spec, kind), entry.task.spec.output_hosts.get(kind, "")
     known = facts(entry.task) | ({b"index": b"^array_index^"} if entry.rows else {})
     path = expand_path(template or b"/dev/null", entry.task.spec.directory, known)
-    return describer.host(entry.task) + b":" + path
+    return (host.encode() or describer.host(entry.task)) + b":" + path
+
+
+def _staged(entry: Entry, describer: Describer, staged: tuple[Staged, ...]) -> bytes | None:
+    known = facts(entry.task) | ({b"index": b"^array_index^"} if entry.rows else {})
+    ends = ((s.local, s.host.encode() or describer.host(entry.task), s.remote) for s in staged)
+    return expand(b",".join(b"%s@%s:%s" % each for each in ends), known) or None
 
 
 def _resource_list(entry: Entry, describer: Describer) -> Value:
@@ -237,7 +245,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "Checkpoint": lambda e, d: "n",
     "ctime": lambda e, d: e.task.submitted,
     "depend": _depend,
-    "Error_Path": lambda e, d: _path(e, d, e.task.spec.stderr or e.task.spec.stdout),
+    "Error_Path": lambda e, d: _path(e, d, "stderr" if e.task.spec.stderr else "stdout"),
     "exec_host": lambda e, d: exec_host(e.task, d.torque) if e.has_run else None,
     "exec_vnode": lambda e, d: fields.exec_vnode(e.task) if e.has_run else None,
     "exec_gpus": _exec_gpus,
@@ -249,7 +257,7 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "Mail_Points": lambda e, d: _mail_points(e.task.spec),
     "Mail_Users": lambda e, d: ",".join(e.task.spec.mail_to) or None,
     "mtime": lambda e, d: _ended(e) or _began(e) or e.task.submitted,
-    "Output_Path": lambda e, d: _path(e, d, e.task.spec.stdout),
+    "Output_Path": lambda e, d: _path(e, d, "stdout"),
     "Priority": lambda e, d: e.task.spec.priority,
     "qtime": lambda e, d: e.task.submitted,
     "Rerunable": lambda e, d: str(e.task.spec.rerunnable),
@@ -259,6 +267,8 @@ FIELDS: dict[str, Callable[[Entry, Describer], Value | None]] = {
     "session_id": lambda e, d: e.task.pid if e.has_run else None,
     "jobdir": lambda e, d: e.task.spec.directory if e.has_run else None,
     "Shell_Path_List": lambda e, d: e.task.spec.shell or None,
+    "stagein": lambda e, d: _staged(e, d, e.task.spec.stage_in),
+    "stageout": lambda e, d: _staged(e, d, e.task.spec.stage_out),
     "substate": _substate,
     "Variable_List": lambda e, d: d.variables(e.task),
     "euser": lambda e, d: e.task.owner.name,

@@ -20,10 +20,10 @@ from qyard.model.units import parse_flag, parse_integer
 OPTIONS = (
     Option("-N", "NAME", "the job's name"),
     Option("-l", "RESOURCE=VALUE,...", "what it needs; may be repeated"),
-    Option("-o", "PATH", "the file or directory for stdout"),
-    Option("-e", "PATH", "the file or directory for stderr"),
+    Option("-o", "[HOST:]PATH", "the file or directory for stdout"),
+    Option("-e", "[HOST:]PATH", "the file or directory for stderr"),
     Option("-j", "oe|eo|n", "join both streams in the file of the first"),
-    Option("-k", "oed|n", "without d, the default files of these streams are in the home"),
+    Option("-k", "oed|n", "write these streams on the node; without d, in the home"),
     Option("-a", "TIME", "start no earlier than [[[[CC]YY]MM]DD]hhmm[.SS]"),
     Option("-p", "PRIORITY", "from -1024 to 1023"),
     Option("-r", "y|n", "whether it may be run again; y unless given"),
@@ -33,15 +33,12 @@ OPTIONS = (
     Option("-u", "USER", "must be the caller"),
     Option("-A", "ACCOUNT", "the account to charge, in place of your default"),
     Option("-P", "PROJECT", "is kept and shown; without -A it is the account"),
-    Option("-W", "ATTRIBUTE=VALUE,...", "depend, block, umask, max_run_subjobs"),
+    Option("-W", "ATTRIBUTE=VALUE,...", "depend, block, stagein, stageout, umask, max_run_subjobs"),
     ignored("-c", "INTERVAL", "jobs are not checkpointed"),
     ignored("-R", "oe", "output files are always kept"),
 )
 
-_NO_STAGING = "files are not staged; copy them in the script"
 _REFUSED_ATTRIBUTES = {
-    "stagein": _NO_STAGING,
-    "stageout": _NO_STAGING,
     "sandbox": "a job starts in the home directory; it has a private $TMPDIR",
     "interactive": "use -I",
     "x": "of Moab's extensions there are only advres and naccesspolicy",
@@ -57,6 +54,7 @@ class Attributes:
         self.warnings = self.request.warnings
         self.labels: dict[str, bytes] = {}
         self.block = False
+        self.staged: dict[str, list[str]] = {"stagein": [], "stageout": []}
         self.depend = depend.Depend()
         if self.request.mpiprocs:
             self.labels[MPIPROCS_LABEL] = b"%d" % self.request.mpiprocs
@@ -90,7 +88,7 @@ class Attributes:
 
     @property
     def needs_qsub(self) -> bool:
-        return self.block or bool(self.depend.before or self.depend.on)
+        return self.block or any(self.staged.values()) or bool(self.depend.before or self.depend.on)
 
     def _attribute(self, name: str, value: str, given: Given) -> None:
         if name == "depend":
@@ -98,6 +96,8 @@ class Attributes:
             self.fields["dependencies"] = tuple(dict.fromkeys(self.depend.after))
         elif name == "block":
             self.block = parse_flag(value)
+        elif name in self.staged:
+            self.staged[name] += filter(str.strip, value.split(","))
         elif name == "umask":
             if not re.fullmatch("0?[0-7]{1,3}", value):
                 raise QyardError(f"{quoted(value)} is not a umask such as 022")
@@ -116,7 +116,9 @@ class Attributes:
             item = quoted(f"{name}={value}")
             raise QyardError(f"{item} is not supported: {_REFUSED_ATTRIBUTES[name]}")
         else:
-            hint = suggestion(name, ("depend", "block", "umask", "max_run_subjobs"))
+            hint = suggestion(
+                name, ("depend", "block", "stagein", "stageout", "umask", "max_run_subjobs")
+            )
             raise QyardError(f"Undefined attribute {quoted(name)}{hint}")
 
 

@@ -1,13 +1,15 @@
-"""Where a job's output goes: `-o`, `-e`, `-j` and `-k`."""
+"""Where a job's output goes: `-o`, `-e`, `-j` and `-k`; and what is staged."""
 
 import os
 import re
+from typing import Any
 
 from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Options
 from qyard.dialects.pbs import labels
 from qyard.dialects.pbs.frame import is_torque
+from qyard.model.delivery import Staged
 from qyard.model.errors import QyardError
 from qyard.model.spec import JobSpec
 from qyard.model.templates import literal
@@ -31,24 +33,48 @@ def join_of(spec: JobSpec) -> str:
 
 def output_fields(
     options: Options, array: bool, workdir: bytes, context: Context, before: JobSpec | None = None
-) -> tuple[dict[str, bytes], str]:
-    """`stdout` and `stderr`, and how they are joined. `before` is a job that is being altered."""
+) -> tuple[dict[str, Any], str]:
+    """The fields for stdout and stderr, and how they are joined. `before` is a job that is being altered."""
     join = options.parsed("-j", _join, join_of(before) if before else "n")
-    kept = options.parsed("-k", _kept, "")
-    paths = {}
+    on_node = options.parsed("-k", _kept, "")
+    kept = "" if "d" in on_node else on_node
+    paths, hosts = {}, dict.fromkeys("oe", "")
     for stream in "oe":
         directory = os.fsencode(login(context).home) if stream in kept else workdir
         paths[stream] = _in_directory(directory, _default_name(stream, array, context))
     if before:
         paths["e" if join_of(before) == "eo" else "o"] = before.stdout
         paths["e"] = before.stderr or paths["e"]
+        hosts["e" if join_of(before) == "eo" else "o"] = before.output_hosts.get("stdout", "")
+        hosts["e"] = before.output_hosts.get("stderr", hosts["e"])
     for stream in "oe":
         if given := options.last(f"-{stream}"):
             if not given.value:
                 raise given.error("the path is empty")
-            paths[stream] = _template(given.value, stream, array, workdir, context)
-    stderr = paths["e"] if join == "n" else b""
-    return {"stdout": paths["e" if join == "eo" else "o"], "stderr": stderr}, join
+            named = re.match(r"([\w.-]+):(?=/)|localhost:", given.value)
+            hosts[stream], path = (
+                named and named[1] or "",
+                given.value[named.end() if named else 0 :],
+            )
+            paths[stream] = _template(path, stream, array, workdir, context)
+    streams = {"stdout": "e" if join == "eo" else "o"} | ({"stderr": "e"} if join == "n" else {})
+    fields: dict[str, Any] = {"stderr": b""} | {kind: paths[each] for kind, each in streams.items()}
+    named_hosts = {kind: hosts[each] for kind, each in streams.items() if hosts[each]}
+    if before:
+        return fields | {"output_hosts": dict.fromkeys(before.output_hosts) | named_hosts}, join
+    modes = {kind: "direct" for kind, each in streams.items() if each in on_node}
+    return fields | {"output_hosts": named_hosts, "output_modes": modes}, join
+
+
+def staged(items: list[str], array: bool, workdir: bytes) -> tuple[Staged, ...]:
+    """Each is `path on the node@host:path there`."""
+    found = []
+    for item in items:
+        if not (match := re.fullmatch(r"([^@]+)@([\w.-]+):(.+)", item.strip(), re.ASCII)):
+            raise QyardError(f"{quoted(item)} is not like input.dat@host:/data/input.dat")
+        local, remote = (_filled(path, array, workdir) for path in (match[1], match[3]))
+        found.append(Staged(local, match[2], _in_directory(workdir, remote)))
+    return tuple(found)
 
 
 def _join(text: str) -> str:
@@ -58,10 +84,10 @@ def _join(text: str) -> str:
 
 
 def _kept(text: str) -> str:
-    """The streams that stay in the home directory; `d` sends them to their usual place."""
+    """The streams that are written on the node: in the home, or with `d` at their usual path."""
     if not re.fullmatch("[oed]{1,3}|n", text):
         raise QyardError(f"{quoted(text)} is neither n nor made of o, e and d")
-    return "" if "d" in text else text
+    return text
 
 
 def _default_name(stream: str, array: bool, context: Context) -> bytes:
@@ -73,8 +99,7 @@ def _in_directory(directory: bytes | str, name: bytes) -> bytes:
     return os.path.join(literal(os.fsencode(directory)), name)
 
 
-def _template(given: str, stream: str, array: bool, workdir: bytes, context: Context) -> bytes:
-    path = re.sub(r"^[\w.-]+:(?=/)|^localhost:", "", given)
+def _filled(path: str, array: bool, workdir: bytes) -> bytes:
     index = b"{index}" if array else b""
     meanings = {
         b"PBS_JOBID": id_template(array),
@@ -84,7 +109,11 @@ def _template(given: str, stream: str, array: bool, workdir: bytes, context: Con
     parts = _PLACEHOLDER.split(os.fsencode(path))
     parts[::2] = map(literal, parts[::2])
     parts[1::2] = (meanings.get(part.strip(b"${}"), index) for part in parts[1::2])
-    template = _in_directory(context.directory, b"".join(parts))
+    return b"".join(parts)
+
+
+def _template(path: str, stream: str, array: bool, workdir: bytes, context: Context) -> bytes:
+    template = _in_directory(context.directory, _filled(path, array, workdir))
     if path.endswith("/") or os.path.isdir(template.replace(b"{{}", b"{")):
         name = id_template(array) + (b".OU" if stream == "o" else b".ER")
         torque_name = _default_name(stream, array, context)

@@ -36,7 +36,7 @@ def _alter(options: Options, context: Context) -> int:
         raise frame.UsageError("there is nothing to change")
     attributes = job_options.Attributes(options, context)
     if attributes.needs_qsub:
-        raise frame.UsageError("block, and depend=before or on, work only with qsub")
+        raise frame.UsageError("block, staging, and depend=before or on, work only with qsub")
     if "-k" in options:
         raise frame.UsageError("-k cannot be changed: name the files with -o and -e")
     holds = options.parsed("-h", parse_holds, None)

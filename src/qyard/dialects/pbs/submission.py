@@ -154,6 +154,8 @@ def describe(
         "mail_events": ("fail",) if "-M" in options else (),
         "shell": os.fsencode(shell) if script and _shell_applies(shell, script) else b"",
     }
+    for name, field in (("stagein", "stage_in"), ("stageout", "stage_out")):
+        fields[field] = outputs.staged(attributes.staged[name], bool(array), workdir)
     fields.update(paths, **attributes.fields)
     spec = JobSpec(**fields, labels=remembered, warnings=tuple(warnings))
     payload = Payload(

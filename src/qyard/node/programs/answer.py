@@ -18,10 +18,12 @@ def main(run: Run) -> bytes:
     ticket = meeting.for_call(carrying.the_ticket(run.payload.meetings), leg.label)
     settings = Settings(port_range=leg.port_range, stream_address=leg.stream_address)
     while True:
-        with suppress(OSError, QyardError):
-            with closing(meeting.meet(ticket, math.inf, on_node=False)) as relayed:
-                with closing(carrying.offer_shortcut(relayed, run.home, settings)) as line:
-                    _serve(run, leg, line)
+        with (
+            suppress(OSError, QyardError),
+            closing(meeting.meet(ticket, math.inf, on_node=False)) as relayed,
+            closing(carrying.offer_shortcut(relayed, run.home, settings)) as line,
+        ):
+            _serve(run, leg, line)
             return b""
 
 

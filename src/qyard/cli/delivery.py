@@ -1,0 +1,66 @@
+"""`qyard deliver` and `qyard report`."""
+
+import time
+from collections.abc import Sequence
+
+from qyard.cli.parser import Parser, checked
+from qyard.cli.views import Summary, parcel_json, print_json, print_table
+from qyard.cli.wait import patiently
+from qyard.command.context import Context
+from qyard.model.actions import Deliver
+from qyard.model.delivery import EVENT_NUMBERS
+from qyard.model.filters import Filter
+from qyard.model.indices import parse_ref
+from qyard.model.report import render
+from qyard.model.task import ON_NODE, State
+
+
+def deliver(argv: Sequence[str], context: Context) -> int:
+    about = (
+        "Try again to deliver what was kept of these jobs, and wait for the result.\n"
+        "Without ids, list the files that are on their way or kept."
+    )
+    parser = Parser("deliver", context, about, "", "12", "--no-wait 14_[1-5]")
+    parser.add_ids("*")
+    parser.add_argument("--no-wait", action="store_true", help="only start it")
+    parser.add_json()
+    options = parser.parse(argv)
+    client, refs, status = context.client, [], 0
+    for result in client.control(Deliver(), options.ids) if options.ids else ():
+        if result.cause:
+            context.warn(f"qyard: {result.message}")
+            status = 1
+        else:
+            refs.append(result.ref)
+    if options.ids and (options.no_wait or not refs):
+        return status
+    wanted = Filter(refs=tuple(refs), states=frozenset(State) - ON_NODE)
+    rows = list(client.tasks(wanted))
+    if exiting := [task.ref for task in rows if refs and task.state is State.EXITING]:
+        patiently(lambda: client.wait(exiting))
+        rows = list(client.tasks(wanted))
+    parcels = ((task, each) for task in rows if task.delivery for each in task.delivery.parcels)
+    left = [(task, each) for task, each in parcels if each.state in ("due", "kept")]
+    if options.json:
+        print_json(context, [{"id": task.id} | parcel_json(each) for task, each in left])
+    elif left:
+        cells = [
+            (task.id, task.owner.name, p.kind, str(EVENT_NUMBERS.get(p.kind, "-")), p.whereabouts)
+            for task, p in left
+        ]
+        print_table(context, ("ID", "USER", "FILE", "EVENT", "WHERE"), cells)
+    return status or int(bool(refs and left))
+
+
+def report(argv: Sequence[str], context: Context) -> int:
+    about = "Print a job's report: its times, limits, usage and outcome."
+    parser = Parser("report", context, about, "12", "14_3 --json")
+    parser.add_argument("id", type=checked(parse_ref), metavar="ID")
+    parser.add_json()
+    options = parser.parse(argv)
+    rows, now = context.client.job(options.id), time.time()
+    if options.json:
+        print_json(context, [Summary([task], whole=False).to_json(now) for task in rows])
+    else:
+        context.stdout.write("\n".join(render(task, now) for task in rows))
+    return 0
