@@ -1,0 +1,166 @@
+"""Two real servers over loopback: a site that invites, and a personal cluster that dials it."""
+
+import tempfile
+from pathlib import Path
+from shutil import rmtree
+
+import pytest
+
+from harness import Cluster, eventually, kill, require_root
+from qyard.model import actions
+from sites import ALICE, Site
+
+UNTIL = "until [ -e {0} ]; do sleep 0.05; done".format
+
+
+class Pair:
+    def __init__(self, base):
+        (base / "north").mkdir(), (base / "desk").mkdir()
+        self.site, self.desk = Site(base / "north"), Cluster(base / "desk")
+        self.north = self.site.head
+
+    def start(self):
+        self.site.create("--name", "north").join("n1")
+        self.desk.up(cpus=1).ok("qyard", "config", "set", "cluster_name", "desk")
+        self.desk.directory.chmod(0o1777)
+        self.invitation = self.north.ok("qyard", "peer", "invite", "desk")
+        assert "north is connected" in self.desk.ok("qyard", "peer", "accept", self.invitation)
+        self.north.ok("qyard", "peer", "map", "desk", f"root={ALICE}")
+
+    def await_link(self, state="connected"):
+        eventually(lambda: self.desk.json("peer")[0]["state"] == state, f"north to be {state}")
+
+
+@pytest.fixture(scope="module")
+def pair():
+    require_root()
+    base = Path(tempfile.mkdtemp(prefix="qyard-test-"))
+    base.chmod(0o755)
+    made = Pair(base)
+    try:
+        made.start()
+        yield made
+    finally:
+        try:
+            made.desk.tear_down()
+        finally:
+            made.site.tear_down()
+            rmtree(base)
+
+
+def test_a_job_runs_on_a_peer_under_its_own_id_and_is_steered_from_home(pair):
+    desk, north = pair.desk, pair.north
+    north.user(ALICE).submit("--", "true")  # So that the two clusters' numbers differ.
+    north.ok("qyard", "queue", "stop", "batch")
+    script = f'echo "$QYARD_JOB_ID $(id -un)" >seen; {UNTIL("go")}; exit 3'
+    job = desk.submit("-q", "batch@north", "--", "sh", "-c", script)
+    after = desk.submit("--afternotok", job, "--", "true")
+
+    desk.ok("qyard", "alter", job, "--name", "renamed", "--time", "1h")
+    there = north.task(f"{job}.desk")
+    assert (there.spec.name, there.spec.time_limit, there.owner.name) == (b"renamed", 3600, ALICE)
+    assert "batch@north, where it waits for queue batch to be started" in desk.ok(
+        "qyard", "why", job
+    )
+    assert f"{job}.desk" in north.user(ALICE).ok("qyard", "jobs")
+    desk.ok("qyard", "hold", job)
+    north.ok("qyard", "queue", "start", "batch")
+    assert north.task(f"{job}.desk").holds == desk.task(job).holds == ("user",)
+    desk.ok("qyard", "release", job)
+
+    desk.await_state(job, "running")
+    assert desk.json("show", job)["node"] == "n1@north"
+    assert eventually(lambda: desk.read("seen")) == f"{job}.desk {ALICE}\n"
+    assert "only an operator" in desk.fails("qyard", "suspend", job), "the owner has no role there"
+    assert desk.client.control(actions.SendMessage(b"hello"), [job])[0].tasks == 1
+    desk.write("go", "")
+    assert desk.ended(job).outcome.exit_code == 3
+    assert desk.ended(after).state == "completed"
+    events = [each["event"] for each in desk.json("history", job)]
+    assert [each for each in events if each in ("routed", "held", "started", "ended")] == [
+        *("routed", "held", "started", "ended")
+    ]
+    assert "only desk can run it again" in north.fails("qyard", "requeue", f"{job}.desk")
+
+
+def test_a_cancel_outlasts_the_absence_of_the_peer(pair):
+    desk, north = pair.desk, pair.north
+    job = desk.submit("-q", "@north", "--", "sleep", "600")
+    desk.await_state(job, "running")
+    kill(north.pid_of("server"))
+    pair.await_link("unreachable")
+    later = desk.submit("-q", "@north", "--", "true")
+
+    assert "north is unreachable" in desk.ok("qyard", "why", job)
+    assert "north is unreachable" in desk.ok("qyard", "why", later)
+    assert "north is unreachable" in desk.fails("qyard", "signal", "USR1", job)
+    desk.ok("qyard", "cancel", job)
+    assert "2 jobs" not in (refusal := desk.fails("qyard", "peer", "remove", "north"))
+    assert "1 job to or from north is live" in refusal
+    north.client.close()
+    north.ok("qyard", "up")
+
+    assert desk.ended(job).state == "cancelled"
+    assert desk.ended(later).state == "completed"
+
+
+def test_a_job_whose_directory_is_closed_to_it_starts_at_home(pair):
+    desk = pair.desk
+    closed = desk.write("closed/file", "").parent
+    closed.chmod(0o700)
+    script = f'echo "$PWD $HOME" >{desk.directory}/where'
+    job = desk.submit("-q", "@north", "--output", "/dev/null", "--", "sh", "-c", script, cwd=closed)
+
+    assert desk.ended(job).state == "completed"
+    assert desk.read("where") == "/bin /bin\n"
+
+
+def test_what_a_peer_was_not_granted_is_refused(pair):
+    desk, north = pair.desk, pair.north
+
+    def refusal(sender, queue):
+        task = sender.ended(sender.submit("-q", queue, "--", "true"))
+        assert task.state == "launch_failed"
+        return task.outcome.detail
+
+    assert "desk does not let north submit jobs" in refusal(north, "@desk")
+    assert "there is no queue 'none'" in refusal(desk, "none@north")
+    north.ok("qyard", "peer", "unmap", "desk", "root")
+    assert "'root' is a system account" in refusal(desk, "@north")
+    north.ok("qyard", "peer", "map", "desk", "root=nosuchuser")
+    assert "no user 'nosuchuser'" in refusal(desk, "@north")
+    north.ok("qyard", "peer", "map", "desk", f"root={ALICE}")
+    assert "cannot leave its cluster" in desk.fails("qyard", "run", "-q", "@north", "--", "true")
+    assert "no cluster 'south'" in desk.fails("qyard", "submit", "-q", "a@south", "--", "true")
+
+
+def test_an_invitation_works_once_and_for_one_name(pair):
+    desk, north = pair.desk, pair.north
+    other = north.ok("qyard", "peer", "invite", "other")
+
+    assert "has been used" in desk.fails("qyard", "peer", "accept", pair.invitation)
+    assert "a cluster called other" in desk.fails("qyard", "peer", "accept", other)
+    assert "not a whole invitation" in desk.fails("qyard", "peer", "accept", other[:-12])
+    assert "opens no port" in desk.fails("qyard", "peer", "invite", "third")
+    assert "both clusters are called" in north.fails("qyard", "peer", "invite", "north")
+    assert "by its name" in desk.fails("qyard", "config", "set", "cluster_name", "new")
+    assert {each["name"]: each["state"] for each in north.json("peer")} == {
+        "desk": "connected",
+        "other": "invited",
+    }
+    assert desk.client.peers.list()[0].peer.contact is None, "its key stays in the server"
+    north.ok("qyard", "peer", "remove", "other")
+    assert [each["name"] for each in north.json("queue")].count("to-other") == 0
+
+
+def test_a_peer_with_the_right_pulls_the_jobs_that_wait(pair):
+    desk, north = pair.desk, pair.north
+    busy = desk.submit("--", "sh", "-c", UNTIL("free"))
+    waiting = desk.submit("--", "true")
+    north.ok("qyard", "config", "set", "peer_queue.batch", "batch@desk")
+    desk.ok("qyard", "peer", "set", "north", "--allow", "pull")
+
+    assert desk.ended(waiting).node == "n1@north"
+    desk.ok("qyard", "peer", "set", "north", "--allow", "none")
+    desk.write("free", "")
+    assert desk.ended(busy).away is None
