@@ -152,7 +152,7 @@ def edit_node(cluster: Cluster, name: str, drained: bool | None, note: str | Non
         drained=node.drained if drained is None else drained,
         note=node.note if note is None else printable(note),
     )
-    cluster.site_changed()
+    cluster.node_changed(name)
 
 
 def remove_node(cluster: Cluster, name: str) -> None:

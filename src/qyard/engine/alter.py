@@ -9,7 +9,7 @@ from qyard.engine import dependencies, parcels
 from qyard.engine.admission import admitted, aimed, check_enabled
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
-from qyard.engine.entitlement import check_room_in_queue
+from qyard.engine.entitlement import check_room_in_queue, check_room_to_move
 from qyard.engine.fitting import check_request
 from qyard.model.actions import Alter
 from qyard.model.ceilings import TAPE, TAPES
@@ -66,6 +66,7 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
     wishes = ((task, action.changes if task.state is State.PENDING else in_time) for task in rows)
     edits = [(task, wish.keys(), _altered(cluster, task, wish)) for task, wish in wishes if wish]
     check_room_in_queue(cluster, ((t.owner, t.spec, spec, t.count) for t, _, spec in edits))
+    check_room_to_move(cluster, ((t, spec) for t, _, spec in edits if t.state is not State.PENDING))
     for task, fields, spec in edits:
         was = task.spec
         with cluster.changing(task):

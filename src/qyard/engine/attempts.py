@@ -22,9 +22,12 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
     """Reconcile: the reports cover every attempt of which the node has a record."""
     name = machine.name
     before = cluster.site.nodes.get(name)
+    if name in cluster.capacities and not machine.compute:
+        for task in [task for task in cluster.hosts[name].tasks.values() if not task.errand]:
+            give_up(cluster, task, name, f"was given up when host {name} ceased to run jobs")
     if before is None or before.machine != machine:
         cluster.site.nodes[name] = replace(before, machine=machine) if before else Node(machine)
-        cluster.site_changed()
+        cluster.node_changed(name)
     records_kept = before is not None and before.machine.incarnation == machine.incarnation
     host = cluster.hosts[name]
     host.connected, host.adopted = True, set(host.tasks)
@@ -89,7 +92,7 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
     if report.stuck or report.fault:
         note = f"job {task.id}: {report.fault or 'its processes cannot be killed'}"
         cluster.site.nodes[node] = replace(cluster.site.nodes[node], drained=True, note=note)
-        cluster.site_changed()
+        cluster.node_changed(node)
     if task.array:
         (cluster.brief_jobs.add if report.brief else cluster.brief_jobs.discard)(task.job)
     if report.handed_back:

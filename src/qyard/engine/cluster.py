@@ -31,8 +31,9 @@ from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
 from qyard.model.site import Machine
 from qyard.model.spec import Dependency
-from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, resolve_ref
+from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, Waiting, resolve_ref
 from qyard.model.validation import check_rows
+from qyard.policy.backlog import Shape
 from qyard.policy.cores import rotated
 from qyard.policy.errand_lines import ErrandLines
 from qyard.policy.room import Capacity
@@ -89,6 +90,8 @@ class Cluster:
         """The arrays whose latest task to end was brief."""
         self.resting: set[str] = set()
         self.empty_nodes: dict[str, Capacity] = {}
+        self.lacks: dict[Shape, Waiting] = {}
+        """Why no node serves rows of a shape, as far as anybody has asked."""
         self.scheduler = Scheduler(self.site, self.capacities, snapshot.consumption)
         self.errands = ErrandLines(self.site.queues)
         self.errands_ended: deque[Task] = deque()
@@ -152,6 +155,14 @@ class Cluster:
         self.traffic.site_changed = True
         self._derive_site()
 
+    def node_changed(self, name: str) -> None:
+        """In place of `site_changed`, if that is all."""
+        self.changes.site = self.site
+        self.traffic.site_changed = True
+        self.lacks.clear()
+        self._derive_node(name, resolve(self.site.assignments, name))
+        self.scheduler.node_changed(self.hosts[name].capacity)
+
     def accounts_changed(self) -> None:
         self.changes.accounts = self.accounts
         self.scheduler.configure(self.settings, self.accounts, accounts_changed=True)
@@ -161,20 +172,26 @@ class Cluster:
         for name in self.hosts.keys() - self.site.nodes.keys():
             del self.hosts[name]
             self.capacities.pop(name, None)
+            self.empty_nodes.pop(name, None)
             self.resting.discard(name)
-        for name, node in self.site.nodes.items():
-            if name not in self.hosts:
-                self.hosts[name] = Host(Capacity(name, 0, 0), self.settings)
-            host = self.hosts[name]
-            if node.machine.compute:
-                self.capacities[name] = host.capacity
-            else:
-                self.capacities.pop(name, None)
-            host.settings = resolve(self.site.assignments, name)
-            _equip(host.capacity, node.machine, host.settings)
-            host.capacity.accepting = self._accepts(name)
-        self.empty_nodes = {name: node.emptied() for name, node in self.capacities.items()}
+        self.lacks.clear()
+        special = {each.host for each in self.site.assignments}
+        for name in self.site.nodes:
+            own = resolve(self.site.assignments, name) if name in special else self.settings
+            self._derive_node(name, own)
         self.scheduler.configure(self.settings, self.accounts, accounts_changed=False)
+
+    def _derive_node(self, name: str, settings: Settings) -> None:
+        if name not in self.hosts:
+            self.hosts[name] = Host(Capacity(name, 0, 0), settings)
+        host, machine = self.hosts[name], self.site.nodes[name].machine
+        host.settings = settings
+        _equip(host.capacity, machine, settings)
+        if machine.compute:
+            self.capacities[name], self.empty_nodes[name] = host.capacity, host.capacity.emptied()
+        elif self.capacities.pop(name, None):
+            del self.empty_nodes[name]
+        host.capacity.accepting = self._accepts(name)
 
     def _accepts(self, name: str) -> bool:
         resting = name in self.resting or self.site.nodes[name].drained
@@ -182,11 +199,12 @@ class Cluster:
 
     def update_accepting(self, name: str) -> None:
         node = self.hosts[name].capacity
+        self.lacks.clear()
         if not self.hosts[name].connected:
             node.foreign_gpus = frozenset()
         if node.accepting != self._accepts(name):
             node.accepting = not node.accepting
-            self.scheduler.nodes_changed()
+            self.scheduler.node_changed(node)
 
     # Changing rows
 
@@ -464,6 +482,7 @@ def _equip(node: Capacity, machine: Machine, settings: Settings) -> None:
     real_cpus = sum(len(core) for cores in machine.topology for core in cores)
     pins = settings.pin_cpus and node.cpus <= real_cpus and not node.time_shared
     node.topology = rotated(machine.topology, machine.incarnation) if pins else ()
+    node.kernel = machine.incarnation.partition(" ")[0]
 
 
 def _within(rows: list[Task], span: Indices) -> list[Task]:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 from qyard.engine import delivery, lifecycle
 from qyard.engine.alter import alter
 from qyard.engine.cluster import Cluster
+from qyard.engine.entitlement import check_room_in_queue, entitled
 from qyard.model import actions, bounds
 from qyard.model.actions import Action, Result
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
 from qyard.model.reports import Message, Signal, Steer
+from qyard.model.spec import JobSpec
 from qyard.model.task import LIVE, ON_NODE, Outcome, Owner, State, Stop, Task
 from qyard.model.units import format_signal
 from qyard.model.validation import check_length, check_range
@@ -121,7 +123,7 @@ def _resume(cluster: Cluster, by: Owner, _: actions.Resume, rows: list[Task]) ->
 def check_reachable(cluster: Cluster, task: Task, nodes: Iterable[str]) -> None:
     """For orders that are not kept, and so would be lost on the way to a node that is down."""
     for node in nodes:
-        if not cluster.hosts[node].connected:
+        if node not in cluster.hosts or not cluster.hosts[node].connected:
             raise QyardError(f"job {task.id} is on node {node}, which is down", Cause.BUSY)
 
 
@@ -156,15 +158,24 @@ def _requeue(cluster: Cluster, by: Owner, action: actions.Requeue, rows: list[Ta
             raise QyardError(
                 f"queue {task.spec.queue} of job {task.id} no longer exists", Cause.UNKNOWN_QUEUE
             )
+    specs = {task.key: _entitled_again(cluster, task) for task in rows if task.outcome}
+    ended = (task for task in rows if task.outcome)
+    check_room_in_queue(cluster, ((t.owner, None, specs[t.key], t.count) for t in ended))
     for task in rows:
         kept = [hold for hold in task.holds if hold in ("operator", "system")]
         task.holds = (*kept, "user") if action.hold else tuple(kept)
         if task.outcome:
             task.retries_used = 0
-            lifecycle.requeue(cluster, task, f"by {by.name}", task.outcome)
+            lifecycle.requeue(cluster, task, f"by {by.name}", task.outcome, spec=specs[task.key])
         else:
             task.stop = Stop(by, requeue=True)
             _steer(cluster, task, Happening.CANCELLING, f"by {by.name}, to be requeued")
+
+
+def _entitled_again(cluster: Cluster, task: Task) -> JobSpec:
+    """Its owner may have lost the account, QOS or reservation since it ended."""
+    is_pipe = cluster.site.queues[task.spec.queue].kind == "pipe"
+    return task.spec if is_pipe else entitled(cluster, task.spec, task.owner)
 
 
 def _start_now(cluster: Cluster, _: Owner, __: actions.StartNow, rows: list[Task]) -> None:

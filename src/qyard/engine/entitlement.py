@@ -1,14 +1,14 @@
 """The account, QOS and reservation that a job may use, and the limits that refuse it."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
 from qyard.engine.limit_words import describe_cap, describe_excess
-from qyard.model.account_tree import highest_of, in_effect
+from qyard.model.account_tree import in_effect
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Association
 from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import TIME, Kind
@@ -16,7 +16,7 @@ from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import Obstacle, Owner, Task
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import format_duration
-from qyard.policy.limits import Meter
+from qyard.policy.limits import ON_ITS_OWN, Meter, amounts_of
 from qyard.policy.terms import Terms
 
 _OF_ACCOUNTS = (Obstacle.ACCOUNT_LIMIT, Obstacle.QOS_LIMIT)
@@ -29,9 +29,9 @@ def entitled(cluster: Cluster, spec: JobSpec, owner: Owner) -> JobSpec:
         spec, association = _with_account(cluster, spec, owner)
     if association or spec.qos:
         spec = _with_qos(cluster, spec, association, owner)
-    if spec.reservation:
-        _check_reservation(cluster, spec, owner, association)
     terms = _terms(cluster, spec, owner)
+    if spec.reservation:
+        _check_reservation(cluster, spec, owner, terms)
     if terms.rows and not spec.time_limit:
         caps = (cap for meter, cap in terms.rows if (meter.kind, meter.measure) == (Kind.JOB, TIME))
         longest = min(caps, default=math.inf)
@@ -99,16 +99,13 @@ def _with_qos(
     return replace(spec, qos=name if spec.qos or name != DEFAULT_QOS else "")
 
 
-def _check_reservation(
-    cluster: Cluster, spec: JobSpec, owner: Owner, association: Association | None
-) -> None:
+def _check_reservation(cluster: Cluster, spec: JobSpec, owner: Owner, terms: Terms) -> None:
     known = cluster.site.reservations
     if (reservation := known.get(spec.reservation)) is None:
         hint = suggestion(spec.reservation, known)
         message = f"there is no reservation {quoted(spec.reservation)}{hint}"
         raise QyardError(message, Cause.UNKNOWN_RESERVATION)
-    by_account = association and highest_of(cluster.accounts, association.key, reservation.accounts)
-    if owner.uid and owner.name not in reservation.users and not by_account:
+    if not terms.may_use(reservation, owner):
         allowed = [*reservation.users, *(f"account {each}" for each in reservation.accounts)]
         whom = ", ".join(allowed) or "maintenance"
         raise QyardError(f"reservation {reservation.name} is only for {whom}", Cause.DENIED)
@@ -157,6 +154,20 @@ def check_room_in_queue(
             added[meter] += count
             if (had := cluster.scheduler.meters.taken.get(meter, 0)) + added[meter] > cap:
                 raise _over_limit(meter, f"{describe_cap(meter, cap)}, and has {had:.0f}")
+
+
+def check_room_to_move(cluster: Cluster, movers: Iterable[tuple[Task, JobSpec]]) -> None:
+    """For tasks that run, and are to be charged to another account or QOS."""
+    meters, added = cluster.scheduler.meters, defaultdict[Meter, float](float)
+    for task, spec in movers:
+        counted_in = {meter for meter, cap in cluster.scheduler.terms(task).rows if cap < math.inf}
+        for demand in meters.demands(task, _terms(cluster, spec, task.owner), amounts_of(task)):
+            meter, amount, cap = demand
+            if meter in counted_in or meter.obstacle not in _OF_ACCOUNTS:
+                continue
+            added[meter] = amount + (0 if meter.kind in ON_ITS_OWN else added[meter])
+            if meters.exceeds(demand._replace(amount=added[meter]), cluster.now):
+                raise _over_limit(meter, describe_cap(meter, cap))
 
 
 def _over_limit(meter: Meter, message: str) -> QyardError:

@@ -64,7 +64,7 @@ def _lanes(host: Host, row: Task) -> dict[int, list[Task]]:
 
 def pass_on(cluster: Cluster, task: Task, at: float) -> None:
     """Before a task leaves its node: the next of its lane takes over its share."""
-    if not task.array or task.behind or task.delivery:
+    if not task.array or task.parts or task.behind or task.delivery:
         return
     lane = task.lane or task.key
     others = cluster.hosts[task.node].tasks.values()

@@ -137,7 +137,7 @@ def gpus_busy(cluster: Cluster, name: str, positions: Iterable[int]) -> None:
     node, busy = cluster.hosts[name].capacity, frozenset(positions)
     if node.foreign_gpus != busy:
         node.foreign_gpus = busy
-        cluster.scheduler.nodes_changed()
+        cluster.scheduler.node_changed(node)
 
 
 def health_reported(cluster: Cluster, name: str, problem: str) -> None:
@@ -146,4 +146,4 @@ def health_reported(cluster: Cluster, name: str, problem: str) -> None:
     ours = node.note.startswith(HEALTH_NOTE)
     if (ours or (problem and not node.drained)) and node.note != problem:
         cluster.site.nodes[name] = replace(node, drained=bool(problem), note=problem)
-        cluster.site_changed()
+        cluster.node_changed(name)

@@ -16,7 +16,7 @@ from qyard.model.task import Obstacle, Task, Waiting
 from qyard.model.text import counted
 from qyard.model.units import format_moment, format_size
 from qyard.policy import forecast
-from qyard.policy.backlog import Entry, want_of
+from qyard.policy.backlog import Entry, shape_of, want_of
 from qyard.policy.limits import Demand, Meter
 from qyard.policy.placement import place
 from qyard.policy.room import Capacity
@@ -72,7 +72,9 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
     task, scheduler, now = entry.task, cluster.scheduler, cluster.now
     spec, nodes_from = task.spec, scheduler.lacks_nodes_until(entry)
     if nodes_from == math.inf:
-        return _no_node(cluster, entry)
+        if (shape := shape_of(spec)) not in cluster.lacks:
+            cluster.lacks[shape] = _no_node(cluster, entry)
+        return cluster.lacks[shape]
     blocker = scheduler.blocker(task, entry.terms, (), entry.blocker)
     if blocker := blocker or (entry.blocker if scheduler.backlog.sleeps(entry) else None):
         limit = blocker.meter.limit if blocker.meter.obstacle in _OF_ACCOUNTS else ""
@@ -91,15 +93,16 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
             detail = f"waits for {count} of {name}: {free} of {_total(cluster, name)} are free"
             return Waiting(Obstacle.COUNTED_RESOURCE, detail)
     ahead = scheduler.last_turn.full_queues.get(spec.queue) or scheduler.first(want_of(spec))
-    nodes = [cluster.capacities[name] for name in scheduler.usable(task)] if not ahead else []
-    if ahead is None and (not scheduler.holdings.open or place(nodes, spec)):
+    usable = scheduler.usable(task)
+    roomy = (node for name, node in scheduler.holdings.open.items() if name in usable)
+    if ahead is None and (not scheduler.holdings.open or place(roomy, spec)):
         ahead = scheduler.first()
     if ahead and ahead is not entry:
         shared = sorted(spec.resources.keys() & ahead.task.spec.resources.keys())
         turn = f"waits its turn{f' for {shared[0]}' if shared else ''}"
         obstacle = Obstacle.COUNTED_RESOURCE if shared else Obstacle.PRIORITY
         return Waiting(obstacle, f"{turn}: job {ahead.task.id} is first in line")
-    nodes = [cluster.capacities[name] for name in sorted(scheduler.usable(task))]
+    nodes = [cluster.capacities[name] for name in sorted(usable)]
     return Waiting(Obstacle.RESOURCES, _room(task, nodes))
 
 
@@ -135,7 +138,9 @@ def _not_yet(cluster: Cluster, entry: Entry, opens: float) -> Waiting:
     task, queue, calendar = entry.task, entry.terms.queue, cluster.scheduler.calendar
     when = "" if opens == math.inf else f" until {format_moment(opens)}"
     if name := task.spec.reservation:
-        why = f"for reservation {name}" if when else f"because reservation {name} is over"
+        known = name in cluster.site.reservations
+        closed = f"is not for {task.owner.name}" if known else "is over"
+        why = f"for reservation {name}" if when else f"because reservation {name} {closed}"
         return Waiting(Obstacle.RESERVATION, f"waits{when} {why}")
     prime, until = calendar.period_at(cluster.now)
     dedicated = min((b for b, ends in calendar.dedicated if ends > cluster.now), default=math.inf)
@@ -166,6 +171,8 @@ def _limit(cluster: Cluster, demand: Demand) -> str:
     meter, amount, cap = demand
     obstacle, scope = meter.obstacle, meter.scope
     if obstacle is Obstacle.COUNTED_RESOURCE:
+        if demand.is_hopeless:
+            return f"asks for {amount:.0f} of {scope}, but the cluster has only {cap:.0f}"
         free = cluster.scheduler.free(scope)
         return f"waits for {amount:.0f} of {scope}: {free} of {_total(cluster, scope)} are free"
     most = describe_amount(meter, cap)

@@ -1,5 +1,7 @@
 """The limits on how many waiting rows gain priority with age. The others queue for a place."""
 
+from collections.abc import Iterator
+
 from qyard.model.task import Task
 from qyard.policy.limits import Meter
 from qyard.policy.terms import Terms
@@ -7,6 +9,8 @@ from qyard.policy.terms import Terms
 
 class Ageing:
     def __init__(self) -> None:
+        self.vacant: dict[Meter, float] = {}
+        """With its cap, each that has lost a holder while rows queue for it."""
         self._holders: dict[Meter, set[int]] = {}
         self._waiting: dict[Meter, dict[int, Task]] = {}
 
@@ -19,13 +23,17 @@ class Ageing:
             self._holders.setdefault(meter, set()).add(task.key)
         return True
 
-    def leave(self, task: Task, terms: Terms) -> list[Task]:
-        """Returns the rows that may now get a place."""
-        next_in_turn = []
-        for meter, _ in terms.ageing_rows:
+    def leave(self, task: Task, terms: Terms) -> None:
+        for meter, cap in terms.ageing_rows:
             waiting = self._waiting.get(meter, {})
             waiting.pop(task.key, None)
-            if task.key in self._holders.get(meter, ()):
-                self._holders[meter].remove(task.key)
-                next_in_turn += [next(iter(waiting.values()))] if waiting else []
-        return next_in_turn
+            self._holders.get(meter, set()).discard(task.key)
+            if waiting:
+                self.vacant[meter] = cap
+
+    def next_in_turn(self) -> Iterator[Task]:
+        """The caller has each leave, and admits it again."""
+        while self.vacant:
+            meter, cap = self.vacant.popitem()
+            while (waiting := self._waiting[meter]) and len(self._holders.get(meter, ())) < cap:
+                yield next(iter(waiting.values()))

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct
 from sortedcontainers import SortedList
 
+from qyard.model.limits import Kind
 from qyard.model.spec import JobSpec
 from qyard.model.task import Task
 from qyard.policy.limits import Demand, Meter
@@ -23,6 +24,8 @@ from qyard.policy.terms import Terms
 Rank = tuple[Any, ...]
 Want = tuple[Any, ...]
 """What sets rows apart that compete for different things."""
+Shape = tuple[Any, ...]
+"""All that decides whether some nodes are large enough for a row."""
 _LineKey = tuple[Terms, Want, Meter | None, int]
 
 
@@ -30,6 +33,11 @@ def want_of(spec: JobSpec) -> Want:
     nodes = spec.nodes, spec.excluded_nodes, spec.features
     gpus = bool(spec.total_gpus) if spec.layout else bool(spec.gpus)
     return spec.queue, spec.reservation, *nodes, gpus, spec.gpu_type, *sorted(spec.resources)
+
+
+def shape_of(spec: JobSpec) -> Shape:
+    nodes = spec.queue, spec.reservation, spec.nodes, spec.excluded_nodes, spec.features
+    return *nodes, spec.cpus, spec.memory, spec.gpus, spec.gpu_type, spec.layout, spec.exclusive
 
 
 class Entry(Struct, order=True, gc=False):
@@ -47,6 +55,8 @@ class Entry(Struct, order=True, gc=False):
     blocker: Demand | None = None
     due: float = math.inf
     """When it is to be filed anew."""
+    lacks: Shape = ()
+    """While it is set aside for want of other nodes."""
     fitted: int = -1
     """The version of the nodes that were last found large enough."""
 
@@ -66,10 +76,12 @@ class Backlog:
     def __init__(self, rank: Callable[[Entry], Rank]) -> None:
         self.entries: dict[int, Entry] = {}
         self.waking: dict[Line, None] = {}
+        self.decaying: set[Meter] = set()
+        """Those that lines sleep on, and that time alone frees."""
         self._rank = rank
         self._lines: dict[_LineKey, Line] = {}
         self._sleeping: dict[Meter, dict[Line, None]] = {}
-        self._aside: dict[int, Entry] = {}
+        self._aside: dict[Shape, dict[int, Entry]] = {}
         self._timers: SortedList[tuple[float, int]] = SortedList()
 
     def add(self, entry: Entry) -> None:
@@ -85,7 +97,8 @@ class Backlog:
     def of_queue(self, queue: str) -> Iterator[Entry]:
         """Its rows that stand in lines, in order, and then those that are set aside."""
         yield from merge(*(line.entries for line in self._lines.values() if line.want[0] == queue))
-        yield from (entry for entry in self._aside.values() if entry.task.spec.queue == queue)
+        for entries in self._aside.values():
+            yield from (entry for entry in entries.values() if entry.task.spec.queue == queue)
 
     def rank(self, line: Line) -> Rank:
         if line.rank is None:
@@ -96,10 +109,10 @@ class Backlog:
         for line in self.waking:
             line.rank = None
 
-    def block(self, entry: Entry, blocker: Demand) -> None:
+    def block(self, entry: Entry, blocker: Demand, *, on_these_nodes: bool) -> None:
         entry.blocker = blocker
         if blocker.is_hopeless:
-            self.set_aside(entry, math.inf)
+            self.set_aside(entry, math.inf, lacks_nodes=on_these_nodes)
             return
         if entry.line is None or entry.line[2] != blocker.meter:
             self._unfile(entry)
@@ -108,6 +121,8 @@ class Backlog:
         if (line := self._lines[entry.line]).entries[0] is entry:
             self.waking.pop(line, None)
             self._sleeping.setdefault(blocker.meter, {})[line] = None
+            if blocker.meter.kind is Kind.USED:
+                self.decaying.add(blocker.meter)
 
     def wake(self, meter: Meter) -> None:
         for line in self._sleeping.pop(meter, ()):
@@ -120,9 +135,10 @@ class Backlog:
     def awaited_meters(self) -> list[Meter]:
         return list(self._sleeping)
 
-    def set_aside(self, entry: Entry, until: float) -> None:
+    def set_aside(self, entry: Entry, until: float, *, lacks_nodes: bool = False) -> None:
         self._unfile(entry)
-        self._aside[entry.task.key] = entry
+        entry.lacks = shape_of(entry.task.spec) if lacks_nodes else ()
+        self._aside.setdefault(entry.lacks, {})[entry.task.key] = entry
         self.set_due(entry, min(until, entry.due))
 
     def set_due(self, entry: Entry, due: float) -> None:
@@ -145,8 +161,15 @@ class Backlog:
         """Wake every line, and bring back what was set aside."""
         for meter in self.awaited_meters:
             self.wake(meter)
-        aside, self._aside = self._aside, {}
-        for entry in aside.values():
+        for shape in list(self._aside):
+            self.bring_back(shape)
+
+    def lacking_nodes(self) -> list[Entry]:
+        """One row of each shape."""
+        return [next(iter(entries.values())) for shape, entries in self._aside.items() if shape]
+
+    def bring_back(self, shape: Shape) -> None:
+        for entry in self._aside.pop(shape).values():
             self._file(entry, None)
 
     def _file(self, entry: Entry, meter: Meter | None) -> None:
@@ -162,7 +185,9 @@ class Backlog:
 
     def _unfile(self, entry: Entry) -> None:
         if entry.line is None:
-            self._aside.pop(entry.task.key, None)
+            del self._aside[entry.lacks][entry.task.key]
+            if not self._aside[entry.lacks]:
+                del self._aside[entry.lacks]
             return
         line, entry.line = self._lines[entry.line], None
         if line.entries[0] is entry:

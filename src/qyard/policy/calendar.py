@@ -4,11 +4,15 @@ import math
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from qyard.model import bounds
 from qyard.model.setting_values import PrimeHours
 from qyard.model.settings import Settings
 from qyard.model.site import Queue
 
 _HORIZON_DAYS = 400
+_HORIZON_SECONDS = _HORIZON_DAYS * 86400
+LAST_MOMENT = bounds.EPOCH_SECONDS - _HORIZON_SECONDS
+"""The calendar looks ahead from a moment, and dates end with the year 9999."""
 _ALL_WEEK = tuple(PrimeHours(weekday, 0, 24 * 60) for weekday in range(7))
 
 
@@ -66,11 +70,11 @@ class Calendar:
             starts = ((max(now, begins), ends) for begins, ends in self.dedicated if ends > now)
             fitting = (at for at, ends in starts if length == math.inf or at + length <= ends)
             return next(fitting, math.inf)
-        moment, last = now, max([now, *(ends for _, ends in self.dedicated)])
-        while moment < last + _HORIZON_DAYS * 86400:
+        moment = clear_since = now
+        while moment < min(clear_since + _HORIZON_SECONDS, LAST_MOMENT):
             in_the_way = (e for b, e in self.dedicated if moment < e and b < moment + length)
             if clash_ends := max(in_the_way, default=0):
-                moment = clash_ends
+                moment = clear_since = clash_ends
                 continue
             prime, until = self.period_at(moment)
             if self._may_start(queue, prime, ends_in_time=moment + length <= until):

@@ -7,6 +7,7 @@ from heapq import heapify, heappop, heappush
 from qyard.model.plan import Prospect
 from qyard.model.task import Task
 from qyard.policy.backlog import Entry, Want, want_of
+from qyard.policy.calendar import LAST_MOMENT
 from qyard.policy.outlook import Outlook
 from qyard.policy.placement import Allocation
 from qyard.policy.scheduler import Scheduler
@@ -41,7 +42,7 @@ class _Projection:
                     self._ends, (ends, self._serial, allocation, spec.exclusive, spec.resources)
                 )
                 return at, allocation
-            if not self._ends or self._ends[0][0] == math.inf:
+            if not self._ends or self._ends[0][0] > LAST_MOMENT:
                 break
             ends, _, freed, exclusive, resources = heappop(self._ends)
             outlook.book(freed, exclusive, resources, -1)
@@ -60,7 +61,7 @@ def prospects(scheduler: Scheduler, jobs: Container[int] | None = None) -> list[
     def rank(entry: Entry) -> tuple[object, ...]:
         return not entry.task.spec.reservation, *entry.terms.tier, *scheduler.rank(entry)
 
-    scheduler.tallies.review(scheduler.now)
+    scheduler.review_standings()
     projections: dict[Want, _Projection] = {}
     found, budget = [], _MOST_STARTS
     for place, entry in enumerate(sorted(scheduler.backlog.entries.values(), key=rank), 1):

@@ -1,6 +1,7 @@
 """What running tasks hold: room on nodes, cores, counted resources and parts of limits."""
 
 import math
+from collections import Counter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -42,6 +43,8 @@ class Holdings:
         self.used_resources: dict[str, int] = {}
         self._nodes = nodes
         self._cores: dict[str, set[int]] = {}
+        self._kernels: dict[str, set[str]] = {}
+        """The nodes that have pinned something, by the kernel that they run on."""
         self._serial = 0
 
     def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> None:
@@ -83,6 +86,7 @@ class Holdings:
             node.book(share, holding.exclusive, sign)
             self.update_open(node)
             if share.cores:
+                self._kernels.setdefault(node.kernel, set()).add(node.name)
                 cores = self._cores.setdefault(share.node, set())
                 (cores.update if sign > 0 else cores.difference_update)(share.cores)
         for name, count in holding.resources.items():
@@ -95,13 +99,30 @@ class Holdings:
             self.open.pop(node.name, None)
 
     def pinned(self, allocation: Allocation) -> Allocation:
-        return tuple(map(self._pinned, allocation))
+        shares: list[Share] = []
+        chosen: dict[str, list[int]] = {}
+        for share in allocation:
+            node = self._nodes[share.node]
+            if node.topology:
+                beside = chosen.setdefault(node.kernel, [])
+                cores = self._least_used(node, share.cpus, beside)
+                beside += cores
+                shares.append(replace(share, cores=cores))
+            else:
+                shares.append(share)
+        return tuple(shares)
 
-    def _pinned(self, share: Share) -> Share:
-        if topology := self._nodes[share.node].topology:
-            taken = self._cores.get(share.node, set())
-            return replace(share, cores=choose_cores(topology, taken, share.cpus))
-        return share
+    def _least_used(self, node: Capacity, count: int, beside: list[int]) -> tuple[int, ...]:
+        """Of its free CPUs. Nodes that share a machine use the same ones."""
+        taken = self._cores.get(node.name, set())
+        load = Counter(beside)
+        for name in self._kernels.get(node.kernel, set()) - {node.name}:
+            load.update(self._cores[name])
+        for least in sorted(set(load.values())):
+            busy = {cpu for cpu, jobs in load.items() if jobs >= least}
+            if cores := choose_cores(node.topology, taken | busy, count):
+                return cores
+        return choose_cores(node.topology, taken, count)
 
     def could_take_back(self, task: Task) -> bool:
         """Whether the very CPUs that a task lent are free again."""

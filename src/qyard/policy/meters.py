@@ -47,6 +47,7 @@ class Meters:
                 users[task.key] = task
             elif users.pop(task.key) and not users:
                 del self.users[meter]
+                self.taken.pop(meter, None)  # Fractions of GPUs leave rounding errors.
 
     def in_use(self, meter: Meter, now: float) -> float:
         taken = self.taken.get(meter, 0)
@@ -68,14 +69,14 @@ class Meters:
         blockers = [
             demand
             for demand in self.demands(task, terms, amounts_of(task))
-            if self._exceeds(demand, now)
+            if self.exceeds(demand, now)
         ]
         last = likeliest and likeliest.meter
         return min(
             blockers, key=lambda each: (not each.is_hopeless, each.meter != last), default=None
         )
 
-    def _exceeds(self, demand: Demand, now: float) -> bool:
+    def exceeds(self, demand: Demand, now: float) -> bool:
         total = self.in_use(demand.meter, now) + demand.amount
         return total > demand.cap + _ROUNDING if demand.amount else total >= demand.cap
 

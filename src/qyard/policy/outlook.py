@@ -1,6 +1,7 @@
 """The cluster as it will be once running tasks have ended, for one row that waits."""
 
 import math
+from collections.abc import Set
 from copy import copy
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,9 @@ _LEAST_GUESS_SECONDS = 900
 
 
 class Outlook:
-    def __init__(self, scheduler: "Scheduler", task: Task) -> None:
+    def __init__(self, scheduler: "Scheduler", task: Task, avoid: Set[str] = frozenset()) -> None:
         self._scheduler = scheduler
-        self._usable = scheduler.usable(task)
+        self._usable = scheduler.usable(task) - avoid if avoid else scheduler.usable(task)
         self.nodes = {
             name: node for name, node in scheduler.holdings.open.items() if name in self._usable
         }
@@ -64,7 +65,7 @@ class Promise:
     """Room that is kept for a row from a time on. Others may use it until then."""
 
     def __init__(self, task: Task, at: float, outlook: Outlook, allocation: Allocation) -> None:
-        self.task, self.at = task, at
+        self.at, self.allocation = at, allocation
         self.trusts_predictions = False
         self.imminent = False
         """Tasks are being stopped for it."""

@@ -1,5 +1,6 @@
 """Which running tasks make way for a row of a queue of higher priority."""
 
+from collections.abc import Set
 from typing import TYPE_CHECKING
 
 from qyard.model.task import State, Task
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def victims_for(
-    scheduler: "Scheduler", task: Task, now: float
+    scheduler: "Scheduler", task: Task, now: float, avoid: Set[str]
 ) -> tuple[list[Task], Promise] | None:
     """No more than are needed: of the lowest queue first, and there the latest to start."""
     priority = scheduler.queues[task.spec.queue].priority
@@ -21,7 +22,7 @@ def victims_for(
         if holding.terms.queue.priority < priority and _may_make_way(holding)
     ]
     candidates.sort(key=lambda each: (not each.task.stop, each.terms.queue.priority, -each.serial))
-    outlook, chosen = Outlook(scheduler, task), []
+    outlook, chosen = Outlook(scheduler, task, avoid), []
     for holding in candidates:
         _make_way(outlook, holding, 1)
         chosen.append(holding)

@@ -79,7 +79,7 @@ class Order:
         spec, totals = task.spec, self.totals
         if POOL in spec.resources:
             return spec.resources[POOL] / (totals.get(POOL) or 1)
-        fraction = spec.cpus / (totals.get("cpus") or 1)
+        fraction = (spec.cpus or 1) / (totals.get("cpus") or 1)
         if spec.gpus or spec.layout:
             return max(fraction, spec.total_gpus / (totals.get("gpus") or 1))
         return fraction

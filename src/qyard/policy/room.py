@@ -21,6 +21,8 @@ class Capacity(Struct):
     features: frozenset[str] = frozenset()
     topology: Topology = ()
     """Empty where jobs are not pinned."""
+    kernel: str = ""
+    """The same for nodes that share a machine."""
     gpu_types: tuple[str, ...] = ()
     foreign_gpus: frozenset[int] = frozenset()
     """Busy with something that is no job."""
@@ -39,6 +41,10 @@ class Capacity(Struct):
     @property
     def free_memory(self) -> int:
         return max(self.memory - self.used_memory, 0)
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.used_cpus or self.used_memory or self.used_gpus)
 
     @property
     def gpu_free(self) -> tuple[int, ...]:

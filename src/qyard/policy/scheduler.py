@@ -11,7 +11,7 @@ from qyard.model.settings import Settings
 from qyard.model.site import Reservation
 from qyard.model.task import Obstacle, Task
 from qyard.policy.ageing import Ageing
-from qyard.policy.backlog import Backlog, Entry, Rank, Want
+from qyard.policy.backlog import Backlog, Entry, Rank, Shape, Want, shape_of
 from qyard.policy.calendar import Calendar
 from qyard.policy.holdings import Holdings
 from qyard.policy.limits import Demand, Meter, amounts_of
@@ -52,6 +52,7 @@ class Scheduler:
         self._readings: dict[str, int] = {}
         self._basis: object = None
         self._usable: dict[tuple[object, ...], frozenset[str]] = {}
+        self._fitting: dict[tuple[Shape, tuple[str, ...]], bool] = {}
         self._nodes_version = 0
         self._stale = True
         self._fresh: list[Entry] = []
@@ -69,16 +70,27 @@ class Scheduler:
             measure = POOL if POOL in settings.resource else CPUS
             self.tallies.restructure(accounts, settings.half_life, measure, self.now)
             self._start_over()
-        self.nodes_changed()
-
-    def nodes_changed(self) -> None:
-        self._usable.clear()
-        self._nodes_version += 1
+        self._forget_nodes()
         self.holdings.open.clear()
         for node in self.nodes.values():
             self.holdings.update_open(node)
-        self._count_totals()
         self.backlog.reconsider()
+
+    def node_changed(self, node: Capacity) -> None:
+        """Nodes come in thousands, so rows that lack one are looked at by shape."""
+        self._forget_nodes()
+        self.holdings.update_open(node)
+        empty = [node.emptied(keep_foreign=True)]
+        for entry in self.backlog.lacking_nodes() if node.accepting else ():
+            could_help = entry.task.spec.layout or place(empty, entry.task.spec)
+            if could_help and self._fits(entry.task, []):
+                self.backlog.bring_back(entry.lacks)
+
+    def _forget_nodes(self) -> None:
+        self._usable.clear()
+        self._fitting.clear()
+        self._nodes_version += 1
+        self._count_totals()
         self._stale = True
 
     def _count_totals(self) -> None:
@@ -179,9 +191,8 @@ class Scheduler:
     def discard(self, task: Task) -> None:
         if entry := self.backlog.remove(task):
             self._stale = True
-            for other in self._ageing.leave(task, entry.terms) if entry.terms.ageing_rows else ():
-                self.discard(other)
-                self.add(other, self.now)
+            if entry.terms.ageing_rows:
+                self._ageing.leave(task, entry.terms)
         else:
             self.side_lines.discard(task)
 
@@ -221,26 +232,31 @@ class Scheduler:
         if now >= self._period_ends:
             self._start_over()
         for entry in self.backlog.due(now):
-            self.backlog.remove(entry.task)
-            self._ageing.leave(entry.task, entry.terms)
+            self.discard(entry.task)
             self.add(entry.task, entry.since if entry.since != math.inf else 0)
-            self._stale = True
-        decaying = [meter for meter in self.backlog.awaited_meters if meter.kind is Kind.USED]
+        for task in self._ageing.next_in_turn() if self._ageing.vacant else ():
+            self.discard(task)
+            self.add(task, now)
         if now >= self._decay_due:
             self._stale, self._decay_due = True, math.inf
-            for meter in decaying:
-                self.backlog.wake(meter)
-        if len(self.backlog.waking) > 1 and self._uses_fair_share and self.tallies.review(now):
-            self.backlog.forget_ranks()
-            self._stale = True
+            while self.backlog.decaying:
+                self.backlog.wake(self.backlog.decaying.pop())
+        if len(self.backlog.waking) > 1 and self._uses_fair_share:
+            self.review_standings()
         if not (self._stale or self._fresh):
             return
         turn = Turn(self, budget, None if self._stale or self.reservations else self._fresh)
         if self.backlog.waking or self.holdings.lent:
             yield from turn.proposals()
-        self.last_turn, self._fresh, self._stale = turn, [], turn.budget <= 0
-        if any(meter.kind is Kind.USED for meter in self.backlog.awaited_meters):
+        self.last_turn, self._fresh = turn, []
+        self._stale = turn.budget <= 0 or turn.preempted or bool(self._ageing.vacant)
+        if self.backlog.decaying:
             self._decay_due = min(self._decay_due, now + _DECAY_SECONDS)
+
+    def review_standings(self) -> None:
+        if self.tallies.review(self.now):
+            self.backlog.forget_ranks()
+            self._stale = True
 
     @property
     def next_due(self) -> float:
@@ -303,7 +319,8 @@ class Scheduler:
         spec, queue = task.spec, self.queues[task.spec.queue]
         if spec.reservation:
             own = self.reservations.get(spec.reservation)
-            return max(own.start, now) if own and now < own.end else math.inf
+            is_open = own and now < own.end and self.terms(task).may_use(own, task.owner)
+            return max(own.start, now) if own and is_open else math.inf
         if not self.calendar.restricts(queue):
             return now
         return self.calendar.earliest(queue, spec.time_limit or math.inf, now)
@@ -325,10 +342,7 @@ class Scheduler:
         return names
 
     def unreserved(self, nodes: list[Capacity], task: Task, start: float) -> list[Capacity]:
-        for reservation in self.reservations_in_the_way(task, start):
-            kept = set(reservation.nodes)
-            nodes = [node for node in nodes if kept and node.name not in kept]
-        return nodes
+        return _outside(nodes, self.reservations_in_the_way(task, start))
 
     def reservations_in_the_way(self, task: Task, start: float) -> list[Reservation]:
         if not self.reservations:
@@ -344,14 +358,30 @@ class Scheduler:
         if entry.fitted == self._nodes_version and not self.reservations:
             return self.now
         task = entry.task
-        nodes = [self.nodes[name].emptied(keep_foreign=True) for name in self.usable(task)]
-        if place(nodes, task.spec) is None:
+        if not self._fits(task, []):
             return math.inf
         entry.fitted = self._nodes_version
         in_the_way = self.reservations_in_the_way(task, self.now)
-        if in_the_way and place(self.unreserved(nodes, task, self.now), task.spec) is None:
+        if in_the_way and not self._fits(task, in_the_way):
             return min(each.end for each in in_the_way)
         return self.now
+
+    def _fits(self, task: Task, in_the_way: list[Reservation]) -> bool:
+        key = shape_of(task.spec), tuple(each.name for each in in_the_way)
+        if (fits := self._fitting.get(key)) is None:
+            nodes = _outside([self.nodes[name] for name in self.usable(task)], in_the_way)
+            empty = (node.emptied(keep_foreign=True) if node.is_used else node for node in nodes)
+            if len(self._fitting) > _MOST_REMEMBERED:
+                self._fitting.clear()
+            fits = self._fitting[key] = place(empty, task.spec) is not None
+        return fits
+
+
+def _outside(nodes: list[Capacity], reservations: list[Reservation]) -> list[Capacity]:
+    for reservation in reservations:
+        kept = set(reservation.nodes)
+        nodes = [node for node in nodes if kept and node.name not in kept]
+    return nodes
 
 
 def _reading_meter(resource: str) -> Meter:

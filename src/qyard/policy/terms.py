@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from qyard.model.accounts import DEFAULT_QOS, Accounts
 from qyard.model.settings import Settings
-from qyard.model.site import Queue
-from qyard.model.task import Task
+from qyard.model.site import Queue, Reservation
+from qyard.model.task import Owner, Task
 from qyard.policy import limits
 from qyard.policy.tallies import Tallies, loner_key, qos_key
 
@@ -41,6 +41,7 @@ class Terms:
         self.queue = queue
         association = accounts.association_of(account, user, queue.name) if account else None
         lineage = accounts.lineage(association) if association else []
+        self._accounts = {each.account for each in lineage}
         names = dict.fromkeys((queue.qos, qos_name or DEFAULT_QOS))
         self.qos = [accounts.qos[name] for name in names if name in accounts.qos]
         own_qos = accounts.qos.get(qos_name or DEFAULT_QOS)
@@ -63,3 +64,7 @@ class Terms:
         self.ageing_rows = [row for row in rows if row.meter.kind in limits.AGEING]
         self.rows = [row for row in rows if row.meter.kind not in limits.QUEUED | limits.AGEING]
         """Those that can keep a job from starting."""
+
+    def may_use(self, reservation: Reservation, owner: Owner) -> bool:
+        by_account = not self._accounts.isdisjoint(reservation.accounts)
+        return by_account or owner.name in reservation.users or owner.uid == 0

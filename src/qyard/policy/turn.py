@@ -55,6 +55,7 @@ class Turn:
         self.kept_waiting: dict[Want, Entry] = {}
         """The first row of each want that found no room, in order."""
         self.full_queues: dict[str, Entry] = {}
+        self.preempted = False
         self._unpromised: list[Entry] = []
         self._promises: list[Promise] = []
         self._behind: list[Line] = []
@@ -118,21 +119,42 @@ class Turn:
             yield from self._start(entry, allocation)
         elif (until := scheduler.lacks_nodes_until(entry)) > self._now:
             self.budget -= 1
-            self._backlog.set_aside(entry, until)
-        elif scheduler.preempts and (found := victims_for(scheduler, entry.task, self._now)):
-            victims, promise = found
-            for task in victims:
-                yield MakeWay(task, entry.task)
-            if allocation := self._room(entry):
-                yield from self._start(entry, allocation)
-            else:
-                self._promises.append(promise)
-                self.kept_waiting[line.want] = entry
+            self._backlog.set_aside(entry, until, lacks_nodes=True)
+        elif scheduler.preempts and (found := self._victims(entry)):
+            yield from self._preempt(entry, line.want, *found)
         else:
             self.kept_waiting[line.want] = entry
             self._behind.append(line)
             if len(self.kept_waiting) <= _MOST_PROMISES:
                 self._unpromised.append(entry)
+
+    def _victims(self, entry: Entry) -> tuple[list[Task], Promise] | None:
+        """Only where nothing is kept for a row that is ahead."""
+        self._make_promises()
+        task, binding = entry.task, self._binding(entry)
+        counts = task.spec.resources.items()
+        if any(
+            count > each.spare_resources.get(name, count)
+            for each in binding
+            for name, count in counts
+        ):
+            return None
+        kept = self._closed.union(*(promise.nodes for promise in binding))
+        return victims_for(self._scheduler, task, self._now, kept)
+
+    def _preempt(
+        self, entry: Entry, want: Want, victims: list[Task], promise: Promise
+    ) -> Iterator[Proposal]:
+        if self._is_barred(entry, promise.allocation):
+            return
+        for task in victims:
+            self.preempted = True
+            yield MakeWay(task, entry.task)
+        if allocation := self._room(entry, self._binding(entry)):
+            yield from self._start(entry, allocation)
+        else:
+            self._promises.append(promise)
+            self.kept_waiting[want] = entry
 
     def _is_barred(self, entry: Entry, allocation: Allocation = ()) -> bool:
         """By a limit or the calendar. If so, it has been moved out of the way."""
@@ -142,7 +164,7 @@ class Turn:
                 # All of the queue shares it, and takes its turn at it.
                 self.full_queues.setdefault(entry.terms.queue.name, entry)
                 return True
-            self._backlog.block(entry, blocker)
+            self._backlog.block(entry, blocker, on_these_nodes=bool(allocation))
         elif not allocation and (opens := scheduler.opens_at(entry.task)) > self._now:
             self._backlog.set_aside(entry, opens)
         else:
