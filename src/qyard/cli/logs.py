@@ -11,7 +11,7 @@ from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
 from qyard.cli.wait import patiently
 from qyard.command.context import Context
-from qyard.model.delivery import Parcel
+from qyard.command.spooled import STREAMS, open_spool, wanted_parcels
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.task import LIVE, Task
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from qyard.client.spool import Spool
 
 _FOLLOW_SECONDS = 0.2
-_KINDS = ("stdout", "stderr")
 _CHUNK = 1 << 20
 
 
@@ -39,11 +38,11 @@ class _Reader:
     def catch_up(self, task: Task, only: int | None) -> None:
         """What was begun in the spool of its node is read there to its end."""
         if (spool := self._spools.get(task.attempt_id)) is None:
-            spool = _open_spool(self._context, task)
+            spool = open_spool(self._context, task)
         read_there = set()
         if spool:
             self._spools[task.attempt_id] = spool
-            for position, parcel in _wanted(spool, task, only):
+            for position, parcel in wanted_parcels(spool, task, only):
                 with suppress(FileNotFoundError):
                     for data in spool.read(position, self.offsets.get(parcel.local, 0)):
                         self._announce(parcel.path)
@@ -82,31 +81,11 @@ class _Reader:
         output.flush()
 
 
-def _open_spool(context: Context, task: Task) -> "Spool | None":
-    if task.delivery is None or not task.delivery.spooled:
-        return None
-    from qyard.client.spool import Spool
-
-    try:
-        return Spool(context.client, task)
-    except QyardError:
-        (now,) = context.client.job(task.ref)
-        if now.delivery and now.delivery.spooled:
-            raise
-        return None  # It was delivered just now.
-
-
-def _wanted(spool: "Spool", task: Task, only: int | None) -> list[tuple[int, Parcel]]:
-    joined = len(set(output_paths(task))) == 1
-    kinds = _KINDS if only is None or joined else [_KINDS[only]]
-    return [(position, each) for position, each in spool.parcels.items() if each.kind in kinds]
-
-
 def _files(task: Task, only: int | None, skipped: Container[str] = ()) -> list[bytes]:
     if task.started is None and not task.restarts:
         return []
     whole = output_paths(task)
-    left_out = {path for kind, path in zip(_KINDS, whole, strict=True) if kind in skipped}
+    left_out = {path for kind, path in zip(STREAMS, whole, strict=True) if kind in skipped}
     paths = [None if path in left_out else path for path in whole]
     return list(dict.fromkeys(filter(None, paths if only is None else [paths[only]])))
 
@@ -156,8 +135,8 @@ def logs(argv: Sequence[str], context: Context) -> int:
 
 def _json(context: Context, task: Task, only: int | None) -> list[dict[str, str]]:
     found, read_there = [], set()
-    if spool := _open_spool(context, task):
-        for position, parcel in _wanted(spool, task, only):
+    if spool := open_spool(context, task):
+        for position, parcel in wanted_parcels(spool, task, only):
             with suppress(FileNotFoundError):
                 found.append((parcel.path, b"".join(spool.read(position))))
                 read_there.add(parcel.kind)

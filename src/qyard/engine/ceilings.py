@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.model import ceilings
-from qyard.model.ceilings import CEILINGS, NICE, TAPE, TAPES, TIME, Ceiling
+from qyard.model.ceilings import CEILINGS, GROUPS, NICE, TAPE, TAPES, TIME, Ceiling
 from qyard.model.errors import Cause, QyardError
 from qyard.model.site import Queue
 from qyard.model.spec import JobSpec
@@ -58,9 +58,10 @@ def with_warnings(cluster: Cluster, spec: JobSpec, nodes: Iterable[str]) -> JobS
     warnings = [each for each in spec.warnings if not each.startswith(ours)]
     names = list(nodes)
     for ceiling in (each for each in CEILINGS.values() if each.of(spec) is not None):
-        answers = [_enforced(cluster, ceiling, node) for node in names]
+        asked = names if ceiling.name in GROUPS else [""]  # The others are alike on all nodes.
+        answers = [_enforced(cluster, ceiling, node) for node in asked]
         if reasons := [why for enforced, why in answers if not enforced]:
-            where = "" if len(reasons) == len(names) else " on some nodes"
+            where = "" if len(reasons) == len(asked) else " on some nodes"
             warnings.append(f"{_IGNORED.format(ceiling.name)}{where}: {reasons[0]}")
     return replace(spec, warnings=tuple(warnings))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from qyard.model import ceilings
 from qyard.model.task import Task
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_moment, format_size
@@ -56,6 +57,7 @@ def _limits(task: Task) -> Iterator[tuple[str, str]]:
     yield "CPU time", format_duration(spec.cpu_time_limit) if spec.cpu_time_limit else "none"
     yield "nice", str(spec.nice or "")
     yield from ((f"{name} per process", f"{most:,}") for name, most in spec.process_limits.items())
+    yield from ((name, text) for name, text in ceilings.given(spec).items() if name in spec.limits)
     yield from ((printable(name), str(count)) for name, count in spec.resources.items())
 
 
@@ -79,3 +81,4 @@ def _outcome(task: Task) -> Iterator[tuple[str, str]]:
         yield "exit status", "" if outcome.exit_code is None else str(outcome.exit_code)
         yield "note", outcome.detail and f"it {outcome.detail}"
     yield "restarts", str(task.restarts or "")
+    yield from (("warning", printable(warning)) for warning in task.spec.warnings)

@@ -87,6 +87,15 @@ def test_sizes_and_times(read):
     assert read("#QSUB -lUa 1 -lUb 2").limits == {"tapes": 3}
 
 
+def test_where_the_files_go(read, scratch):
+    spec = read("#QSUB -o far:/data/{out} -e logs/ -j 10:30 -ko -re")
+
+    assert (spec.stdout, spec.output_hosts) == (b"/data/{{}out}", {"stdout": "far"})
+    assert spec.stderr == b"%s/logs/{name}.e{job}" % bytes(scratch)
+    assert spec.report == b"%s/10:30" % bytes(scratch)
+    assert spec.output_modes == {"stdout": "keep", "stderr": "direct"}
+
+
 def test_every_limit_has_an_option_of_its_own(read):
     for name, ceiling in ceilings.CEILINGS.items():
         spec = read(f"#QSUB {limits.flag(ceiling)} 7")

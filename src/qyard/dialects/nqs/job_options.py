@@ -10,6 +10,7 @@ from qyard.dialects.layouts import spec_fields
 from qyard.dialects.nqs import limits, values
 from qyard.dialects.options import Option, Options, ignored
 from qyard.model import bounds, ceilings
+from qyard.model.delivery import split_host
 from qyard.model.errors import QyardError
 from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.templates import literal
@@ -35,7 +36,7 @@ OF_DEVICE_REQUESTS = (
 )
 OPTIONS = (
     *OF_ANY_REQUEST,
-    Option("-o", "PATH", "the file or directory for stdout; HOST:PATH is on that host"),
+    Option("-o", "PATH", "the file or directory for stdout; HOST:/PATH is on that host"),
     Option("-e", "PATH", "the file or directory for stderr"),
     Option("-eo", "", "stderr goes into the file of stdout"),
     Option("-j", "PATH", "the file or directory for a job report (JOR)"),
@@ -122,12 +123,11 @@ def output_fields(options: Options, array: bool, context: Context) -> dict[str, 
         found["report"] = default_path("report", array, context)
     for kind, letter in _LETTERS.items():
         if given := options.last(f"-{letter}"):
-            named = re.fullmatch(r"([\w.-]+):(.*)", given.value, re.DOTALL)
-            host, path = named.groups() if named else ("", given.value)
+            host, path = split_host(os.fsencode(given.value))
             if not path:
                 raise given.error("the path is empty")
-            found[kind] = literal(os.fsencode(path := context.path(path)))
-            if path.endswith("/") or (not host and os.path.isdir(path)):
+            found[kind] = literal(path := os.path.join(os.fsencode(context.directory), path))
+            if path.endswith(b"/") or (not host and os.path.isdir(path)):
                 found[kind] = os.path.join(found[kind], default_name(kind, array))
             if host:
                 found.setdefault("output_hosts", {})[kind] = host
