@@ -149,3 +149,37 @@ def test_nodes_that_share_a_machine_spread_over_its_cores(rig):
     assert sorted(share.cores for share in rig.task(job).allocation) == [(0,), (1,), (2,)]
     later = [rig.submit(nodes=(name,)) for name in "ddd"]
     assert sorted(rig.task(job).allocation[0].cores for job in later) == [(0,), (1,), (2,)]
+
+
+def test_a_job_is_not_charged_while_another_has_its_cpus(rig):
+    account(rig, "physics", ADA, limits={"used.cpus": 100})
+    rig.queue("low", priority=-1, preempt="suspend")
+    low, high = rig.submit(queue="low"), rig.submit(cpus=2, owner=BEA)
+    rig.wait(HOUR)
+    rig.finish(high)
+    assert rig.states(low) == "R" and not rig.task(low).stop
+    rig.wait(101)
+    assert rig.task(low).stop
+
+
+def test_a_cancellation_that_follows_the_schedulers_stop_outlasts_a_restart(rig):
+    account(rig, "physics", ADA, limits={"used.cpus": 100})
+    job = rig.submit(retries=1)
+    rig.wait(101)
+    rig.control(Cancel(), job)
+    rig.restart()
+    rig.finish(job, "cancelled")
+    assert rig.states(job) == "X"
+
+
+def test_a_node_that_joins_disturbs_only_the_rows_that_it_can_serve(rig):
+    add_node(rig, "big", 8)
+    add_node(rig, "medium", 4)
+    rig.restart()
+    wide, narrow = rig.submit(cpus=8), rig.submit(cpus=4)
+    attempts.node_connected(rig.cluster, rig.cluster.site.nodes["medium"].machine, [])
+    entries = rig.cluster.scheduler.backlog.entries
+    assert entries[narrow].line and not entries[wide].line
+    assert rig.why(wide) == "waits for node big, which is down"
+    rig.connect("big", 8)
+    assert rig.states(wide, narrow) == "RR"

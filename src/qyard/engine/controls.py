@@ -70,7 +70,8 @@ def _steer(cluster: Cluster, task: Task, happening: Happening, detail: str) -> N
 
 def _cancel(cluster: Cluster, by: Owner, _: actions.Cancel, rows: list[Task]) -> None:
     for task in rows:
-        repeated, task.stop = task.stop is not None and not task.stop.requeue, Stop(by)
+        if not (repeated := task.stop is not None and task.stop.cancels):
+            task.stop = Stop(by)
         if task.away:
             cluster.save(task)
             cluster.traffic.wishes.add((task.away.peer, task.away.transfer))

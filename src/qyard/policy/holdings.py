@@ -27,6 +27,8 @@ class Holding(Struct, order=True, gc=False):
     resources: dict[str, int]
     amounts: Amounts
     demands: list[Demand]
+    charged: Amounts
+    """As usage: nothing while its CPUs are lent."""
 
 
 def without_cpus(shares: Allocation) -> Allocation:
@@ -47,7 +49,7 @@ class Holdings:
         """The nodes that have pinned something, by the kernel that they run on."""
         self._serial = 0
 
-    def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> None:
+    def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> Holding:
         spec, self._serial = task.spec, self._serial + 1
         ends = (task.started or 0) + task.suspended_seconds + (spec.time_limit or math.inf)
         shares = without_cpus(task.held) if task.lent else task.held
@@ -61,12 +63,14 @@ class Holdings:
             spec.resources,
             amounts,
             demands,
+            {} if task.lent else amounts,
         )
         self.by_key[task.key] = holding
         self.by_end.add(holding)
         if task.lent:
             self.lent[task.key] = task
         self._book(holding, 1)
+        return holding
 
     def remove(self, task: Task) -> Holding | None:
         if holding := self.by_key.pop(task.key, None):
@@ -78,6 +82,7 @@ class Holdings:
     def hand_over(self, task: Task, heir: Task) -> Holding:
         holding = self.by_key[heir.key] = self.by_key.pop(task.key)
         holding.task = heir
+        self.lent.pop(task.key, None)
         return holding
 
     def _book(self, holding: Holding, sign: int) -> None:

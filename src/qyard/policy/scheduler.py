@@ -115,8 +115,8 @@ class Scheduler:
         for holding in self.holdings.by_key.values():
             task, terms = holding.task, self.terms(holding.task)
             if [each.key for each in terms.tallies] != [each.key for each in holding.terms.tallies]:
-                self._run(holding.terms, holding.amounts, -1)
-                self._run(terms, holding.amounts, 1)
+                self._run(holding.terms, holding.charged, -1)
+                self._run(terms, holding.charged, 1)
             holding.terms, holding.demands = (
                 terms,
                 self.meters.demands(task, terms, holding.amounts),
@@ -199,15 +199,15 @@ class Scheduler:
     def occupy(self, task: Task) -> None:
         terms, amounts = self.terms(task), amounts_of(task)
         demands = self.meters.demands(task, terms, amounts) if terms.rows or task.array else []
-        self.holdings.add(task, terms, amounts, demands)
+        holding = self.holdings.add(task, terms, amounts, demands)
         self.meters.charge(task, demands, 1)
-        self._run(terms, amounts, 1)
+        self._run(terms, holding.charged, 1)
 
     def vacate(self, task: Task) -> None:
         if holding := self.holdings.remove(task):
             self._stale = True
             self.meters.charge(task, holding.demands, -1)
-            self._run(holding.terms, holding.amounts, -1)
+            self._run(holding.terms, holding.charged, -1)
             for demand in holding.demands:
                 self.backlog.wake(demand.meter)
 
