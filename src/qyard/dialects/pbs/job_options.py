@@ -20,8 +20,8 @@ from qyard.model.units import parse_flag, parse_integer
 OPTIONS = (
     Option("-N", "NAME", "the job's name"),
     Option("-l", "RESOURCE=VALUE,...", "what it needs; may be repeated"),
-    Option("-o", "[HOST:]PATH", "the file or directory for stdout"),
-    Option("-e", "[HOST:]PATH", "the file or directory for stderr"),
+    Option("-o", "PATH", "the file or directory for stdout, perhaps as HOST:PATH"),
+    Option("-e", "PATH", "the file or directory for stderr, perhaps as HOST:PATH"),
     Option("-j", "oe|eo|n", "join both streams in the file of the first"),
     Option("-k", "oed|n", "write these streams on the node; without d, in the home"),
     Option("-a", "TIME", "start no earlier than [[[[CC]YY]MM]DD]hhmm[.SS]"),
