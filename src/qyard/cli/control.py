@@ -15,7 +15,7 @@ from qyard.model.errors import Cause
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
 from qyard.model.task import LIVE, UNSUCCESSFUL
-from qyard.model.units import parse_signal
+from qyard.model.units import parse_integer, parse_signal
 
 
 def live_jobs(client: Client, uid: int | None = None) -> list[Ref]:
@@ -137,9 +137,14 @@ def alter(argv: Sequence[str], context: Context) -> int:
         usage="ID... OPTION...",
     )
     parser.add_argument("--no-dependencies", action="store_true", help="wait for no other job")
+    parser.add_argument("--form", help="of a device job")
+    parser.add_argument("--copies", type=checked(parse_integer), metavar="N", help="likewise")
     add_job_options(parser)
     options = _parse(parser, argv)
     changes = spec_changes(options, context)
+    changes |= {
+        name: it for name in ("form", "copies") if (it := getattr(options, name)) is not None
+    }
     if options.no_dependencies:
         changes.setdefault("dependencies", ())
     if "resources" in changes:

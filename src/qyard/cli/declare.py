@@ -9,7 +9,7 @@ from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
 from qyard.command.context import Context
 from qyard.formats.declaration import reader, writer
-from qyard.formats.declaration.model import Declaration, plan
+from qyard.formats.declaration.model import Declaration, changed, plan
 from qyard.model.setting_values import one_of
 from qyard.model.text import printable
 from qyard.wire.accounts import Reconfigure
@@ -22,7 +22,10 @@ def _live(context: Context) -> tuple[Declaration, set[str]]:
     """And the names of its hosts."""
     status, accounts = context.client.status(), context.client.accounts.get()
     hosts = {status.host, *status.members, *(node.name for node in status.nodes)}
-    return Declaration.of(accounts, status.queues, status.assignments), hosts
+    devices = {each.device.name: each.device for each in status.devices}
+    slurms = {each.name: each for each in status.slurms}
+    live = Declaration.of(accounts, status.queues, status.assignments)
+    return replace(live, devices=devices, slurms=slurms), hosts
 
 
 def apply(argv: Sequence[str], context: Context) -> int:
@@ -47,9 +50,11 @@ def apply(argv: Sequence[str], context: Context) -> int:
     for note in notes:
         context.warn(f"qyard apply: {note}")
     edits, queues, removed, assignments = plan(live, declared)
-    if queues or removed or assignments:
+    devices = changed(live.devices, declared.devices)
+    slurms = changed(live.slurms, declared.slurms)
+    if queues or removed or assignments or any((*devices, *slurms)):
         settings = [Assign(*each) for each in assignments]
-        request = Reconfigure(edits, queues, removed, settings, options.dry_run)
+        request = Reconfigure(edits, queues, removed, settings, options.dry_run, *devices, *slurms)
         amended = context.client.accounts.reconfigure(request)
     else:  # Which an operator or a coordinator may do too.
         amended = context.client.accounts.edit(edits, dry_run=options.dry_run)
@@ -58,7 +63,7 @@ def apply(argv: Sequence[str], context: Context) -> int:
 
 
 def export(argv: Sequence[str], context: Context) -> int:
-    about = "Print the cluster's settings, queues, accounts and users, for 'qyard apply'."
+    about = "Print the cluster's settings, queues, devices, accounts and users, for 'qyard apply'."
     parser = Parser("export", context, about, "> site.yaml", "accounts users")
     parser.add_argument(
         "sections",

@@ -132,6 +132,12 @@ def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
         )
     yield "came through", ", ".join(task.hops)
     yield "sent to", task.away.place if task.away else ""
+    yield "id there", str(task.away.job or "") if task.away else ""
+    if spec.data:
+        files, size = counted(len(spec.data.sizes), "file"), format_size(sum(spec.data.sizes))
+        yield "data", f"{files} of {size}" + f", {spec.copies} copies" * (spec.copies > 1)
+        yield "form", spec.form
+        yield "device", "" if task.state is State.PENDING else task.device
     yield from request_fields(spec, payload)
     stdout, stderr = (spec.stdout, spec.stderr) if summary.is_many else output_paths(task)
     parcels = task.delivery.parcels if task.delivery and not summary.is_many else ()

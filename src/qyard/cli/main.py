@@ -50,6 +50,8 @@ COMMANDS = {
         "node": ("nodes", "list, drain and resume nodes"),
         "limits": ("limits", "which limits of jobs each node enforces"),
         "reserve": ("reservations", "keep nodes for some users, or for maintenance"),
+        "device": ("devices", "printers and instruments, and sending files to them"),
+        "overflow": ("overflow", "let jobs go to an existing Slurm cluster"),
         "peer": ("peers", "trust other clusters, to send jobs back and forth"),
         "site": ("site", "set up a cluster for many users or many machines"),
         "doctor": ("doctor", "find out what is wrong with this host"),

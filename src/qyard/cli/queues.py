@@ -86,6 +86,7 @@ def to_json(queue: Queue, status: Status, counts: Sequence[Count]) -> dict[str, 
 def _routing(queue: Queue) -> list[str]:
     words = [f"pipe to {' '.join(queue.destinations) or 'nowhere'}"] * (queue.kind == "pipe")
     words += [f"network to {queue.host or 'any host'}"] * (queue.kind == "network")
+    words += [f"to devices {','.join(queue.devices) or 'none'}"] * (queue.kind == "device")
     words += [field.replace("_", " ") for field in _SWITCHES if getattr(queue, field)]
     return words + [f"router {printable(queue.router)}"] * bool(queue.router)
 
@@ -200,7 +201,11 @@ def _attributes(
         add(f"--{field.replace('_', '-')}", action=BooleanOptionalAction, help=about)
     about = "of a pipe queue: prints the destinations to try for a job; or none"
     add("--router", type=_name_or_none, metavar="COMMAND", help=about)
+    about = "make it a device queue, which tries these in turn: a list, or none"
+    add("--devices", type=_name_or_none, help=about)
     changes = vars(parser.parse(argv))
+    if "devices" in changes:
+        changes |= {"kind": "device", "devices": changes["devices"].replace(",", " ").split()}
     if "host" in changes:
         host = printable(changes["host"])
         changes |= {"kind": "network", "host": "" if host.lower() == "any" else host}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, structs, to_builtins
 from msgspec.msgpack import encode
 
-from qyard.engine import administration, controls
+from qyard.engine import administration, controls, device_setup, overflow_setup
 from qyard.engine.account_draft import Draft, differences
 from qyard.engine.account_rights import check_rights
 from qyard.engine.cluster import Cluster
@@ -20,7 +20,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
 from qyard.model.setting_values import check_user_name
 from qyard.model.settings import Assignment, resolve
-from qyard.model.site import Queue
+from qyard.model.site import Device, Queue, Slurm
 from qyard.model.task import Owner, Task
 from qyard.model.text import unknown
 from qyard.model.validation import check_length, check_range
@@ -32,6 +32,14 @@ class SiteEdits(NamedTuple):
     assignments: Collection[tuple[str, str | None, str]] = ()
     """Key, value and host."""
     own_host: str = ""
+    devices: Collection[Device] = ()
+    removed_devices: Collection[str] = ()
+    slurms: Collection[Slurm] = ()
+    removed_slurms: Collection[str] = ()
+
+
+_TABLES = ("queues", "devices", "failed_devices", "slurms")
+"""Those of the site that edits change in place."""
 
 
 class _Trial(Cluster):
@@ -39,7 +47,8 @@ class _Trial(Cluster):
 
     def __init__(self, cluster: Cluster, accounts: Accounts) -> None:
         vars(self).update(vars(cluster))
-        self.site = structs.replace(cluster.site, queues=dict(cluster.site.queues))
+        tables = {name: dict(getattr(cluster.site, name)) for name in _TABLES}
+        self.site = structs.replace(cluster.site, **tables)
         self.accounts = accounts
 
     def site_changed(self) -> None:
@@ -71,8 +80,9 @@ def amend(
         for ref in [task.ref for task in orphans]:
             controls.control(cluster, caller.owner, Cancel(), ref)
         if of_site:
-            cluster.site.queues.clear()
-            cluster.site.queues.update(trial.site.queues)
+            for name in _TABLES:
+                getattr(cluster.site, name).clear()
+                getattr(cluster.site, name).update(getattr(trial.site, name))
             cluster.site.assignments = trial.site.assignments
         if of_accounts:
             accounts, after = cluster.accounts, draft.after
@@ -88,8 +98,12 @@ def amend(
 
 
 def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
-    count = len(edits.queues) + len(edits.removed_queues) + len(edits.assignments)
+    count = sum(len(each) for each in edits if not isinstance(each, str))
     check_range("the number of queues and settings that change", count, 0, bounds.SITE_EDITS)
+    for device in edits.devices:
+        device_setup.put(trial, device)
+    for slurm in edits.slurms:
+        overflow_setup.put(trial, slurm)
     for queue in edits.queues:
         fields = structs.asdict(queue)
         if was := trial.site.queues.get(queue.name):
@@ -104,6 +118,10 @@ def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
     trial.settings = resolve(trial.site.assignments)
     for name in edits.removed_queues:
         administration.remove_queue(trial, name)
+    for name in edits.removed_devices:
+        device_setup.remove(trial, name)
+    for name in edits.removed_slurms:
+        overflow_setup.remove(trial, name)
 
 
 def _check_references(trial: Cluster, draft: Draft) -> None:
@@ -186,6 +204,10 @@ def _site_lines(cluster: Cluster, trial: Cluster) -> Iterator[_Line]:
 
     for name, (old, new) in differences(cluster.site.queues, trial.site.queues).items():
         yield _line("queue", name, Queue(name), old, new)
+    for name, devices in differences(cluster.site.devices, trial.site.devices).items():
+        yield _line("device", name, Device(name), *devices)
+    for name, slurms in differences(cluster.site.slurms, trial.site.slurms).items():
+        yield _line("slurm", name, Slurm(name), *slurms)
     before, after = values(cluster.site.assignments), values(trial.site.assignments)
     for name, pair in differences(before, after).items():
         yield _verb(*pair), "setting", name, {"value": pair}

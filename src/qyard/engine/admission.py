@@ -105,8 +105,8 @@ def find_queue(cluster: Cluster, name: str) -> Queue:
 
 
 def _queue_towards(cluster: Cluster, peer: str) -> Queue:
-    if peer not in cluster.site.peers:
-        known = (cluster.settings.cluster_name, *cluster.site.peers)
+    if peer not in cluster.site.peers and peer not in cluster.site.slurms:
+        known = (cluster.settings.cluster_name, *cluster.site.peers, *cluster.site.slurms)
         raise unknown("cluster", peer, known, Cause.UNKNOWN_QUEUE)
     queue = cluster.site.queues.get(queue_towards(peer))
     if queue is None or queue.kind != "pipe":
@@ -225,7 +225,7 @@ def _looking_ahead(
 def _check_peer(cluster: Cluster, spec: JobSpec, peer: str) -> None:
     if spec.attached:
         raise QyardError(ATTACHED_STAYS)
-    if peer not in cluster.traffic.linked:
+    if peer not in cluster.traffic.linked and peer not in cluster.site.slurms:
         raise QyardError(f"{peer} is unreachable", Cause.QUEUE_DISABLED)
 
 

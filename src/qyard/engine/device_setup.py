@@ -18,16 +18,17 @@ from qyard.model.validation import check_length, check_range
 
 
 def create(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> None:
-    check_identifier("device", name)
     if name in cluster.site.devices:
         raise QyardError(f"device {name} already exists", Cause.WRONG_STATE)
-    check_range("the number of devices", len(cluster.site.devices) + 1, 1, bounds.DEVICES)
-    _put(cluster, Device(name), changes)
+    put(cluster, edited(Device(name), {**changes, "name": name}))
 
 
 def edit(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> None:
     """To enable one that has failed says that it is mended."""
-    _put(cluster, _device(cluster, name), changes)
+    device = edited(_device(cluster, name), changes)
+    if device.name != name:
+        raise QyardError("a device cannot be renamed")
+    put(cluster, device)
     if changes.get("enabled"):
         cluster.site.failed_devices.pop(name, None)
 
@@ -63,10 +64,11 @@ def _check_idle(cluster: Cluster, name: str) -> None:
         raise QyardError(f"device {name} is busy with job {task.id}", Cause.BUSY)
 
 
-def _put(cluster: Cluster, before: Device, changes: Mapping[str, Any]) -> None:
-    device = edited(before, changes)
-    if device.name != before.name:
-        raise QyardError("a device cannot be renamed")
+def put(cluster: Cluster, device: Device) -> None:
+    devices = cluster.site.devices
+    before = devices.get(device.name, Device(device.name))
+    check_identifier("device", device.name)
+    check_range("the number of devices", len({device.name, *devices}), 1, bounds.DEVICES)
     check_length("description of the device", len(encode(device)), bounds.DEVICE_BYTES)
     if not (split_command(device.server) or device.path or device.printer):
         raise QyardError(f"device {device.name} needs a path, a printer or a server program")
@@ -86,5 +88,5 @@ def _put(cluster: Cluster, before: Device, changes: Mapping[str, Any]) -> None:
         if device.host and device.host not in (*cluster.hosts, *cluster.site.members):
             raise unknown("host", device.host, cluster.hosts, Cause.UNKNOWN_NODE)
         _check_idle(cluster, device.name)
-    cluster.site.devices[device.name] = device
+    devices[device.name] = device
     cluster.site_changed()

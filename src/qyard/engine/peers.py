@@ -28,6 +28,8 @@ def find(cluster: Cluster, name: str) -> Peer:
 def check_new(cluster: Cluster, name: str) -> None:
     check_identifier("cluster", name)
     check_identifier("queue", queue_towards(name))
+    if name in cluster.site.slurms:
+        raise QyardError(f"{name} is the name of a Slurm here")
     check_range("the number of peers", len(cluster.site.peers) + 1, 1, bounds.PEERS)
     if name == cluster.settings.cluster_name:
         raise QyardError(

@@ -13,6 +13,7 @@ from qyard.engine import (
     guests,
     lanes,
     lifecycle,
+    overflow,
     pulling,
     routing,
     transfers,
@@ -26,6 +27,7 @@ PASS_BUDGET = 2000
 
 _AFTER_ERRAND: dict[str, Callable[[Cluster, Task], None]] = {
     **delivery.AFTER,
+    **overflow.AFTER,
 }
 """By its purpose."""
 
@@ -57,6 +59,8 @@ def advance(cluster: Cluster) -> None:
                     delivery.dispatch_started(cluster, task)
         if cluster.errands_ended or cluster.calling or cluster.exited:
             _follow_errands(cluster)
+            continue
+        if cluster.site.slurms and overflow.advance(cluster):
             continue
         if not (cluster.watchers and any(task.job in cluster.watchers for task in cluster.moved)):
             cluster.moved.clear()

@@ -4,7 +4,7 @@ import math
 from copy import copy
 from enum import Enum
 
-from qyard.engine import admission, demand, lifecycle, transfers
+from qyard.engine import admission, demand, lifecycle, overflow, transfers
 from qyard.engine.cluster import Cluster
 from qyard.engine.traffic import Journey, Question, Rebuff
 from qyard.model import bounds
@@ -181,6 +181,10 @@ def _send(
     traffic = cluster.traffic
     if (rebuff := journey.rebuffs.get(destination)) and rebuff.until > cluster.now:
         return rebuff
+    if destination.cluster in cluster.site.slurms:
+        if rebuff := overflow.obstacle(cluster, rows, destination.cluster):
+            return rebuff
+        return _Step.LEFT if overflow.submit(cluster, pipe, rows, destination) else _Step.BLOCKS
     if rebuff := transfers.obstacle(cluster, rows, destination):
         return rebuff
     offers = [task for (peer, _), task in traffic.doubts.items() if peer in traffic.linked]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from sortedcontainers import SortedList
 
+from qyard.engine.desks import Desks
 from qyard.model.access import Caller
 from qyard.model.destinations import Destination
 from qyard.model.spec import JobSpec
@@ -77,6 +78,9 @@ class Traffic:
         """Offers without a verdict."""
         self.wishes: set[Passage] = set()
         """Those of which the peer is to be told what is wanted."""
+
+        self.desks: Desks | None = None
+        """Made from the rows when it is first needed."""
 
         self.guests: dict[Passage, int] = {}
         self.arriving: set[Passage] = set()

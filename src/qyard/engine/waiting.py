@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 from itertools import islice
 
-from qyard.engine import device_jobs, errands, mirror, routing
+from qyard.engine import device_jobs, errands, mirror, overflow, routing
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
@@ -37,6 +37,8 @@ _AWAITED = {
 def waiting_for(cluster: Cluster, task: Task) -> Waiting:
     spec = task.spec
     queue = cluster.site.queues[spec.queue]
+    if task.away and overflow.has_left(cluster, task):
+        return overflow.waiting_there(cluster, task, task.away)
     if task.away:
         return mirror.waiting_away(cluster, task, task.away)
     if task.guest and task.guest.arriving:

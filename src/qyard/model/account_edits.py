@@ -109,7 +109,9 @@ def edits_between(before: Accounts, after: Accounts) -> list[Edit]:
 
 
 Verb = Literal["add", "change", "remove"]
-Subject = Literal["account", "association", "user", "qos", "usage", "queue", "setting"]
+Subject = Literal[
+    "account", "association", "user", "qos", "usage", "queue", "setting", "device", "slurm"
+]
 
 
 class Amendment(Struct, frozen=True, array_like=True, gc=False):

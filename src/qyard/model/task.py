@@ -257,6 +257,8 @@ class Away(Struct, frozen=True, omit_defaults=True, gc=False):
     place: str = ""
     """The `queue@cluster` that it was last heard to be in, perhaps several hops on."""
     waiting: Waiting | None = None
+    seen: str = ""
+    """In a real Slurm: a summary of what was last heard, by which news is told apart."""
 
 
 class Guest(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -8,6 +8,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from qyard.model.accounts import qos_of
 from qyard.model.limits import POOL
 from qyard.model.spec import JobSpec
@@ -111,3 +113,20 @@ def output_paths(task: Task) -> tuple[bytes | None, bytes | None]:
 def unseen_output_path(task: Task) -> bytes:
     """Where a session that ends while detached leaves the output that nobody saw."""
     return os.path.join(task.spec.directory, b"qyard-%d.out" % task.job)
+
+
+def path_elsewhere(task: Task, template: bytes) -> bytes:
+    """An absolute template, in which only the task and the host are left for another system."""
+    waiting = replace(task, allocation=())
+    known = facts(waiting) | {b"rank": 0, b"step": 0, b"node_index": 0}
+    left = {b"{", b"host", b"first_host", *((b"index", b"number") if task.array else ())}
+
+    def value(field: re.Match[bytes]) -> bytes:
+        return field[0] if field[1] in left else literal(expand_path(field[0], b"", known))
+
+    return os.path.join(literal(task.spec.directory), _FIELD.sub(value, template))
+
+
+def outputs_elsewhere(task: Task) -> list[bytes]:
+    """Of stdout and stderr; empty for one that has no file of its own."""
+    return [each and path_elsewhere(task, each) for each in (task.spec.stdout, task.spec.stderr)]

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache, partial
 
 from qyard.model import templates
-from qyard.model.spec import Size, unpack_environment
+from qyard.model.spec import JobSpec, Payload, Size, unpack_environment
 from qyard.model.templates import Facts, expand, expand_path
 from qyard.model.text import quoted
 from qyard.node.binding import Affinity, show_gpus
@@ -110,7 +110,7 @@ def start(
 ) -> None:
     """Start each rank in a session of its own. `pids` has those started, even after a failure."""
     spec = run.spec
-    argv = _command_line(run)
+    argv = command_line(spec, run.payload, run.script_path)
     os.umask(spec.umask)
     try:
         os.chdir(run.spec.directory)
@@ -151,14 +151,14 @@ def _terminal(stream: JobEnd, size: Size) -> int:
         raise LaunchError("could not allocate a terminal", error) from None
 
 
-def _command_line(run: Run) -> list[bytes]:
-    shell, script, argv = run.spec.shell, run.payload.script, run.payload.argv
+def command_line(spec: JobSpec, payload: Payload, script_path: bytes) -> list[bytes]:
+    shell, script, argv = spec.shell, payload.script, payload.argv
     if script is None:
         return [shell, b"-c", b" ".join(argv)] if shell else list(argv)
     # Reading "#!" here lets the spool be on a file system that forbids execution.
     named = script[2:].partition(b"\n")[0].strip().split(None, 1) if script[:2] == b"#!" else []
     interpreter = [shell] if shell else named or [next(filter(os.path.exists, _SHELLS), b"sh")]
-    return [*interpreter, run.script_path, *argv]
+    return [*interpreter, script_path, *argv]
 
 
 def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:

@@ -45,7 +45,16 @@ async def answer(core: Core, request: Request, caller: Caller, send: listings.Se
                 reply = rq.Amended(*amend(cluster, caller, edits, dry_run=dry_run))
             case rq.Reconfigure(edits, queues, removed, assignments, dry_run):
                 settings = [(each.key, each.value, each.host) for each in assignments]
-                site_edits = SiteEdits(queues, removed, settings, host_name())
+                site_edits = SiteEdits(
+                    queues,
+                    removed,
+                    settings,
+                    host_name(),
+                    request.devices,
+                    request.removed_devices,
+                    request.slurms,
+                    request.removed_slurms,
+                )
                 reply = rq.Amended(*amend(cluster, caller, edits, site_edits, dry_run=dry_run))
     await core.committed()
     return reply

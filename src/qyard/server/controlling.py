@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from qyard.engine import access, controls, guests
+from qyard.engine import access, controls, guests, overflow
 from qyard.engine.cluster import Cluster
 from qyard.model import actions
 from qyard.model.access import Caller
@@ -100,7 +100,10 @@ def _control_here(cluster: Cluster, caller: Caller, action: Action, ref: Ref) ->
     try:
         action = access.permitted_action(cluster, caller, action, ref)
         may_be_away = cluster.traffic.sent and not isinstance(action, actions.Cancel)
-        if may_be_away and any(task.away for task in _rows(cluster, ref)):
+        rows = _rows(cluster, ref) if may_be_away else []
+        if any(overflow.has_left(cluster, task) for task in rows):
+            overflow.permit(cluster, action, rows)
+        elif any(task.away for task in rows):
             return action
     except QyardError as error:
         return Result(ref, cause=error.cause, message=str(error))

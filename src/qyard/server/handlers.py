@@ -15,6 +15,7 @@ from qyard.engine import (
     device_setup,
     entitlement,
     membership,
+    overflow,
     reservations,
     steps,
 )
@@ -135,6 +136,8 @@ class Handlers:
                 administration.remove_node(cluster, name)
             case rq.Assign(key=key, value=value, host=host):
                 administration.assign(cluster, caller.owner, key, value, host, host_name())
+            case rq.GiveUpJobs(node=name) if name in cluster.site.slurms:
+                overflow.give_up(cluster, name, caller.owner.name)
             case rq.GiveUpJobs(node=name):
                 why = f"was given up by {caller.owner.name} while node {printable(name)} was down"
                 membership.give_up_jobs(cluster, name, why)

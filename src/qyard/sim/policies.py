@@ -66,7 +66,9 @@ def _configure_from_yaml(cluster: Cluster, path: str) -> list[str]:
     chosen = [each for each in site.assignments if each.by]
     live = Declaration.of(cluster.accounts, site.queues.values(), chosen)
     remarks: list[str] = []
-    wanted = plan(live, reader.read(content, printable(path), live, site.nodes, remarks))
+    declared = reader.read(content, printable(path), live, site.nodes, remarks)
+    wanted = plan(live, declared)
+    site.devices.update(declared.devices or {})  # No log has a job for one, but queues list them.
     of_site = SiteEdits(wanted.queues, wanted.removed_queues, wanted.assignments)
     amend(cluster, FILES, wanted.edits, of_site)
     return remarks

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from qyard.model.account_edits import Amendment, Charge, Edit
 from qyard.model.accounts import Accounts, Standing
-from qyard.model.site import Queue
+from qyard.model.site import Device, Queue, Slurm
 from qyard.wire.requests import Assign
 
 
@@ -28,13 +28,17 @@ class EditAccounts(_Message):
 
 
 class Reconfigure(_Message):
-    """Likewise, with queues and settings."""
+    """Likewise, with queues, settings, devices and Slurms."""
 
     edits: list[Edit] = []
     queues: list[Queue] = []
     removed_queues: list[str] = []
     assignments: list[Assign] = []
     dry_run: bool = False
+    devices: list[Device] = []
+    removed_devices: list[str] = []
+    slurms: list[Slurm] = []
+    removed_slurms: list[str] = []
 
 
 class Amended(_Message):

@@ -1,7 +1,7 @@
 """A declared state, and the way to it from another."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -9,7 +9,9 @@ from msgspec.structs import asdict, replace
 from qyard.model.account_edits import Edit, edits_between
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
 from qyard.model.settings import Assignment, Settings, check_key
-from qyard.model.site import Queue
+from qyard.model.site import Device, Queue, Slurm
+
+Record = TypeVar("Record")
 
 _USUAL_QUEUE = Settings().default_queue
 
@@ -29,6 +31,8 @@ class Declaration(Struct, frozen=True):
     qos: dict[str, Qos] | None = None
     accounts: dict[str, Association] | None = None
     users: dict[str, User] | None = None
+    devices: dict[str, Device] | None = None
+    slurms: dict[str, Slurm] | None = None
 
     @classmethod
     def of(
@@ -78,7 +82,7 @@ def plan(live: Declaration, declared: Declaration) -> Plan:
         for key, each in before.associations.items():
             if each.user and each.account not in after.associations:
                 del after.associations[key]
-    had, queues = live.queues or {}, wanted.queues or {}
+    queues = wanted.queues or {}
     old, new = _assignments(live), _assignments(wanted)
     if had_default := old.get(("default_queue", "")):  # It cannot be unset.
         new.setdefault(
@@ -86,8 +90,7 @@ def plan(live: Declaration, declared: Declaration) -> Plan:
         )
     return Plan(
         edits_between(before, after),
-        [queue for name, queue in queues.items() if had.get(name) != queue],
-        [name for name in had if name not in queues],
+        *changed(live.queues, declared.queues),
         [
             *((key, None, host) for key, host in sorted(old.keys() - new)),
             *(
@@ -97,6 +100,16 @@ def plan(live: Declaration, declared: Declaration) -> Plan:
             ),
         ],
     )
+
+
+def changed(
+    live: dict[str, Record] | None, declared: dict[str, Record] | None
+) -> tuple[list[Record], list[str]]:
+    """Of one section: the records to put, and the names to remove."""
+    had = live or {}
+    wanted = had if declared is None else declared
+    put = [record for name, record in wanted.items() if had.get(name) != record]
+    return put, [name for name in had if name not in wanted]
 
 
 def _accounts(declaration: Declaration) -> Accounts:

@@ -17,7 +17,7 @@ from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
 from qyard.model.setting_values import check_user_name
 from qyard.model.settings import KEYS, check_key, usual_key
-from qyard.model.site import Queue
+from qyard.model.site import Device, Queue, Slurm
 from qyard.model.text import check_identifier, quoted, suggestion
 from qyard.model.validation import check_length
 
@@ -33,6 +33,8 @@ _NAMES = {
     "qos": "QOS",
     "default_qos": "QOS",
     "nodes": "host",
+    "devices": "device",
+    "default_device_queue": "queue",
     "default_queue": "queue",
     "queue_alias": "queue",
 }
@@ -105,6 +107,7 @@ class _Reader:
         known = {
             "account": {ROOT, *(whole.accounts or ())},
             "QOS": {DEFAULT_QOS, *(whole.qos or ())},
+            "device": set(whole.devices or ()),
             "queue": set(whole.queues or ()),
             "host": {*hosts, *(live.hosts or ()), *former_hosts},
             "resource": {*AMOUNTS, JOBS, TIME, *resources},
@@ -149,6 +152,18 @@ class _Reader:
         return {
             name: Queue(name, **self._fields(value, Queue, "name")[0])
             for name, value in _named(section, partial(check_identifier, "queue"))
+        }
+
+    def devices(self, section: Value) -> dict[str, Device]:
+        return {
+            name: Device(name, **self._fields(value, Device, "name")[0])
+            for name, value in _named(section, partial(check_identifier, "device"))
+        }
+
+    def slurms(self, section: Value) -> dict[str, Slurm]:
+        return {
+            name: Slurm(name, **self._fields(value, Slurm, "name")[0])
+            for name, value in _named(section, partial(check_identifier, "cluster"))
         }
 
     def qos(self, section: Value) -> dict[str, Qos]:

@@ -9,7 +9,7 @@ from ruamel.yaml.representer import SafeRepresenter
 from qyard.formats.declaration.fields import plain, written_fields
 from qyard.formats.declaration.model import Declaration, User
 from qyard.model.accounts import ROOT, Association, Person, Qos
-from qyard.model.site import Queue
+from qyard.model.site import Device, Queue, Slurm
 
 
 class _Representer(SafeRepresenter):
@@ -28,6 +28,14 @@ def to_builtins(declaration: Declaration) -> dict[str, Any]:
         "queues": {
             name: written_fields(queue, Queue(name))
             for name, queue in (declaration.queues or {}).items()
+        },
+        "devices": {
+            name: written_fields(device, Device(name))
+            for name, device in (declaration.devices or {}).items()
+        },
+        "slurms": {
+            name: written_fields(slurm, Slurm(name))
+            for name, slurm in (declaration.slurms or {}).items()
         },
         "qos": {
             name: written_fields(qos, Qos(name))

@@ -19,6 +19,7 @@ from qyard.model.devices import DEVICE_FAULTS, TRY_AGAIN, Result, split_command
 from qyard.model.site import Device
 from qyard.model.text import printable
 from qyard.model.units import format_signal
+from qyard.node.errand import request_of
 from qyard.node.program import MARKER
 from qyard.wire.shepherd import Run
 
@@ -28,8 +29,7 @@ _LPSTAT_SECONDS = 60
 
 
 def main(run: Run) -> bytes:
-    assert run.task.errand
-    device = msgspec.msgpack.decode(run.task.errand.request, type=Device)
+    device = request_of(run, Device)
     files: list[bytes] = []
     return msgspec.msgpack.encode(_spool(run, files) or _serve(run, device, files))
 
