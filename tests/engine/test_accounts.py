@@ -7,7 +7,7 @@ from copy import deepcopy
 import pytest
 from engine.rig import ADA, BEA, Rig
 
-from qyard.engine import access
+from qyard.engine import access, reservations
 from qyard.engine.accounts import SiteEdits, amend
 from qyard.model import actions
 from qyard.model.access import Caller, Role
@@ -28,7 +28,7 @@ from qyard.model.account_tree import highest_of, in_effect, walk
 from qyard.model.accounts import Accounts, Association, Person, Qos
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref, parse_ref
-from qyard.model.site import Queue
+from qyard.model.site import Queue, Reservation
 from qyard.model.task import Owner
 
 ROOT = Owner("qyard", "root", 0, 0)
@@ -281,6 +281,64 @@ def test_a_coordinator_controls_the_jobs_that_are_charged_below_them(rig):
     for changes in ({"account": "chem"}, {"account": ""}, {"priority": 0}, {"stdout": b"/x"}):
         assert not allowed(actions.Alter(changes), inside)
     assert not allowed(actions.PutOnHold("operator"), inside)
+
+
+def test_coordination_does_not_reach_in_from_a_peer(rig):
+    job, guest = rig.submit(hold=True), Caller(BEA, "head", is_guest=True)
+    with pytest.raises(QyardError, match="belongs to ada"):
+        access.permitted_action(rig.cluster, guest, actions.Cancel(), Ref(job))
+
+
+@pytest.mark.parametrize("changes", [{"account": "physics"}, {"qos": "high"}], ids=str)
+def test_a_user_cannot_take_a_running_job_from_under_its_limits(rig, changes):
+    edit(rig, member("physics", "ada"), ChangeAssociation("theory", {"qos": ["low", "high"]}))
+    running, held = rig.submit(qos="low"), rig.submit(qos="low", hold=True)
+
+    def alter(who, job):
+        access.permitted_action(rig.cluster, Caller(who, "head"), actions.Alter(changes), Ref(job))
+
+    alter(ADA, held)
+    alter(CAROL, running)
+    if "account" in changes:
+        alter(BEA, running)
+    with pytest.raises(QyardError, match="only an operator may change the .* of a running job"):
+        alter(ADA, running)
+
+
+def ended_job(rig, **fields):
+    job = rig.submit(**fields)
+    rig.finish(job)
+    return job
+
+
+def test_a_job_from_before_its_owner_had_an_account_runs_again_under_its_limits(rig):
+    job = ended_job(rig, owner=Owner("qyard", "eve", 1004, 1004))
+    edit(rig, member("chem", "eve", limits={"running.jobs": 0}))
+    rig.control(actions.Requeue(), job)
+    assert (rig.task(job).spec.account, rig.states(job)) == ("chem", "P")
+
+
+def reserve(rig, **fields):
+    wanted = Reservation(name="", start=rig.cluster.now, end=rig.cluster.now + 600, **fields)
+    name = reservations.create(rig.cluster, ROOT, wanted, 0).name
+    rig.turn()
+    return name
+
+
+def test_an_old_job_does_not_get_into_anothers_reservation_of_the_same_name(rig):
+    name = reserve(rig, users=("ada",))
+    job = ended_job(rig, reservation=name, time_limit=60)
+    reservations.remove(rig.cluster, ROOT, name, cancel=False)
+    assert reserve(rig, users=("bea",)) == name
+    assert rig.control(actions.Requeue(), job).cause is Cause.DENIED
+
+
+def test_a_reservation_is_only_for_accounts_that_exist(rig):
+    with pytest.raises(QyardError, match="did you mean physics"):
+        reserve(rig, accounts=("phisics",))
+    name = reserve(rig, accounts=("theory",))
+    edit(rig, RemoveAssociation("theory"))
+    assert reservations.edit(rig.cluster, name, {"note": "kept"}, 0).note == "kept"
 
 
 def random_edit(chance):

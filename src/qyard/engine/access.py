@@ -65,7 +65,8 @@ def role_of(cluster: Cluster, caller: Caller) -> Role:
 
 def coordinated(cluster: Cluster, caller: Caller) -> tuple[str, ...]:
     person = cluster.accounts.people.get(caller.owner.name)
-    return person.coordinates if person and _is_on(caller, cluster.settings.admin_hosts) else ()
+    counts = not caller.is_guest and _is_on(caller, cluster.settings.admin_hosts)
+    return person.coordinates if person and counts else ()
 
 
 def _coordinator_may(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> bool:
@@ -137,7 +138,18 @@ def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref)
             check_access(queue, caller)
     elif isinstance(action, actions.Alter):
         _check_alteration(cluster, caller, action, task)
+        if least is Role.OPERATOR and task.state in ON_NODE:
+            _check_recharging(cluster, caller, action, task)
     return action
+
+
+def _check_recharging(cluster: Cluster, caller: Caller, action: actions.Alter, task: Task) -> None:
+    """Limits are looked at when a job starts, so one that moves afterwards gets round them."""
+    person = cluster.accounts.people.get(task.owner.name)
+    is_a_label = not (person and person.default_account)
+    for field in ("qos",) if is_a_label else ("account", "qos"):
+        if field in action.changes:
+            require(cluster, caller, Role.OPERATOR, f"change the {field} of a running job")
 
 
 def _check_alteration(cluster: Cluster, caller: Caller, action: actions.Alter, task: Task) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from qyard.engine import controls
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
-from qyard.model import bounds
+from qyard.model import account_tree, bounds
 from qyard.model.actions import Cancel
 from qyard.model.errors import Cause, QyardError
 from qyard.model.setting_values import parse_names
@@ -33,6 +33,7 @@ def create(cluster: Cluster, by: Owner, wanted: Reservation, node_count: int) ->
     if name in known:
         raise QyardError(f"reservation {name} already exists", Cause.WRONG_STATE)
     _check_start(cluster, wanted.start)
+    _check_accounts(cluster, wanted.accounts)
     return _put(cluster, replace(wanted, name=name, by=by.name), node_count)
 
 
@@ -49,6 +50,7 @@ def edit(cluster: Cluster, name: str, changes: Mapping[str, Any], node_count: in
         raise QyardError("a reservation keeps its name and its maker")
     if after.start != before.start:
         _check_start(cluster, after.start)
+    _check_accounts(cluster, set(after.accounts).difference(before.accounts))
     running = [task for task in _running(cluster, before.nodes) if task.spec.reservation == name]
     if running and after.start > max(before.start, cluster.now):
         raise QyardError(f"job {running[0].job} already runs in reservation {name}", Cause.BUSY)
@@ -97,6 +99,11 @@ def _intrudes(cluster: Cluster, task: Task, reservation: Reservation) -> bool:
 def _check_start(cluster: Cluster, start: float) -> None:
     if start < cluster.now - _LATE_SECONDS:
         raise QyardError("the reservation's start is in the past")
+
+
+def _check_accounts(cluster: Cluster, names: Iterable[str]) -> None:
+    for name in names:
+        account_tree.find(cluster.accounts, name)
 
 
 def _put(
