@@ -23,6 +23,8 @@ def test_a_reservation_keeps_its_node_for_the_jobs_that_name_it(cluster, gate):
     assert re.search(rf"course +active .* 1h +all +{ME}", cluster.ok("qyard", "status"))
     assert "course?" in cluster.fails("qyard", "submit", "--reservation", "curse", "--", "true")
     assert "--time or --end" in cluster.fails("qyard", "reserve", "create", "endless")
+    for option in ("--on", "--users"):  # As from a variable that is not set.
+        assert "is empty" in cluster.fails("qyard", "reserve", "set", "course", option, "")
     (moved,) = cluster.json("reserve", "set", "course", "--start", "+2h", "--users", "none")
     assert (moved["active"], moved["maintenance"]) == (False, True)
     assert round(moved["end"] - moved["start"]) == 3600

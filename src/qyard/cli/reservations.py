@@ -14,6 +14,7 @@ from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.command.reservations import warn_of_jobs
 from qyard.formats import hostlist
+from qyard.model.errors import QyardError
 from qyard.model.setting_values import parse_names, period
 from qyard.model.site import Reservation
 from qyard.model.text import printable
@@ -61,7 +62,16 @@ def _list(argv: Sequence[str], context: Context) -> int:
 
 
 def _names(text: str) -> tuple[str, ...]:
-    return () if text.lower() == "none" else parse_names(text)
+    if not (names := parse_names(text)):
+        raise QyardError("the list is empty; for nobody, write none")
+    return () if text.lower() == "none" else names
+
+
+def _nodes(text: str) -> list[str]:
+    """An unset variable in a script must not close the whole cluster."""
+    if not (nodes := parse_hosts(text)) and text.lower() != "all":
+        raise QyardError("the list is empty; for every node, write all")
+    return nodes
 
 
 def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
@@ -76,7 +86,7 @@ def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
     count = checked(partial(parse_integer, least=1))
     add("-N", "--nodes", dest="count", type=count, metavar="N", help="have so many nodes chosen")
     about = "these nodes, or with --nodes those to choose from; default: all"
-    add("--on", dest="nodes", type=checked(parse_hosts), metavar="NODES", help=about)
+    add("--on", dest="nodes", type=checked(_nodes), metavar="NODES", help=about)
     for who in ("users", "accounts"):
         add(f"--{who}", type=checked(_names), help="whose jobs may run in it: a list, or none")
     add("--note", type=printable, metavar="TEXT", help="shown with it")
