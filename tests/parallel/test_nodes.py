@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import Cluster, eventually, is_alive, kill, require
+from qyard.client.jobs import make_job
+from qyard.client.session import Session
 from qyard.node.processes import descendants
 
 pytestmark = pytest.mark.xdist_group("three-nodes")
@@ -64,6 +66,39 @@ def test_ranks_know_their_places_and_all_get_the_input(cluster):
     assert (done.returncode, done.stderr) == (0, "")
     assert first.split() == [",".join(NODES), *sorted(NODES * 2)]
     assert sorted(lines) == [f"{n}: {NODES[n // 2]} {n % 2}/6 word" for n in range(6)]
+
+
+def test_a_commands_own_options_are_not_taken_for_the_steps(cluster):
+    done = run(cluster, "qyard step --ranks 1 echo -l a -- b; qyard step -n 2 -- true")
+    assert (done.returncode, done.stdout) == (2, "-l a -- b\n")
+    assert "no option '-n'" in done.stderr
+
+
+@pytest.mark.parametrize("connected", [False, True])
+def test_a_step_that_is_cancelled_before_its_ranks_exist_does_not_run_on(cluster, connected):
+    job, _ = waiting_ranks(cluster)
+    wanted = make_job(["sleep", "600"], attached=True, directory="/", ranks=3, cpus=3)
+    with Session(cluster.client) as session:
+        session.start_step(job, wanted.spec, wanted.payload, shares_cpus=True)
+        if not connected:
+            session.cancel()
+        session.await_start()
+        if connected:
+            session.cancel()
+        ended = session.relay(None, lambda *_: None)
+    assert ended.outcome.state == "signalled"
+
+
+def test_the_ranks_of_a_large_node_are_not_bound_by_the_usual_limit_on_open_files():
+    with tempfile.TemporaryDirectory(prefix="qyard-test-") as base:
+        large = Cluster(base)
+        try:
+            large.ok("sh", "-c", "ulimit -Sn 256; qyard up --cpus 80")
+            script = "qyard step -- echo rank; qyard step --ranks 1 -- sh -c 'ulimit -Sn'"
+            lines = large.ok("qyard", "run", "--ranks", "80", "--", "sh", "-c", script).split()
+        finally:
+            large.tear_down()
+    assert lines == ["rank"] * 80 + ["256"]
 
 
 def test_much_input_reaches_its_reader_although_other_nodes_ignore_it(cluster):

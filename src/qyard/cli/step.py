@@ -1,7 +1,7 @@
 """`qyard step`: copies of a program on the nodes of a running job."""
 
 import os
-from argparse import Namespace
+from argparse import REMAINDER, Namespace
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -37,9 +37,10 @@ def _parser(context: Context) -> Parser:
         usage="[OPTION...] -- COMMAND...",
     )
     add, count = parser.add_argument, checked(parse_count)
-    add("words", nargs="*", metavar="COMMAND", help="and its arguments")
+    add("words", nargs=REMAINDER, metavar="COMMAND", help="and its arguments")
     add("--job", type=checked(parse_ref), metavar="ID", help="default: the one that calls it")
-    add("-n", "--name", help="default: that of the program")
+    # No -n, by which users of mpirun and srun would mean --ranks.
+    add("--name", help="default: that of the program")
     add("--ranks", type=count, metavar="N", help="so many copies")
     add("-N", "--nodes", type=count, metavar="N", help="on so many of the job's nodes")
     add("--ranks-per-node", type=count, metavar="N", help="with --ranks, the most")
@@ -52,15 +53,14 @@ def _parser(context: Context) -> Parser:
     add("-o", "--output", default="", metavar="PATH", help="{rank} and {host} are filled in")
     add("-l", "--label", action="store_true", help="start each line with its rank")
     add("--stop-on-failure", action="store_true", help="end all ranks when one fails")
-    parser.unknown_hint = "; put -- before the command"
     return parser
 
 
 def step(argv: Sequence[str], context: Context) -> int:
     parser = _parser(context)
-    end = argv.index("--") if "--" in argv else len(argv)
-    options = parser.parse(argv[:end])
-    options.words += argv[end + 1 :]
+    options = parser.parse(argv)
+    if options.words[:1] == ["--"]:
+        del options.words[0]
     if not options.words:
         parser.error("give -- and a command")
     if options.label and options.output:

@@ -155,6 +155,8 @@ class Session:
                 first.relay(None, lambda *_: None)
                 return arrivals
             first.enlist(arrivals, self._teamwork)
+        elif self.step and self._leaving:
+            first.halt(None)
         return first.opening.task
 
     def _start_own_step(self, job: Submission, task: Task) -> list[Arrival] | Outcome:
@@ -316,6 +318,8 @@ class Session:
                 self.leave()
             elif self.step and not self._own_step:
                 self.signal(_SIGKILL)
+                if self._end:  # The signal misses ranks that have yet to start.
+                    self._end.soon(partial(self._end.halt, None))
             elif self.ref:
                 self._client.control(Cancel(), [self.ref])
         except QyardError:

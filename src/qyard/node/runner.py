@@ -49,6 +49,9 @@ from qyard.wire.shepherd import (
 from qyard.wire.stream import Exit
 
 _QUIET_SECONDS = 0.01
+_FILES_PER_RANK = 4
+"""Its input, its two outputs and its PMI socket."""
+_OWN_FILES = 128
 
 
 def signal_pipe(*numbers: int) -> int:
@@ -74,6 +77,7 @@ class Runner:
         self._released = False
         self._gauge: Gauge | None = None
         self._affinity = Affinity()
+        self._usual_files, self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         processes.set_name(b"qyard-runner")
         processes.adopt_orphans()
 
@@ -101,6 +105,7 @@ class Runner:
     def _run(self, run: Run, afterwards: ExitStack) -> Ended:
         self._usage, self._statuses, self._latest = Usage(), {}, run
         self._released = False
+        self._allow_files(len(run.place.ranks) * _FILES_PER_RANK + _OWN_FILES)
         measured = run.task.spec.limits and run.step is None and not run.task.errand
         self._gauge = Gauge(run) if measured else None
         pids: list[int] = []
@@ -155,6 +160,12 @@ class Runner:
         outcome = self._dictated() or self._outcome()
         outcome = child.with_its_words(outcome) if child else outcome
         return Ended(outcome, self._usage, pids=pids, tidy=tidy)
+
+    def _allow_files(self, needed: int) -> None:
+        """Ranks inherit the limit, so it is raised only where the usual one is too low."""
+        allowed = min(max(needed, self._usual_files), self._most_files)
+        with suppress(OSError, ValueError):  # An earlier job may have lowered the hard limit.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, self._most_files))
 
     def _await_other_parts(self, run: Run) -> bool:
         self._link.send(Ready())

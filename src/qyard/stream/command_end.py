@@ -140,7 +140,7 @@ class CommandEnd:
     def write_off(self, strand: Strand, outcome: Outcome) -> None:
         """Give up on a broken strand, and end the ranks on the others."""
         strand.result = Exit(outcome, [])
-        self._halt(None)
+        self.halt(None)
 
     def awoke(self) -> None:
         for strand in self._all:
@@ -184,7 +184,7 @@ class CommandEnd:
             return None
         return joined
 
-    def _halt(self, outcome: Outcome | None) -> None:
+    def halt(self, outcome: Outcome | None) -> None:
         for strand in self.strands:
             strand.halt(wire.Halt(outcome))
 
@@ -210,7 +210,7 @@ class CommandEnd:
                 strand.conduit.send(strand.ledger.ack())
                 strand.result = message
                 if strand is not self.holder and self._team.is_fatal(message):
-                    self._halt(None)
+                    self.halt(None)
             case wire.Ack(received=received, consumed=consumed):
                 strand.ledger.confirm(received, consumed)
             case wire.Leave():
@@ -232,7 +232,7 @@ class CommandEnd:
         if pmi.problem and not had_problem:
             words = f"qyard: {pmi.problem}, so all ranks are stopped\n".encode()
             self._writer.give(partial(sink, wire.STDERR, -1, words), strand, 0)
-            self._halt(pmi.verdict)
+            self.halt(pmi.verdict)
 
     def _wait(self, stdin: int | None) -> None:
         timeout = min(strand.keep_alive() for strand in self._all) - clock()
