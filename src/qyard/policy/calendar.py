@@ -13,6 +13,7 @@ _HORIZON_DAYS = 400
 _HORIZON_SECONDS = _HORIZON_DAYS * 86400
 LAST_MOMENT = bounds.EPOCH_SECONDS - _HORIZON_SECONDS
 """The calendar looks ahead from a moment, and dates end with the year 9999."""
+_MOST_REMEMBERED = 10_000
 _ALL_WEEK = tuple(PrimeHours(weekday, 0, 24 * 60) for weekday in range(7))
 
 
@@ -23,6 +24,8 @@ class Calendar:
         self._hours = _ALL_WEEK if settings.prime_hours is None else settings.prime_hours
         self._holidays = set(map(date.fromisoformat, settings.holidays))
         self._known = (math.inf, math.inf, True)
+        self._waits: dict[tuple[str, float], tuple[float, float]] = {}
+        """By queue and length, when it was asked and the answer: a search may span a year."""
         self.dedicated: list[tuple[float, float]] = []
         for period in settings.dedicated_time:
             begins, ends = (self._epoch(datetime.fromisoformat(each)) for each in period)
@@ -66,6 +69,15 @@ class Calendar:
 
     def earliest(self, queue: Queue, length: float, now: float) -> float:
         """The first moment from now on at which a job of that length may start; else infinity."""
+        asked, answer = self._waits.get((queue.name, length), (math.inf, 0))
+        if not asked <= now <= min(answer, asked + 86400):
+            if len(self._waits) > _MOST_REMEMBERED:
+                self._waits.clear()
+            answer = self._search(queue, length, now)
+            self._waits[queue.name, length] = now, answer
+        return answer
+
+    def _search(self, queue: Queue, length: float, now: float) -> float:
         if queue.period == "dedicated":
             starts = ((max(now, begins), ends) for begins, ends in self.dedicated if ends > now)
             fitting = (at for at, ends in starts if length == math.inf or at + length <= ends)

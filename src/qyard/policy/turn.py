@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from qyard.policy.scheduler import Scheduler
 
 _MOST_PROMISES = 16
+_NODES_PER_MOVE = 100
+"""A search through so many costs as much of the budget as the start itself."""
 _PATIENCE_SECONDS = 2 * 86400
 """A row that has waited so long is no longer put at the risk of a wrong prediction."""
 _SHORTEST_FIRST = attrgetter("run_time", "key")
@@ -180,7 +182,7 @@ class Turn:
             return
         for promise in self._binding(entry):
             promise.concede(task, allocation)
-        self.budget -= 1
+        self.budget -= 1 + len(self._open) // _NODES_PER_MOVE
         yield Start(task, self._scheduler.holdings.pinned(allocation))
 
     def _room(self, entry: Entry, promises: tuple[Promise, ...] = ()) -> Allocation | None:
