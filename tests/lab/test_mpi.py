@@ -77,6 +77,23 @@ def test_a_plain_mpirun_uses_the_jobs_slots(lab, dialect, library):
     assert reached >= {"worker-1", "worker-2"}, "the ranks were started by steps, and not by ssh"
 
 
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_an_nqs_request_has_its_first_rank_in_the_master_queue(lab, library):
+    nqs, master = "/var/lib/qyard/bin/nqs", f"master-{library}"
+    queues = (
+        f"create batch_queue {library} slave nodes=(worker-[0-1])\n"
+        f"create batch_queue {master} slave_queue={library} nodes=worker-2\n"
+    )
+    queues += "".join(f"enable queue {q}; start queue {q}\n" for q in (library, master))
+    lab.controller.output(f"{nqs}/qmgr", input=queues)
+    script = f"#@$-q {master} -lP 3 -eo -o log\nEXPORTED=1 mpirun.{library} ./{library}\n"
+    request = lab.login.output(f"{nqs}/qsub", user="alice", input=script).split()[1]
+    lab.login.output(f"{nqs}/qwait", request, user="alice")
+
+    log = lab.login.output("cat", "log", user="alice")
+    assert sums(log) == ["sum 6 0 worker-2", "sum 6 1 worker-0", "sum 6 2 worker-1"]
+
+
 def test_srun_starts_mpich_and_fails_loudly_for_open_mpi(lab):
     srun = "srun", "-N3", "-n4", "--export=ALL,EXPORTED=1"
     assert sums(lab.login.output(*srun, "./mpich", user="alice")) == RIGHT
