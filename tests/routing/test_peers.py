@@ -56,12 +56,13 @@ def test_a_job_runs_on_a_peer_under_its_own_id_and_is_steered_from_home(pair):
     job = desk.submit("-q", "batch@north", "--", "sh", "-c", script)
     after = desk.submit("--afternotok", job, "--", "true")
 
-    desk.ok("qyard", "alter", job, "--name", "renamed", "--time", "1h")
+    desk.ok("qyard", "alter", job, "--name", "renamed", "--time", "1h", "--output", "own.out")
     there = north.task(f"{job}.desk")
     assert (there.spec.name, there.spec.time_limit, there.owner.name) == (b"renamed", 3600, ALICE)
     assert "batch@north, where it waits for queue batch to be started" in desk.ok(
         "qyard", "why", job
     )
+    north.user(ALICE).ok("qyard", "alter", f"{job}.desk", "--output", "chosen-there")
     assert f"{job}.desk" in north.user(ALICE).ok("qyard", "jobs")
     desk.ok("qyard", "hold", job)
     north.ok("qyard", "queue", "start", "batch")
@@ -75,6 +76,7 @@ def test_a_job_runs_on_a_peer_under_its_own_id_and_is_steered_from_home(pair):
     assert desk.client.control(actions.SendMessage(b"hello"), [job])[0].tasks == 1
     desk.write("go", "")
     assert desk.ended(job).outcome.exit_code == 3
+    assert "hello" in desk.read("own.out") and not desk.read("chosen-there")
     assert desk.ended(after).state == "completed"
     events = [each["event"] for each in desk.json("history", job)]
     assert [each for each in events if each in ("routed", "held", "started", "ended")] == [
@@ -164,3 +166,42 @@ def test_a_peer_with_the_right_pulls_the_jobs_that_wait(pair):
     desk.ok("qyard", "peer", "set", "north", "--allow", "none")
     desk.write("free", "")
     assert desk.ended(busy).away is None
+
+
+def test_failed_tasks_are_rerun_while_the_rest_of_their_array_is_still_away(pair):
+    desk = pair.desk
+    script = f"[ $QYARD_TASK_INDEX$QYARD_RESTARTS != 10 ] && {UNTIL('all')}"
+    job = desk.submit("-q", "@north", "--array", "1-2", "--", "sh", "-c", script)
+    assert desk.ended(f"{job}_1").state == "failed"
+
+    desk.ok("qyard", "rerun", job)
+    desk.write("all", "")
+
+    desk.ok("qyard", "wait", job)
+    assert [task.restarts for task in desk.client.job(job)] == [1, 0]
+
+
+def test_pbs_routes_and_moves_jobs_to_another_server(pair):
+    pbs, far = pair.desk.dialect("pbs"), pair.north.dialect("pbs")
+    pair.north.ok("qyard", "queue", "create", "slow")
+    pair.north.ok("qyard", "queue", "stop", "slow")
+    setup = (
+        "create queue r queue_type=route,route_destinations=batch@north,enabled=true,started=true"
+    )
+    pbs.ok("qmgr", "-c", setup)
+    routed = pbs.ok("qsub", "-q", "r", "-j", "oe", input="echo $PBS_JOBID").strip()
+    named = pbs.ok("qsub", "-q", "slow@north", input="true").strip()
+    moved = pbs.ok("qsub", "-h", input="true").strip()
+    pbs.ok("qmove", "slow@north", moved)
+    pbs.ok("qrls", moved)
+
+    assert pair.desk.ended(routed).state == "completed"
+    assert pbs.read(f"STDIN.o{routed.partition('.')[0]}") == f"{routed}\n"
+    for job in (named, moved):
+        eventually(lambda job=job: "Q slow@north" in pbs.ok("qstat", job), f"{job} to arrive")
+        assert f"Job Id: {job}" in far.ok("qstat", "-f", job)
+    pbs.ok("qmove", "batch@north", moved)
+    pbs.ok("qdel", named)
+    assert [pair.desk.ended(job).state for job in (named, moved)] == ["cancelled", "completed"]
+    assert "set queue r route_destinations = batch@north" in pbs.ok("qmgr", "-c", "print queue r")
+    assert pbs.ok("qstat", "-Q", "r").split()[-1] == "Rout"

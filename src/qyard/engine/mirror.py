@@ -1,10 +1,15 @@
 """Keeping the row of a job that was sent away like the job itself."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec.structs import replace
 
 from qyard.engine import delivery, transfers
 from qyard.engine.cluster import Cluster
+from qyard.engine.edits import edited
 from qyard.model.changes import Happening
+from qyard.model.indices import Ref
 from qyard.model.peering import News
 from qyard.model.task import LIVE, Away, Obstacle, State, Task, Waiting
 from qyard.model.text import counted, printable
@@ -13,8 +18,14 @@ MIRRORED = (
     *("state", "holds", "attempt", "restarts", "retries_used", "started", "suspended_at"),
     *("suspended_seconds", "pid", "usage", "outcome", "delivery"),
 )
-_OWN = ("queue", "destination", "account", "qos", "dependencies", "stage_in", "stage_out")
-"""Of a spec: what names things of this cluster."""
+_MIRRORED_SPEC = (
+    *("name", "labels", "priority", "start_after", "throttle", "reservation", "layout", "cpus"),
+    *("memory", "gpus", "gpu_type", "features", "time_limit", "cpu_time_limit", "resources"),
+    *("exclusive", "nodes", "excluded_nodes", "nice", "process_limits", "limits", "rerunnable"),
+    *("retries", "form", "copies"),
+)
+"""No path is among them: a peer does not choose which files are read and written here."""
+_NAMES_HERE = ("queue", "account", "qos", "dependencies")
 
 
 def heard(cluster: Cluster, peer: str, news: News) -> None:
@@ -30,7 +41,7 @@ def heard(cluster: Cluster, peer: str, news: News) -> None:
 
 def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
     assert task.away
-    was_state, was_attempt, was_holds, was_spec = task.state, task.attempt, task.holds, task.spec
+    was_state, was_attempt, was_holds = task.state, task.attempt, task.holds
     was_at, had = task.away.place, task.delivery
     again = task.ending is not None and task.ending.fate == "restore"
     further = there.away if there.away and there.away.job else None
@@ -39,7 +50,9 @@ def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
     with cluster.changing(task):
         for field in MIRRORED:
             setattr(task, field, getattr(there, field))
-        task.spec = replace(there.spec, **{field: getattr(was_spec, field) for field in _OWN})
+        task.spec = replace(
+            task.spec, **{each: getattr(there.spec, each) for each in _MIRRORED_SPEC}
+        )
         task.ending = there.ending if there.state is State.EXITING else None
         task.away = replace(task.away, place=place, waiting=waiting)
         task.allocation = tuple(
@@ -61,6 +74,16 @@ def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
         cluster.note(task, happening, f"in {place}")
     if task.attempt > was_attempt or task.state not in LIVE:
         cluster.moved.append(task)
+
+
+def altered(cluster: Cluster, ref: Ref, changes: Mapping[str, Any]) -> None:
+    """The peer has taken a user's changes. Those that its news do not bring are made here."""
+    own = {key: changes[key] for key in changes.keys() - {*_MIRRORED_SPEC, *_NAMES_HERE}}
+    for task in cluster.select(ref, LIVE) if own else ():
+        if task.away and (task.state is State.PENDING or not task.array):
+            spec = edited(task.spec, own)
+            with cluster.changing(task):
+                task.spec = spec
 
 
 def _change(task: Task, was: State, holds: int) -> Happening | None:

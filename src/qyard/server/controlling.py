@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from qyard.engine import access, controls, guests, overflow
+from qyard.engine import access, controls, guests, mirror, overflow
 from qyard.engine.cluster import Cluster
 from qyard.model import actions
 from qyard.model.access import Caller
@@ -13,7 +13,7 @@ from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref, normalise
 from qyard.model.peering import Command
-from qyard.model.task import Away, Task
+from qyard.model.task import LIVE, Away, Task
 from qyard.model.text import printable
 from qyard.server.core import Core
 from qyard.server.hosting import Hosting
@@ -53,10 +53,15 @@ class Controlling:
                 break
             await asyncio.sleep(0.1)
         rows = _rows(core.cluster, ref)
-        if not rows or not all(task.away for task in rows):
+        sent = {(task.away.peer, task.away.transfer): task.away for task in rows if task.away}
+        here = action if not rows or not all(task.away for task in rows) else None
+        if sent and isinstance(action, actions.Requeue):  # Tasks that have ended are ours again.
+            here = here or replace(action, states=action.states - LIVE)
+            action = replace(action, states=action.states & LIVE)
+        if here:
             with core.changing() as cluster:
-                results.append(controls.control(cluster, caller.owner, action, ref))
-        for away in {(t.away.peer, t.away.transfer): t.away for t in rows if t.away}.values():
+                results.append(controls.control(cluster, caller.owner, here, ref))
+        for away in sent.values():
             results.append(await self._ask(away, action, core.cluster.resolve(ref)))
         await core.committed()
         unknown = next((each for each in results if each.cause is Cause.BUSY), None)
@@ -74,6 +79,9 @@ class Controlling:
                 raise QyardError("it cannot wait for jobs of this cluster", Cause.WRONG_STATE)
             command = Command(0, away.transfer, ref.indices, action)
             result = await self._links.ask(away.peer, command, _ANSWER_SECONDS)
+            if isinstance(action, actions.Alter) and result.cause is None:
+                with self._core.changing() as cluster:
+                    mirror.altered(cluster, ref, action.changes)
         except QyardError as error:
             result = Result(ref, cause=error.cause, message=str(error))
         message = f"job {ref} was sent to {away.peer}: {printable(result.message)}"
@@ -90,9 +98,9 @@ class Controlling:
 
 
 def _rows(cluster: Cluster, ref: Ref) -> list[Task]:
-    job = cluster.resolve(ref).job
-    spans = normalise(cluster.resolve(ref).indices)
-    return [task for span in spans or [None] for task in cluster.live_rows(job, span)]
+    ref = cluster.resolve(ref)
+    spans = normalise(ref.indices)
+    return [task for span in spans or [None] for task in cluster.live_rows(ref.job, span)]
 
 
 def _control_here(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Result | Action:
