@@ -1,5 +1,6 @@
 """`qyard deliver` and `qyard report`."""
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ from qyard.cli.parser import Parser, checked
 from qyard.cli.views import Summary, parcel_json, print_json, print_table
 from qyard.cli.wait import patiently
 from qyard.command.context import Context
+from qyard.local.identity import user_name
 from qyard.model.actions import Deliver
 from qyard.model.delivery import EVENT_NUMBERS
 from qyard.model.filters import Filter
@@ -18,7 +20,7 @@ from qyard.model.task import ON_NODE, State
 def deliver(argv: Sequence[str], context: Context) -> int:
     about = (
         "Try again to deliver what was kept of these jobs, and wait for the result.\n"
-        "Without ids, list the files that are on their way or kept."
+        "Without ids, list your files, or for root all, that are on their way or kept."
     )
     parser = Parser("deliver", context, about, "", "12", "--no-wait 14_[1-5]")
     parser.add_ids("*")
@@ -34,7 +36,10 @@ def deliver(argv: Sequence[str], context: Context) -> int:
             refs.append(result.ref)
     if options.ids and (options.no_wait or not refs):
         return status
-    wanted = Filter(refs=tuple(refs), states=frozenset(State) - ON_NODE)
+    own = user_name(os.getuid()) if client.home.is_site and os.getuid() and not refs else None
+    wanted = Filter(
+        refs=tuple(refs), states=frozenset(State) - ON_NODE, users=(own,) if own else ()
+    )
     rows = list(client.tasks(wanted))
     if exiting := [task.ref for task in rows if refs and task.state is State.EXITING]:
         patiently(lambda: client.wait(exiting))

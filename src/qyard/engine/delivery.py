@@ -20,14 +20,13 @@ from qyard.model.changes import Happening
 from qyard.model.delivery import EVENT_NUMBERS, Call, Delivery, Item, Leg, Parcel, Receipt
 from qyard.model.errand import Errand
 from qyard.model.errors import Cause, QyardError
-from qyard.model.site import Queue
+from qyard.model.site import DEFAULT_NETWORK_QUEUE, Queue
 from qyard.model.task import LIVE, Ending, Outcome, State, Task
 from qyard.model.text import check_identifier
 
 PURPOSES = DISPATCH, ANSWER, BRIDGE, PEEK = "dispatch", "answer", "bridge", "peek"
 """Each is also the name of the program."""
 
-DEFAULT_QUEUE = Queue("network", "network", run_limit=32)
 RETRY_WAIT = 120
 RETRY_TIME = 3600
 _PEEKS = 4
@@ -156,10 +155,10 @@ def queue_for(cluster: Cluster, task: Task, host: str) -> Queue:
     fitting = [each for each in queues if not each.host or (each.enabled and each.host in names)]
     if fitting:
         return min(fitting, key=lambda each: (not each.enabled, not each.host, -each.priority))
-    name = DEFAULT_QUEUE.name
+    name = DEFAULT_NETWORK_QUEUE.name
     while name in cluster.site.queues:
         name += "_"
-    cluster.site.queues[name] = replace(DEFAULT_QUEUE, name=name)
+    cluster.site.queues[name] = replace(DEFAULT_NETWORK_QUEUE, name=name)
     cluster.site_changed()
     return cluster.site.queues[name]
 

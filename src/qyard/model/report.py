@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from qyard.model import ceilings
 from qyard.model.task import Task
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_moment, format_size
 
-_WIDTH = 20
+_WIDTH = 24
 
 
 def render(task: Task, now: float) -> str:
@@ -56,7 +58,8 @@ def _limits(task: Task) -> Iterator[tuple[str, str]]:
     yield "run time", format_duration(spec.time_limit) if spec.time_limit else "none"
     yield "CPU time", format_duration(spec.cpu_time_limit) if spec.cpu_time_limit else "none"
     yield "nice", str(spec.nice or "")
-    yield from ((f"{name} per process", f"{most:,}") for name, most in spec.process_limits.items())
+    others = ceilings.given(replace(spec, memory=0, time_limit=0, cpu_time_limit=0, nice=0))
+    yield from others.items()
     yield from ((name, text) for name, text in ceilings.given(spec).items() if name in spec.limits)
     yield from ((printable(name), str(count)) for name, count in spec.resources.items())
 

@@ -132,6 +132,10 @@ class Slurm(Struct, frozen=True, omit_defaults=True):
     """The longest pause between two looks at a user's jobs."""
 
 
+DEFAULT_NETWORK_QUEUE = Queue("network", "network", run_limit=32)
+"""It is made when a delivery finds no queue."""
+
+
 class Reservation(Struct, frozen=True, omit_defaults=True):
     """Whole nodes, kept for a time for the jobs that name it. For nobody, it is maintenance."""
 

@@ -34,6 +34,9 @@ def copy(source: Item, target: Item, spool: bytes, *, repeat: bool) -> tuple[Rec
     with suppress(OSError):
         if os.path.samefile(source.path, target.path):
             return Receipt(source.position), unpacking
+    inside = os.path.join(os.path.realpath(source.path), b"")
+    if source.kind != "report" and os.path.realpath(target.path).startswith(inside):
+        return Receipt(source.position, "it would be copied into itself", True), unpacking
     return unpacking.take(pieces(source)), unpacking
 
 

@@ -66,10 +66,10 @@ class Unpacking:
                 if entry.kind == "link":
                     os.unlink(draft, dir_fd=directory)
                     os.symlink(entry.target.replace(b"\0", b""), draft, dir_fd=directory)
-                elif cut_short := _fill(file, source):
-                    return cut_short
                 else:
                     os.fchmod(file.fileno(), entry.mode & 0o777)
+                    if cut_short := _fill(file, source):
+                        return cut_short
                     os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
                 _rename(file, directory, draft, name)
         return None

@@ -32,7 +32,10 @@ class ErrandLines:
 
     def discard(self, task: Task) -> None:
         hosts, host = self._lines.get(_queue_of(task), {}), task.spec.nodes[0]
-        if host in hosts and hosts[host].pop(_place(task), None) and not hosts[host]:
+        if _place(task) not in hosts.get(host, ()):
+            return
+        del hosts[host][_place(task)]
+        if not hosts[host]:
             del hosts[host]
             if not hosts:
                 del self._lines[_queue_of(task)]

@@ -65,7 +65,7 @@ def connect(ticket: Ticket) -> _socket.socket:
     return secured(to_relay(ticket, is_command=False), ticket, server=False)
 
 
-def to_relay(ticket: Ticket, *, is_command: bool) -> _socket.socket:
+def to_relay(ticket: Ticket, *, is_command: bool) -> socket.socket:
     """The relay learns a digest of the token, which lets it in nowhere."""
     assert ticket.relay
     connection = socket.create_connection(ticket.relay, _RELAY_SECONDS)

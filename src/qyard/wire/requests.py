@@ -225,6 +225,11 @@ class Status(_Message):
     devices: list[DeviceStatus] = []
     slurms: list[Slurm] = []
 
+    @property
+    def job_queues(self) -> list[Queue]:
+        """For the dialects that know no network queues."""
+        return [queue for queue in self.queues if queue.kind != "network"]
+
 
 class CreateQueue(_Message):
     name: str

@@ -126,7 +126,7 @@ class _Manager:
                 server.check_name(name.removeprefix("@"))
             return [server.name]
         existing = {
-            "queue": [queue.name for queue in status.queues],
+            "queue": [queue.name for queue in status.job_queues],
             "node": [node.name for node in status.nodes],
             "resource": list(status.settings.resource),
         }[directive.kind]
@@ -197,7 +197,7 @@ class _Manager:
                 for resource in site.status.settings.resource:
                     yield from self._printed("resource", resource, [])
                 yield from _heading("Create queues and set their attributes.")
-                for queue in site.status.queues:
+                for queue in site.status.job_queues:
                     yield from self._printed("queue", queue.name, [])
             yield from _heading("Set server attributes.")
             attributes = site.server_settings()

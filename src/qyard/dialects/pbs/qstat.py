@@ -94,7 +94,7 @@ class _Query:
         for destination in self._options.operands or [""]:
             try:
                 name = self._server.known_queue_of(destination)
-                chosen += [site.queue(name)] if name else site.status.queues
+                chosen += [site.queue(name)] if name else site.status.job_queues
             except QyardError as error:
                 self.status = frame.complain(self._context, error.cause, str(error))
         if not chosen:

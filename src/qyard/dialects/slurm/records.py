@@ -85,7 +85,9 @@ def step_record(step: JobStep) -> Record:
 
 
 def node_record(node: NodeStatus, status: Status) -> Record:
-    queues = [queue.name for queue in status.queues if not queue.nodes or node.name in queue.nodes]
+    queues = [
+        queue.name for queue in status.job_queues if not queue.nodes or node.name in queue.nodes
+    ]
     used = [f"cpu={node.used_cpus}"] * bool(node.used_cpus)
     used += [f"mem={size(node.used_memory)}"] * bool(node.used_memory)
     held = hardware.show_tres(sum(bool(gpu.holders) for gpu in node.gpus))

@@ -93,7 +93,7 @@ def _nodes(names: str, options: Options, context: Context) -> int:
 
 def _partitions(name: str, options: Options, context: Context) -> int:
     status = context.client.status()
-    found = [records.partition_record(q, status) for q in status.queues if name in ("", q.name)]
+    found = [records.partition_record(q, status) for q in status.job_queues if name in ("", q.name)]
     if name and not found:
         return _not_found(f"Partition {name} not found", context)
     return _print(found, "No partitions in the system", options, context)

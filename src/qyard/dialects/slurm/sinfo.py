@@ -246,7 +246,7 @@ def _groups(status: Status, columns: Layout[Group], options: Options) -> list[Gr
     by_queue = "--Node" in options or any(field.title == "PARTITION" for field in columns.fields)
     wanted, passes = listed(options, "--partition"), _node_test(options)
     groups: dict[tuple[object, ...], Group] = {}
-    for queue in status.queues:
+    for queue in status.job_queues:
         if wanted and queue.name not in wanted:
             continue
         members = list(filter(passes, nodes.nodes_of(queue, status)))
