@@ -1,10 +1,11 @@
 """Where features of the scheduler meet, and where the site changes under its jobs."""
 
 import pytest
-from engine.policy_rig import DAY, HOUR, account, add_node, by_age_alone, change, starts
+from engine.policy_rig import DAY, HOUR, account, add_node, by_age_alone, change, qos, starts
 from engine.rig import ADA, BEA, GIB
 
 from qyard.engine import administration, attempts, progress, reservations
+from qyard.engine.waiting import prospects
 from qyard.model.actions import Alter, Cancel, Release, Requeue, SendMessage, SwapOrder
 from qyard.model.errors import Cause
 from qyard.model.reports import Report
@@ -183,3 +184,13 @@ def test_a_node_that_joins_disturbs_only_the_rows_that_it_can_serve(rig):
     assert rig.why(wide) == "waits for node big, which is down"
     rig.connect("big", 8)
     assert rig.states(wide, narrow) == "RR"
+
+
+def test_a_qos_lifts_the_limit_on_ageing_for_its_own_jobs_alone(rig):
+    account(rig, "physics", ADA, limits={"ageing.jobs": 1})
+    qos(rig, "quick", limits={"ageing.jobs": 5})
+    rig.queue("batch", started=False)
+    _, second, lifted = rig.submit(), rig.submit(), rig.submit(qos="quick")
+    rig.control(Cancel(), lifted)
+    rig.wait(10)
+    assert prospects(rig.cluster, {second})[0].age == 0
