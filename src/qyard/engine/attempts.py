@@ -163,7 +163,8 @@ def _give_up(cluster: Cluster, task: Task, outcome: Outcome) -> None:
 
 def conclude(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     """End a task whose attempt is over, or queue it again if it is to have another."""
-    lanes.pass_on(cluster, task, outcome.at)
+    if not task.away:
+        lanes.pass_on(cluster, task, outcome.at)
     if task.device:
         if (judged := device_jobs.judged(cluster, task, outcome)) is None:
             return

@@ -285,7 +285,7 @@ def _follow(cluster: Cluster, task: Task, sighting: Sighting, name: str) -> None
         cluster.note(task, Happening.ROUTED, printable(sighting.remark[: bounds.PATH_BYTES]))
     if state not in LIVE:
         at = _moment(cluster, sighting.ended or cluster.now, task.started or task.submitted)
-        outcome = Outcome(state, at, sighting.exit_code, sighting.signal, detail)
+        outcome = Outcome(state, at, sighting.exit_code, sighting.signal % 65, detail)
         attempts.conclude(cluster, task, outcome)
 
 
