@@ -144,7 +144,7 @@ def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref)
 
 
 def _check_recharging(cluster: Cluster, caller: Caller, action: actions.Alter, task: Task) -> None:
-    """Limits are looked at when a job starts, so one that moves afterwards gets round them."""
+    """Else any number of jobs could start with the priority of a scarce QOS or account."""
     person = cluster.accounts.people.get(task.owner.name)
     is_a_label = not (person and person.default_account)
     for field in ("qos",) if is_a_label else ("account", "qos"):

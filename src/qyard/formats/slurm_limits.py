@@ -249,7 +249,3 @@ def changed(record: Record, changes: Changes) -> Record:
         for field in ("limits", "labels")
     }
     return replace(record, **(changes | merged))
-
-
-def new_association(account: str, parent: str, settings: Mapping[str, str]) -> Association:
-    return changed(Association(account, parent=parent), association_changes(settings))

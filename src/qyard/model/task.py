@@ -432,9 +432,6 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
         exiting = self.ending if self.state is State.EXITING else None
         return self.outcome or (exiting.outcome if exiting else None)
 
-    def share_on(self, node: str) -> Share:
-        return next(share for share in self.allocation if share.node == node)
-
     def elapsed(self, now: float) -> float:
         """Seconds of the latest attempt, without the time that it was suspended."""
         if self.started is None:

@@ -80,9 +80,16 @@ def first_tmpdir_here(run: Run) -> Iterator[None]:
     """A link to this node's, for launchers that copy the first node's variables to all ranks."""
     first = run.task.parts[0].tmpdir if run.part else b""
     with ExitStack() as linked:
-        with suppress(OSError):  # The nodes may share a file system.
-            os.symlink(run.tmpdir, first)
-            linked.callback(_unlink, first)
+        with suppress(OSError):
+            try:
+                os.symlink(run.tmpdir, first)
+                linked.callback(_unlink, first)
+            except FileExistsError:  # The nodes may share a file system.
+                if os.lstat(first).st_uid != os.lstat(run.tmpdir).st_uid:
+                    cause = OSError(0, f"another user has taken it on {run.share.node}")
+                    raise LaunchError(
+                        f"cannot use its TMPDIR {quoted(first, 200)}", cause
+                    ) from None
         yield
 
 
