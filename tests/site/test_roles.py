@@ -31,7 +31,7 @@ REPLIES = {
     *(rq.GpuHolder, rq.ProspectPage, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
-    *(accounts.Standings, accounts.Charges),
+    *(accounts.Imported, accounts.Standings, accounts.Charges),
     *(peers.Peers, peers.PeerStatus),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
 }
@@ -105,6 +105,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (accounts.GetCharges(0, 1), EVERYONE),
         (accounts.EditAccounts([ChangeAssociation("root", {"shares": 2})], True), STAFF),
         (accounts.Reconfigure(), {MANAGER}),
+        (accounts.ImportHistory([], 0), {MANAGER}),
         (rq.EditNode("none", True), STAFF),
         (rq.GiveUpJobs("none"), STAFF),
         (rq.EditQueue("batch", {"enabled": True}), STAFF),

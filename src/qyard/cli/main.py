@@ -61,6 +61,7 @@ COMMANDS = {
         "usage": ("usage", "who has used how much, and fair share"),
         "export": ("declare", "print settings, queues and accounts as a file"),
         "apply": ("declare", "bring the cluster to the state in such a file"),
+        "import": ("migrate", "take over another batch system's configuration or history"),
         "lab": ("lab", "disposable clusters of several nodes, on this machine"),
         "simulate": ("simulate", "replay a workload to see what a policy would do"),
     },
@@ -98,7 +99,8 @@ def main(argv: Sequence[str], context: Context) -> int:
         hint = suggestion(name, modules) or "; see 'qyard --help'"
         context.warn(f"qyard: there is no command {quoted(name)}{hint}")
         return 2
-    command = getattr(__import__(f"qyard.cli.{modules[name]}", fromlist=[name]), name)
+    function = "migrate" if name == "import" else name
+    command = getattr(__import__(f"qyard.cli.{modules[name]}", fromlist=[function]), function)
     gc.enable()
     try:
         return int(command(argv[1:], context))

@@ -8,11 +8,13 @@ from functools import partial
 
 from msgspec import to_builtins
 
+from qyard.cli.migrate import SYSTEMS, read_logs
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.engine.cluster import Cluster
 from qyard.formats import swf
+from qyard.formats.declaration.reader import MOST_BYTES
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
@@ -21,10 +23,10 @@ from qyard.model.task import LIVE, State
 from qyard.model.text import printable, quoted
 from qyard.model.units import parse_duration, parse_integer
 from qyard.sim import policies, report
-from qyard.sim.history import from_history
+from qyard.sim.history import from_history, from_past
 from qyard.sim.measures import summarise
 from qyard.sim.replay import Replay, cluster_for
-from qyard.sim.workload import MACHINE, Workload, from_log, on_the_pool
+from qyard.sim.workload import MACHINE, Skipped, Workload, from_log, on_the_pool
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -42,9 +44,18 @@ def _options(argv: Sequence[str], context: Context) -> Namespace:
         "log.swf.gz --policy easy --policy default --report waits.html",
         "log.swf.gz --set sort=-size",
         "--history 30d --policy current --settings proposal.yaml",
+        "accounting/ --from torque --site site.yaml",
     )
     add = parser.add_argument
     add("log", nargs="?", metavar="LOG", help="in the Standard Workload Format, plain or gzip")
+    add(
+        "--from",
+        dest="system",
+        type=str.lower,
+        choices=SYSTEMS,
+        help="LOG is that system's accounting log, or a directory of them",
+    )
+    add("--site", metavar="FILE", help="with --from: the YAML that 'qyard import' wrote")
     add(
         "--history",
         nargs="?",
@@ -87,12 +98,15 @@ def _options(argv: Sequence[str], context: Context) -> Namespace:
     options = parser.parse(argv)
     if (options.log is None) == (options.history is None):
         parser.error("give either a log or --history")
-    if options.log is None and options.processors:
+    if bool(options.system) != bool(options.site) or (options.system and not options.log):
+        parser.error("--from, --site and a log go together")
+    options.is_swf = options.log is not None and not options.system
+    if not options.is_swf and options.processors:
         parser.error("--processors is for a log; the history runs on the cluster's nodes")
-    if options.log and "current" in options.policy:
+    if options.is_swf and "current" in options.policy:
         parser.error("the policy current is this cluster's, and needs --history")
     if not (options.policy or options.settings):
-        options.policy = ["default" if options.log else "current"]
+        options.policy = ["default" if options.is_swf else "current"]
     return options
 
 
@@ -105,7 +119,7 @@ def simulate(argv: Sequence[str], context: Context) -> int:
     results = {}
     for name, cluster in clusters.items():
         arrivals = workload.arrivals
-        if options.log and POOL in cluster.settings.resource:
+        if options.is_swf and POOL in cluster.settings.resource:
             policies.share_time(cluster, MACHINE)
             arrivals = on_the_pool(arrivals)
         with _progress(context, name, len(arrivals)) as tick:
@@ -129,7 +143,14 @@ def simulate(argv: Sequence[str], context: Context) -> int:
 
 
 def _workload(options: Namespace, context: Context) -> Workload:
-    if options.log is not None:
+    if options.system:
+        with open(context.path(options.site), "rb") as file:
+            site = policies.declared(file.read(MOST_BYTES + 1), printable(options.site))
+        past = read_logs(options.system, [options.log], context)
+        workload = from_past(site, past.jobs)
+        workload.skipped += (Skipped(why, count) for why, count in past.skipped.items() if count)
+        return workload
+    if options.is_swf:
         log = swf.read(context.path(options.log))
         return from_log(log, printable(options.log), options.processors or 0)
     client = context.client

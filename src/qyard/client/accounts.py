@@ -1,11 +1,14 @@
 """`Client.accounts`: the account tree, its users, QOS and usage."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from qyard.client.channel import Channel
 from qyard.model.account_edits import Amendment, Charge, Edit
 from qyard.model.accounts import Accounts, Standing
+from qyard.model.past import PastJob
 from qyard.wire import accounts as rq
+
+_BATCH_JOBS, _BATCH_NODES = 200, 10_000
 
 
 class AccountsClient:
@@ -35,3 +38,13 @@ class AccountsClient:
     def charges(self, start: float, end: float) -> list[Charge]:
         """What jobs held between two moments, by account and user."""
         return self._channel.call(rq.GetCharges(start, end), rq.Charges).charges
+
+    def import_history(self, jobs: Sequence[PastJob]) -> Iterator[rq.Imported]:
+        """In batches, between which the server serves others. Jobs that it has are left out."""
+        highest, batch, nodes = max((job.number for job in jobs), default=0), [], 0
+        for count, job in enumerate(jobs, 1):
+            batch.append(job)
+            nodes += job.node_count
+            if len(batch) == _BATCH_JOBS or nodes >= _BATCH_NODES or count == len(jobs):
+                yield self._channel.call(rq.ImportHistory(batch, highest), rq.Imported)
+                batch, nodes = [], 0

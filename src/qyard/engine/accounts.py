@@ -104,6 +104,10 @@ def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
         device_setup.put(trial, device)
     for slurm in edits.slurms:
         overflow_setup.put(trial, slurm)
+    for key, value, host in edits.assignments:
+        if key == "expected_nodes" and value:  # The queues may name them.
+            administration.assign(trial, by, key, value, host)
+            trial.settings = resolve(trial.site.assignments)
     for queue in edits.queues:
         fields = structs.asdict(queue)
         if was := trial.site.queues.get(queue.name):

@@ -90,7 +90,7 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
     parse_names(",".join((*queue.users, *queue.groups)))
     labels = (*queue.labels, *queue.labels.values())
     check_length("text of the labels", sum(map(len, labels)), bounds.LABEL_BYTES)
-    for name in set(queue.nodes) - set(before.nodes):
+    for name in set(queue.nodes) - {*before.nodes, *cluster.settings.expected_nodes}:
         _node(cluster, name)
     cluster.site.queues[queue.name] = queue
     cluster.site_changed()
@@ -176,7 +176,8 @@ def assign(
     if value is not None:
         check_length("value", len(value), bounds.LABEL_BYTES)
         known.parse(value)
-        if host and host not in (*cluster.site.members, *cluster.hosts, own_host):
+        expected = cluster.settings.expected_nodes
+        if host and host not in (*cluster.site.members, *cluster.hosts, own_host, *expected):
             _node(cluster, host)
         if key.partition(".")[0] in ("default_queue", "default_device_queue", "queue_alias"):
             _queue(cluster, value)

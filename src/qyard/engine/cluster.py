@@ -169,6 +169,8 @@ class Cluster:
 
     def _derive_site(self) -> None:
         self.settings = resolve(self.site.assignments)
+        if self.next_job < self.settings.next_job_id:
+            self.next_job = self.changes.next_job = self.settings.next_job_id
         for name in self.hosts.keys() - self.site.nodes.keys():
             del self.hosts[name]
             self.capacities.pop(name, None)

@@ -1,7 +1,7 @@
 """The file of `sacctmgr dump` and `sacctmgr load`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -11,6 +11,8 @@ from qyard.model.account_tree import children, in_effect, walk
 from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
 from qyard.model.errors import QyardError
 from qyard.model.text import printable, quoted, suggestion
+
+Sift = Callable[[dict[str, str]], dict[str, str]]
 
 _TITLES = ("Cluster", "QOS", "Parent", "Account", "User")
 _LONG_NAMES = {
@@ -29,7 +31,7 @@ def read(text: str, source: str, base: Accounts) -> Accounts:
     for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             try:
-                parent = _read_line(accounts, parent, line.strip())
+                parent = read_line(accounts, parent, line.strip())
             except QyardError as error:
                 raise QyardError(f"{source}, line {number}: {error}") from None
     return accounts
@@ -39,8 +41,8 @@ def _unquoted(text: str) -> str:
     return re.sub(r"""'([^']*)'|"([^"]*)\"""", lambda match: match[match.lastindex or 0], text)
 
 
-def _read_line(accounts: Accounts, parent: str, line: str) -> str:
-    """Returns the parent for the lines that follow."""
+def read_line(accounts: Accounts, parent: str, line: str, sift: Sift = dict) -> str:
+    """Returns the parent for the lines that follow. `sift` may leave some limits out."""
     title, _, rest = (part.strip() for part in line.partition("-"))
     fields = _FIELD.findall(rest)
     if title.lower() not in map(str.lower, _TITLES) or not fields:
@@ -61,16 +63,17 @@ def _read_line(accounts: Accounts, parent: str, line: str) -> str:
             return name
         case "qos":
             was = accounts.qos.get(name, Qos(name))
-            accounts.qos[name] = slurm.changed(was, slurm.qos_changes(settings))
+            accounts.qos[name] = slurm.changed(was, slurm.qos_changes(sift(settings)))
         case "cluster":
-            _associate(accounts, Association(ROOT), settings)
+            _associate(accounts, Association(ROOT), sift(settings))
         case "account":
             if name in (each.key for each in accounts.lineage(accounts.associations[parent])):
                 raise QyardError(f"account {name} would be below itself")
-            _associate(accounts, Association(name, parent=parent), settings)
+            _associate(accounts, Association(name, parent=parent), sift(settings))
         case _:
             _read_person(accounts, name, parent, settings)
-            _associate(accounts, Association(parent, name, settings.pop("partition", "")), settings)
+            place = Association(parent, name, settings.pop("partition", ""))
+            _associate(accounts, place, sift(settings))
     return parent
 
 

@@ -1,13 +1,13 @@
 """The lines of slurm.conf in a cluster file, as qyard's settings and queues."""
 
-import re
-import shlex
 from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 
+from qyard.formats import slurm_conf
 from qyard.formats.hostlist import expand
 from qyard.formats.sind_model import SYSTEM_IDS
 from qyard.formats.sind_yaml import Value
+from qyard.formats.slurm_conf import ENFORCE, OFF_AT_ZERO, SETTINGS
 from qyard.formats.slurm_time import time_limit
 from qyard.model.errors import QyardError
 from qyard.model.setting_values import parse_names
@@ -16,11 +16,6 @@ from qyard.model.text import check_identifier, printable, quoted, suggestion
 from qyard.model.units import format_duration, parse_flag, parse_integer
 
 FIRST_QUEUE = "all"
-ENFORCE = "accounting_storage_enforce"
-
-
-def _seconds(text: str) -> str:
-    return f"{parse_integer(text)}s"
 
 
 def _megabytes(text: str) -> str:
@@ -36,18 +31,6 @@ def _groups(text: str) -> str:
     return "all" if text.upper() == "ALL" else ",".join(parse_names(text))
 
 
-_SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
-    "AccountingStorageEnforce": (ENFORCE, str),
-    "ClusterName": ("cluster_name", str),
-    "KillWait": ("kill_grace", _seconds),
-    "TmpFS": ("tmpdir", str),
-    "Prolog": ("prolog", str),
-    "Epilog": ("epilog", str),
-    "PrologEpilogTimeout": ("script_timeout", _seconds),
-    "HealthCheckProgram": ("health_check", str),
-    "HealthCheckInterval": ("health_interval", _seconds),
-    "SlurmdTimeout": ("node_timeout", _seconds),
-}
 _EVERY_QUEUE: dict[str, tuple[str, Callable[[str], str]]] = {
     "DefMemPerNode": ("default-memory", _megabytes),
     "MaxMemPerNode": ("max-memory", _megabytes),
@@ -59,11 +42,10 @@ _ONE_QUEUE = _EVERY_QUEUE | {
     "PriorityTier": ("priority", lambda text: str(parse_integer(text, 0, 65533))),
 }
 _SET_BY_IDENTITY = ("authtype", "authinfo", "credtype", "launchparameters")
-_OFF_AT_ZERO = ("HealthCheckInterval", "SlurmdTimeout")
 _STATES = {"UP": [], "DOWN": ["stop"], "DRAIN": ["disable"], "INACTIVE": ["stop", "disable"]}
 _SPELLINGS = {
     name.lower(): name
-    for name in (*_SETTINGS, *_ONE_QUEUE, "Licenses", "PartitionName", "Nodes", "Default", "State")
+    for name in (*SETTINGS, *_ONE_QUEUE, "Licenses", "PartitionName", "Nodes", "Default", "State")
 }
 
 
@@ -101,18 +83,19 @@ class Translation:
 
     def _read_line(self, line: Value) -> None:
         try:
-            words = shlex.split(re.sub(r"\s*=\s*", "=", line.text()))
-        except ValueError:
-            line.fail(f"a quote is not closed in {quoted(line.text())}")
+            words = slurm_conf.words(line.text())
+        except QyardError as error:
+            line.fail(str(error))
         first = words[0].partition("=")[0].lower()
         if first in ("include", "nodename", "nodeset", "downnodes"):
             self._report(line, line.text())
             return
         pairs = []
         for word in words:
-            key, equals, text = word.partition("=")
-            if not (key and equals):
-                line.fail(f"{quoted(word)} is not written Key=Value")
+            try:
+                key, text = slurm_conf.pair(word)
+            except QyardError as error:
+                line.fail(str(error))
             pairs.append(line.part(text, key=_SPELLINGS.get(key.lower(), printable(key))))
         if first == "partitionname":
             self._read_partition(*pairs)
@@ -121,8 +104,8 @@ class Translation:
                 self._read_setting(pair)
 
     def _read_setting(self, pair: Value) -> None:
-        if pair.key in _SETTINGS and not (pair.key in _OFF_AT_ZERO and pair.text() == "0"):
-            key, convert = _SETTINGS[pair.key]
+        if pair.key in SETTINGS and not (pair.key in OFF_AT_ZERO and pair.text() == "0"):
+            key, convert = SETTINGS[pair.key]
             self.set(key, pair, convert)
             if key == ENFORCE:
                 self.enforcement = pair
@@ -134,7 +117,7 @@ class Translation:
                 name, _, count = each.partition(":")
                 self.set(f"resource.{name}", pair.part(count or "1"))
         else:
-            self._report(pair, f"{pair.key}={pair.text()}", _SETTINGS)
+            self._report(pair, f"{pair.key}={pair.text()}", SETTINGS)
 
     def _read_partition(self, title: Value, *pairs: Value) -> None:
         name = title.text()

@@ -54,7 +54,7 @@ class Log(Struct):
 def read(path: str) -> Log:
     """Plain or compressed with gzip, whatever its name."""
     log = Log()
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(log_lines(path), 1):
         if _RECORD.fullmatch(line):
             fields = line.split()
             whole = (ceil(float(fields[position])) for position in (4, 7, 8, 11, 12))
@@ -66,7 +66,7 @@ def read(path: str) -> Log:
     return log
 
 
-def _lines(path: str) -> Iterator[str]:
+def log_lines(path: str) -> Iterator[str]:
     name = printable(path)
     with open(path, "rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from qyard.local.home import SYSTEM_PATH
 from qyard.local.polling import READ, wait_ready
+from qyard.model import bounds
 from qyard.model.text import printable
 
 _SHOWN_BYTES = 300
@@ -22,17 +23,29 @@ class Hook:
     """It inherits only `variables`: nothing of a job's environment ever reaches it."""
 
     def __init__(
-        self, kind: str, argv: Sequence[str], variables: Mapping[str, str], *, answerer: str = ""
+        self,
+        kind: str,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        *,
+        answerer: str = "",
+        question: bytes = b"",
     ) -> None:
-        """`answerer` is the program that `argv` starts, if its first line of stdout is wanted."""
-        self._kind = kind
+        """`answerer` is the program that `argv` starts, if its first line of stdout is wanted.
+
+        A `question` is its stdin, and then all of its stdout is the answer.
+        """
+        self._kind, self._is_asked = kind, bool(question)
+        stdin = os.memfd_create(kind) if question else os.open(os.devnull, os.O_RDONLY)
         self._output = os.memfd_create(kind)
         self._answer = os.memfd_create(kind) if answerer else os.dup(self._output)
         try:
+            if question:
+                os.pwrite(stdin, question, 0)
             check_ownership(answerer or argv[0])
             self._process = subprocess.Popen(
                 argv,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=self._answer,
                 stderr=self._output,
                 cwd="/",
@@ -43,25 +56,30 @@ class Hook:
             os.close(self._output)
             os.close(self._answer)
             raise HookError(f"the {kind} cannot be run: {error.strerror}") from None
+        finally:
+            os.close(stdin)
         self.descriptor = os.pidfd_open(self._process.pid)
         """Readable once it has ended."""
 
     def finish(self, timeout: float = 0) -> bytes:
-        """End what is left of it after `timeout`. Gives its first line, or raises `HookError`."""
+        """End what is left of it after `timeout`. Gives its answer, or raises `HookError`."""
         ended = wait_ready({self.descriptor: READ}, timeout)
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         status = self._process.wait() if ended else None
         start = max(os.fstat(self._output).st_size - _SHOWN_BYTES, 0)
         last_line = os.pread(self._output, _SHOWN_BYTES, start).strip().rpartition(b"\n")[2]
-        first_line = os.pread(self._answer, _SHOWN_BYTES, 0).partition(b"\n")[0].strip()
+        if self._is_asked:
+            answer = os.pread(self._answer, bounds.FILTER_ANSWER_BYTES, 0)
+        else:
+            answer = os.pread(self._answer, _SHOWN_BYTES, 0).partition(b"\n")[0].strip()
         for descriptor in (self._output, self._answer, self.descriptor):
             os.close(descriptor)
         if status != 0:
             how = "ran out of time" if status is None else f"exited with status {status}"
             said = f": {printable(last_line)}" if last_line else ""
             raise HookError(f"the {self._kind} {how}{said}")
-        return first_line
+        return answer
 
 
 def run_hook(kind: str, argv: Sequence[str], variables: Mapping[str, str], timeout: float) -> str:

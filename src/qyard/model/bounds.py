@@ -23,6 +23,12 @@ ARRAY_RANGES = 100_000
 DEPENDENCIES = 100_000
 JOBS_PER_REQUEST = 1000
 JOB_ID = 2**53
+GIVEN_JOB_ID = 10**15
+"""One that an old system brings. It leaves room to go on counting."""
+FILTER_SECONDS = 45
+"""For all runs of the submit filter for one request, whose sender waits for a minute."""
+FILTER_ANSWER_BYTES = MIB
+IMPORTED_FILES = 20_000
 
 CPUS = 1_000_000
 RANKS = 4096

@@ -149,6 +149,10 @@ def cpus(text: str) -> int:
     return parse_integer(text, 1, bounds.CPUS)
 
 
+def job_number(text: str) -> int:
+    return parse_integer(text, 1, bounds.GIVEN_JOB_ID)
+
+
 def keep_active(text: str) -> str:
     return "error" if text.lower() == "error" else str(parse_flag(text)).lower()
 

@@ -81,6 +81,10 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     server_dyn_res: dict[str, str] = {}
     server_dyn_res_alarm: int = 30
     server_dyn_res_interval: int = 30
+    submit_filter: str = ""
+    submit_filter_timeout: int = 10
+    expected_nodes: tuple[str, ...] = ()
+    next_job_id: int = 1
     label: dict[str, str] = {}
 
 
@@ -265,6 +269,14 @@ KEYS = {
     ),
     "server_dyn_res_alarm": Key(values.period, "how long such a command may take"),
     "server_dyn_res_interval": Key(values.period, "the time between its runs"),
+    "submit_filter": Key(
+        values.absolute_path, "a program that may amend or refuse each job and each alteration"
+    ),
+    "submit_filter_timeout": Key(values.period, "how long one run of it may take"),
+    "expected_nodes": Key(
+        values.parse_names, "hosts that queues and settings may name before they have joined"
+    ),
+    "next_job_id": Key(values.job_number, "no new job gets a lower id"),
     "label": Key(str, "text that is kept for a dialect or a tool", per_host=True, family=True),
 }
 
@@ -299,6 +311,8 @@ def resolve(assignments: Iterable[Assignment], host: str = "") -> Settings:
     for assignment in sorted(assignments, key=lambda each: each.host):
         if assignment.host in ("", host):
             name, _, member = assignment.key.partition(".")
+            if host and name == "expected_nodes":
+                continue  # It is long, and a host's settings go with every launch.
             value = KEYS[name].parse(assignment.value)
             if member:
                 found.setdefault(name, {})[member] = value

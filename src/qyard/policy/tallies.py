@@ -145,6 +145,18 @@ class Tallies:
         self._changed.add(tally)
         self._reviewed_at = -math.inf
 
+    def add_past(self, key: str, amounts: Amounts, start: float, end: float, now: float) -> None:
+        """A run that has ended, as much of it as would be left had it been counted then."""
+        start, end = min(start, now), min(end, now)
+        seconds = end - start
+        if rate := self._rate:
+            seconds = math.exp(-rate * (now - end)) * -math.expm1(-rate * seconds) / rate
+        for level in _upwards(tally := self.of(key)):
+            self._advance(level, now)
+            _add(level.used, {measure: n * seconds for measure, n in amounts.items()}, 1)
+        self._changed.add(tally)
+        self._reviewed_at = -math.inf
+
     def take_changes(self) -> dict[str, Consumption]:
         changed, self._changed = self._changed, set()
         return {tally.key: Consumption(tally.at, tally.used.copy()) for tally in changed}

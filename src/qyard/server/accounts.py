@@ -3,14 +3,18 @@
 import asyncio
 import time
 
+from qyard.engine import past
 from qyard.engine.accounts import SiteEdits, amend
 from qyard.local.home import host_name
 from qyard.model import bounds
 from qyard.model.access import Caller
+from qyard.model.errors import Cause, QyardError
+from qyard.model.spec import Payload
 from qyard.model.validation import check_range
 from qyard.server import listings
 from qyard.server.core import Core
 from qyard.store import charges
+from qyard.store.payloads import take_apart
 from qyard.wire import accounts as rq
 
 Request = (
@@ -20,6 +24,7 @@ Request = (
     | rq.ListAmendments
     | rq.GetStandings
     | rq.GetCharges
+    | rq.ImportHistory
 )
 
 
@@ -41,6 +46,12 @@ async def answer(core: Core, request: Request, caller: Caller, send: listings.Se
                 reply = rq.AccountsReply(cluster.accounts)
             case rq.GetStandings():
                 reply = rq.Standings(cluster.scheduler.tallies.standings(cluster.now))
+            case rq.ImportHistory(jobs, highest):
+                if problem := core.store.problem():
+                    raise QyardError(problem, Cause.STORE)
+                nothing = take_apart(Payload(), core.intake.blobs)
+                added, renumbered = past.take_in(cluster, jobs, highest, nothing)
+                reply = rq.Imported(added, len(jobs) - added, renumbered)
             case rq.EditAccounts(edits, dry_run):
                 reply = rq.Amended(*amend(cluster, caller, edits, dry_run=dry_run))
             case rq.Reconfigure(edits, queues, removed, assignments, dry_run):

@@ -23,6 +23,7 @@ from qyard.engine.cluster import Cluster
 from qyard.local.home import host_name
 from qyard.model import bounds
 from qyard.model.access import Caller, Role
+from qyard.model.actions import Alter
 from qyard.model.errors import Cause, QyardError
 from qyard.model.site import Reservation
 from qyard.model.spec import Submission
@@ -36,6 +37,7 @@ from qyard.server.hosting import Hosting
 from qyard.server.nodes import node_status
 from qyard.server.peer_links import PeerLinks
 from qyard.server.policy_files import PolicyFiles
+from qyard.server.submit_filter import SubmitFilter
 from qyard.server.uploads import Uploads
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
@@ -49,6 +51,7 @@ class Handlers:
         self.core = core
         self._policy, self._warnings = policy, warnings
         self._waiters = Waiters(core)
+        self._filter = SubmitFilter(core, warnings)
         self._uploads = Uploads(core)
         self.links = PeerLinks(core, hosting)
         self.peers = peers.PeerDesk(core, self.links)
@@ -63,6 +66,8 @@ class Handlers:
             return await accounts.answer(core, request, caller, send)
         if isinstance(request, peers.Request):
             return await self.peers.answer(request)
+        if core.cluster.settings.submit_filter:
+            request = await self._filtered(request, caller)
         match request:
             case rq.ListTasks(filter=wanted):
                 return await listings.tasks(core, wanted, send)
@@ -82,6 +87,9 @@ class Handlers:
                 return await self._uploads.get(caller, request)
             case rq.Wait():
                 reply: object = await self._wait(request)
+            case rq.Control(Alter() as action, refs) if core.cluster.settings.submit_filter:
+                control = self._controlling.control
+                return rq.Results(await self._filter.alter(caller, action, refs, control))
             case rq.Control(action=action, refs=refs):
                 return rq.Results(await self._controlling.control(caller, action, refs))
             case _:
@@ -89,6 +97,19 @@ class Handlers:
                     reply = self._answer_at_once(cluster, request, caller)
         await core.committed()
         return reply
+
+    async def _filtered(self, request: object, caller: Caller) -> object:
+        """A job that was accepted already is not judged again when its request is repeated."""
+        if isinstance(request, rq.Examine):
+            return rq.Examine(*await self._filter.submissions(caller, [request.submission]))
+        if isinstance(request, rq.Submit) and not self._accepted(_retry_key(request, caller)):
+            return replace(
+                request, submissions=await self._filter.submissions(caller, request.submissions)
+            )
+        return request
+
+    def _accepted(self, key: bytes) -> list[int] | None:
+        return self.core.intake.retry_keys.get(key) or self.core.store.jobs_of_retry_key(key)
 
     def _answer_at_once(self, cluster: Cluster, request: object, caller: Caller) -> object:
         match request:
@@ -156,13 +177,11 @@ class Handlers:
         return rq.Done()
 
     def _submit(self, cluster: Cluster, request: rq.Submit, caller: Caller) -> rq.Accepted:
-        store, intake = self.core.store, self.core.intake
-        check_length("retry key", len(request.retry_key), 64)
-        key = b"%d:%s" % (caller.owner.uid, request.retry_key)
+        intake, key = self.core.intake, _retry_key(request, caller)
         check_range(
             "the number of jobs in a request", len(request.submissions), 1, bounds.JOBS_PER_REQUEST
         )
-        jobs = intake.retry_keys.get(key) or store.jobs_of_retry_key(key)
+        jobs = self._accepted(key)
         if jobs is None:
             if not (cluster.capacities or cluster.site.peers):
                 raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
@@ -222,6 +241,11 @@ class Handlers:
     def _node_status(self, cluster: Cluster, name: str) -> rq.NodeStatus:
         agent = self.core.agents.get(name)
         return node_status(cluster, name, agent.pid if agent else None)
+
+
+def _retry_key(request: rq.Submit, caller: Caller) -> bytes:
+    check_length("retry key", len(request.retry_key), 64)
+    return b"%d:%s" % (caller.owner.uid, request.retry_key)
 
 
 def _reserved(cluster: Cluster, made: Reservation) -> rq.Reserved:

@@ -37,6 +37,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     peers.AcceptPeer: (Role.MANAGER, "accept an invitation"),
     peers.EditPeer: (Role.MANAGER, "change a peer"),
     peers.RemovePeer: (Role.MANAGER, "remove a peer"),
+    accounts.ImportHistory: (Role.MANAGER, "import history"),
     rq.EditNode: (Role.OPERATOR, "drain or resume a node"),
     rq.GiveUpJobs: (Role.OPERATOR, "give up a node's jobs"),
     rq.EditQueue: (Role.OPERATOR, "change a queue"),

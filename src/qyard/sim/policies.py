@@ -14,6 +14,7 @@ from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.task import SCHEDULER
 from qyard.model.text import printable
+from qyard.sim.replay import new_cluster
 
 _DEFAULTS: dict[str, str | None] = dict.fromkeys(
     (
@@ -52,21 +53,27 @@ def configure_from(cluster: Cluster, path: str) -> list[str]:
         names = (name for name in policy_files.READERS if name.endswith(f"/{stem}"))
         paths = {} if path.endswith((".yaml", ".yml")) else dict.fromkeys(names, path)
     if not paths:
-        return _configure_from_yaml(cluster, path)
+        with open(path, "rb") as file:
+            return _configure_from_yaml(cluster, file.read(reader.MOST_BYTES + 1), printable(path))
     declared, remarks = policy_files.read(paths)
     declare(cluster, declared)
     return remarks
 
 
-def _configure_from_yaml(cluster: Cluster, path: str) -> list[str]:
-    with open(path, "rb") as file:
-        content = file.read(reader.MOST_BYTES + 1)
+def declared(content: bytes, source: str) -> Cluster:
+    """A new cluster, which no node has joined, after `qyard apply`."""
+    cluster = new_cluster()
+    _configure_from_yaml(cluster, content, source)
+    return cluster
+
+
+def _configure_from_yaml(cluster: Cluster, content: bytes, source: str) -> list[str]:
     site = cluster.site
     # What nobody has set comes with the log, and the file need not repeat it.
     chosen = [each for each in site.assignments if each.by]
     live = Declaration.of(cluster.accounts, site.queues.values(), chosen)
     remarks: list[str] = []
-    declared = reader.read(content, printable(path), live, site.nodes, remarks)
+    declared = reader.read(content, source, live, site.nodes, remarks)
     wanted = plan(live, declared)
     site.devices.update(declared.devices or {})  # No log has a job for one, but queues list them.
     of_site = SiteEdits(wanted.queues, wanted.removed_queues, wanted.assignments)

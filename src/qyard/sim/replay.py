@@ -11,11 +11,13 @@ from msgspec import Struct
 from qyard.engine import admission, attempts, progress
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller
-from qyard.model.changes import Snapshot
+from qyard.model.changes import Site, Snapshot
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices
 from qyard.model.limits import POOL
 from qyard.model.reports import Report, Steer
+from qyard.model.settings import Settings
+from qyard.model.site import Queue
 from qyard.model.spec import Payload, Submission
 from qyard.model.task import ON_NODE, Outcome, State, Task
 from qyard.sim.workload import Arrival, Workload
@@ -63,6 +65,11 @@ class _NoArchive:
 
     def guest(self, origin: str, job: int) -> None:
         return None
+
+
+def new_cluster() -> Cluster:
+    queue = Queue(Settings().default_queue)
+    return Cluster(Snapshot(Site({queue.name: queue}), 1, []), _NoArchive(), 0)
 
 
 def cluster_for(workload: Workload) -> Cluster:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qyard.model.account_edits import Amendment, Charge, Edit
 from qyard.model.accounts import Accounts, Standing
+from qyard.model.past import PastJob
 from qyard.model.site import Device, Queue, Slurm
 from qyard.wire.requests import Assign
 
@@ -71,3 +72,15 @@ class GetCharges(_Message):
 
 class Charges(_Message):
     charges: list[Charge]
+
+
+class ImportHistory(_Message):
+    jobs: list[PastJob]
+    highest: int
+    """The greatest number among the jobs of this batch and of all that follow."""
+
+
+class Imported(_Message):
+    added: int
+    known: int
+    renumbered: int

@@ -18,5 +18,6 @@ COMMANDS: dict[str, str] = {
     **dict.fromkeys(("pbs_rsub", "pbs_rstat", "pbs_rdel"), "reservations"),
     "tracejob": "tracejob",
     "pbs_probe": "pbs_probe",
+    **dict.fromkeys(("pbs_server", "pbs_sched", "pbs_mom"), "daemons"),
 }
 """The module of this package that has each command's `main`."""

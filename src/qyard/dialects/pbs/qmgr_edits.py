@@ -15,7 +15,7 @@ from qyard.dialects.pbs.site import Site
 from qyard.model import bounds, setting_values
 from qyard.model.errors import QyardError
 from qyard.model.limits import POOL
-from qyard.model.settings import resolve
+from qyard.model.settings import Settings, resolve
 from qyard.model.site import Queue
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import parse_flag, parse_integer
@@ -42,7 +42,7 @@ _ACCESS_LISTS = {"acl_users": "users", "acl_groups": "groups"}
 _ACCESS_SWITCHES = {"acl_user_enable": "acl_users", "acl_group_enable": "acl_groups"}
 _ONE_NODE = ("resources_default.nodes", "resources_default.nodect", "resources_default.neednodes")
 _COUNTED_FIELDS = {"resources_max": "max_resources", "resources_default": "default_resources"}
-_MOOT = {
+MOOT = {
     "log_events": "the daemons' logs have one level",
     "log_level": "the daemons' logs have one level",
     "mail_from": "the mail program chooses the sender",
@@ -57,7 +57,7 @@ _ALWAYS_TRUE = {
     "job_history_enable": "set job_history_duration",
     "query_other_jobs": "every user sees all jobs",
 }
-_SHOWN_FOR = {
+SHOWN_FOR = {
     "keep_completed": labels.KEEP_COMPLETED,
     "job_history_duration": labels.HISTORY_DURATION,
 }
@@ -82,7 +82,7 @@ SERVER_ATTRIBUTES = (
     *(f"{family}.NAME" for family in _COUNTED_FIELDS),
     *("node_pack", "acl_hosts", "acl_host_enable"),
     *_LISTS,
-    *_SHOWN_FOR,
+    *SHOWN_FOR,
     *_ALWAYS_TRUE,
 )
 NODE_ATTRIBUTES = (
@@ -93,11 +93,17 @@ NODE_ATTRIBUTES = (
 Edit = Callable[[], None]
 
 
-class Editor:
-    """Reads all the settings of a directive before it changes anything."""
+class Undefined(QyardError):
+    pass
 
-    def __init__(self, site: Site, context: Context) -> None:
-        self._site, self._context, self._client = site, context, context.client
+
+class QueueEditor:
+    """Needs no server."""
+
+    def __init__(
+        self, settings: Settings, is_server: Callable[[str], bool], warn: values.Warn
+    ) -> None:
+        self._settings, self._is_server, self._warn = settings, is_server, warn
 
     def queue_changes(self, queue: Queue, settings: Iterable[Setting]) -> dict[str, Any]:
         changes: dict[str, Any] = {}
@@ -135,6 +141,58 @@ class Editor:
                 raise _undefined(setting, "queue", QUEUE_ATTRIBUTES)
         return changes
 
+    def _counted(self, setting: Setting) -> tuple[str, str] | None:
+        """The queue's field and the resource, for such as `resources_max.size`."""
+        family, _, resource = setting.name.partition(".")
+        field, known = _COUNTED_FIELDS.get(family.lower()), self._settings
+        # A site's setup has its queues first, and only then the pool.
+        declared = resource in (POOL, *known.resource, *known.server_dyn_res)
+        return (field, resource) if field and declared else None
+
+    def _check_switch(self, setting: Setting, listed: str, has_names: bool) -> None:
+        """A list is in force just when it has names."""
+        wanted = parse_flag(_plain(setting) or "false")
+        if has_names and not wanted:
+            raise QyardError(f"{listed} is in force while it has names: unset {listed}")
+        if wanted and not has_names:
+            self._warn(f"{setting.name} keeps nobody out until {listed} is set")
+
+    def _number(self, setting: Setting, current: int, field: str = "") -> int:
+        if not setting.operator:
+            return 0
+        if field.endswith("memory"):
+            amount = values.size(setting.value, self._warn)
+        elif field.endswith(("time", "wait")):
+            amount = values.duration(setting.value, self._warn)
+        else:
+            amount = parse_integer(setting.value, -bounds.COUNT)
+        if field == "priority" or field == "" or amount or setting.operator != "=":
+            return {"=": amount, "+=": current + amount, "-=": current - amount}[setting.operator]
+        raise QyardError(f"{setting.name} cannot be 0: unset it, or stop the queue with qstop")
+
+    def _members(self, setting: Setting, current: tuple[str, ...]) -> list[str]:
+        given = []
+        for entry in posix.split_list(setting.value):
+            name, _, host = entry.partition("@")
+            if host != "*" and not self._is_server(host):
+                raise QyardError(
+                    f"{quoted(entry)}: rights hold on every host; write {quoted(name + '@*')}"
+                )
+            if name.startswith("-") or name == "*":
+                raise QyardError(f"{quoted(entry)} is not supported: name those who are allowed")
+            given.append(name.removeprefix("+"))
+        return _edited_list(setting, current, given)
+
+
+class Editor(QueueEditor):
+    """Reads all the settings of a directive before it changes anything."""
+
+    def __init__(self, site: Site, context: Context) -> None:
+        super().__init__(
+            site.status.settings, site.server.answers_to, lambda text: context.advise([text])
+        )
+        self._site, self._client = site, context.client
+
     def server_edit(self, setting: Setting) -> Edit:
         name, current = setting.name.lower(), self._site.status.settings
         family, _, resource = setting.name.partition(".")
@@ -143,8 +201,8 @@ class Editor:
             if not parse_flag(_plain(setting) or "false"):
                 raise QyardError(f"{name} is always True; {_ALWAYS_TRUE[name]}")
             return lambda: None
-        if name in _MOOT:
-            return partial(self._warn, f"{name} has no effect: {_MOOT[name]}")
+        if name in MOOT:
+            return partial(self._warn, f"{name} has no effect: {MOOT[name]}")
         if family.lower() in _COUNTED_FIELDS:
             return self._edit_of_all_queues(setting)
         if name == "acl_host_enable":
@@ -158,8 +216,8 @@ class Editor:
             value = ",".join(self._members(setting, getattr(current, name)))
         elif name in ("default_queue", "comment"):
             key, value = f"label.{labels.COMMENT}" if name == "comment" else name, _plain(setting)
-        elif name in _SHOWN_FOR:
-            key = f"label.{_SHOWN_FOR[name]}"
+        elif name in SHOWN_FOR:
+            key = f"label.{SHOWN_FOR[name]}"
             value = _plain(setting) and str(values.duration(setting.value, self._warn))
         elif family.lower() == "resources_available" and resource:
             check_resource_name(resource)
@@ -168,14 +226,6 @@ class Editor:
         else:
             raise _undefined(setting, "server", SERVER_ATTRIBUTES)
         return partial(self._client.configure, key, value or None)
-
-    def _counted(self, setting: Setting) -> tuple[str, str] | None:
-        """The queue's field and the resource, for such as `resources_max.size`."""
-        family, _, resource = setting.name.partition(".")
-        field, known = _COUNTED_FIELDS.get(family.lower()), self._site.status.settings
-        # A site's setup has its queues first, and only then the pool.
-        declared = resource in (POOL, *known.resource, *known.server_dyn_res)
-        return (field, resource) if field and declared else None
 
     def _edit_of_all_queues(self, setting: Setting) -> Edit:
         """The server has no limits and defaults of its own, so the queues that lack one get it."""
@@ -244,43 +294,6 @@ class Editor:
 
         return edit
 
-    def _warn(self, message: str) -> None:
-        self._context.advise([message])
-
-    def _check_switch(self, setting: Setting, listed: str, has_names: bool) -> None:
-        """A list is in force just when it has names."""
-        wanted = parse_flag(_plain(setting) or "false")
-        if has_names and not wanted:
-            raise QyardError(f"{listed} is in force while it has names: unset {listed}")
-        if wanted and not has_names:
-            self._warn(f"{setting.name} keeps nobody out until {listed} is set")
-
-    def _number(self, setting: Setting, current: int, field: str = "") -> int:
-        if not setting.operator:
-            return 0
-        if field.endswith("memory"):
-            amount = values.size(setting.value, self._warn)
-        elif field.endswith(("time", "wait")):
-            amount = values.duration(setting.value, self._warn)
-        else:
-            amount = parse_integer(setting.value, -bounds.COUNT)
-        if field == "priority" or field == "" or amount or setting.operator != "=":
-            return {"=": amount, "+=": current + amount, "-=": current - amount}[setting.operator]
-        raise QyardError(f"{setting.name} cannot be 0: unset it, or stop the queue with qstop")
-
-    def _members(self, setting: Setting, current: tuple[str, ...]) -> list[str]:
-        given = []
-        for entry in posix.split_list(setting.value):
-            name, _, host = entry.partition("@")
-            if host != "*" and not self._site.server.answers_to(host):
-                raise QyardError(
-                    f"{quoted(entry)}: rights hold on every host; write {quoted(name + '@*')}"
-                )
-            if name.startswith("-") or name == "*":
-                raise QyardError(f"{quoted(entry)} is not supported: name those who are allowed")
-            given.append(name.removeprefix("+"))
-        return _edited_list(setting, current, given)
-
 
 def _edited_list(setting: Setting, current: Sequence[str], given: list[str]) -> list[str]:
     if setting.operator == "-=":
@@ -332,6 +345,6 @@ def _run_limits(setting: Setting) -> dict[str, int]:
 
 def _undefined(setting: Setting, kind: str, known: tuple[str, ...]) -> QyardError:
     hint = suggestion(setting.name, known) or f"; there are {', '.join(known)}"
-    return QyardError(
+    return Undefined(
         f"Undefined attribute: {quoted(setting.name)} of a {kind} is not supported{hint}"
     )

@@ -15,7 +15,7 @@ from qyard.model.account_edits import PutAssociation, PutPerson
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
 from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
-from qyard.model.setting_values import check_user_name
+from qyard.model.setting_values import check_user_name, parse_names
 from qyard.model.settings import KEYS, check_key, usual_key
 from qyard.model.site import Device, Queue, Slurm
 from qyard.model.text import check_identifier, quoted, suggestion
@@ -104,12 +104,13 @@ class _Reader:
         settings = [key.partition(".") for key in whole.settings or ()]
         resources = {name for key, _, name in settings if key in ("resource", "server_dyn_res")}
         former_hosts = (node for queue in (live.queues or {}).values() for node in queue.nodes)
+        expected = parse_names((whole.settings or {}).get("expected_nodes", ""))
         known = {
             "account": {ROOT, *(whole.accounts or ())},
             "QOS": {DEFAULT_QOS, *(whole.qos or ())},
             "device": set(whole.devices or ()),
             "queue": set(whole.queues or ()),
-            "host": {*hosts, *(live.hosts or ()), *former_hosts},
+            "host": {*hosts, *(live.hosts or ()), *former_hosts, *expected},
             "resource": {*AMOUNTS, JOBS, TIME, *resources},
         }
         for kind, name, place in self._mentions:

@@ -13,6 +13,7 @@ from qyard.model.errors import QyardError
 from qyard.model.settings import Assignment, check_key
 from qyard.model.site import Queue
 from qyard.model.text import check_identifier
+from qyard.model.units import parse_integer
 from qyard.model.validation import check_length
 
 
@@ -39,6 +40,7 @@ class Inventory:
     def __init__(self) -> None:
         self.settings: dict[tuple[str, str], str] = {}
         """By key and host."""
+        self.nodes: dict[str, None] = {}
         self.queues: dict[str, Queue] = {}
         self.accounts = Accounts.initial()
         self.omissions: list[Omission] = []
@@ -55,6 +57,14 @@ class Inventory:
         finally:
             self.place = outer
 
+    @contextmanager
+    def about(self, subject: str) -> Iterator[None]:
+        """Likewise, for one of several things on a line."""
+        try:
+            yield
+        except QyardError as error:
+            self.omit(f"{subject}: {error}")
+
     def omit(self, reason: str) -> None:
         """Also for what is honoured only in part."""
         self.omissions.append(Omission(self.place, reason))
@@ -64,15 +74,15 @@ class Inventory:
         check_key(key, host).parse(value)
         self.settings[key, host] = value
 
+    def raise_next_job(self, text: str) -> None:
+        had = int(self.settings.get(("next_job_id", ""), 1))
+        self.set("next_job_id", str(max(had, parse_integer(text))))
+
     def node(self, name: str) -> str:
         """Expects it, and returns its name here, which has no domain."""
         check_identifier("node", short := name.partition(".")[0])
-        self.settings["expected", short] = "yes"
+        self.nodes[short] = None
         return short
-
-    @property
-    def nodes(self) -> list[str]:
-        return [host for key, host in self.settings if key == "expected"]
 
     def change_queue(self, name: str, /, **fields: Any) -> None:
         """Makes it if it is missing."""
@@ -82,11 +92,14 @@ class Inventory:
     def declaration(self) -> Declaration:
         """Without the sections of which the files say nothing."""
         assignments = [Assignment(key, value, host) for (key, host), value in self.settings.items()]
+        if self.nodes:
+            assignments.append(Assignment("expected_nodes", ", ".join(self.nodes)))
         whole = Declaration.of(self.accounts, self.queues.values(), assignments)
         settings = {each.key: each.value for each in assignments if not each.host}
         whole = replace(
             whole, settings=settings or None, hosts=whole.hosts or None, queues=whole.queues or None
         )
-        if self.accounts == Accounts.initial():
-            return replace(whole, qos=None, accounts=None, users=None)
-        return whole
+        blank = Accounts.initial()
+        if self.accounts.associations == blank.associations and not self.accounts.people:
+            whole = replace(whole, accounts=None, users=None)
+        return replace(whole, qos=None) if self.accounts.qos == blank.qos else whole

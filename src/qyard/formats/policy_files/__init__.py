@@ -42,7 +42,7 @@ def read(paths: Mapping[str, str]) -> tuple[Declared, list[str]]:
     """With the remarks. Refuses them all if one has a fault, and names each line that has."""
     readings = []
     for name, path in paths.items():
-        readings.append(Reading(name, _text(path)))
+        readings.append(Reading(name, read_text(path)))
         try:
             READERS[name](readings[-1])
         except QyardError as error:
@@ -56,7 +56,7 @@ def read(paths: Mapping[str, str]) -> tuple[Declared, list[str]]:
     return Declared(list(settings.values()), associations), remarks
 
 
-def _text(path: str) -> str:
+def read_text(path: str) -> str:
     name = printable(path)
     try:
         check_length(f"file {name}", os.stat(path).st_size, bounds.POLICY_FILE_BYTES)

@@ -71,6 +71,8 @@ def mom_config(reading: Reading) -> None:
                 if not re.fullmatch(r"[^\s:]+:/\S*\s+/\S*", value):
                     raise QyardError("write it like $usecp *:/home /home")
                 copies.append(" ".join(value.split()))
+            elif value.startswith("!"):
+                reading.remark(f"{quoted(name)} has no effect: use server_dyn_res for a script")
             elif name[0] != "$":
                 reading.remark(f"{quoted(name)} has no effect: give nodes properties in 'nodes'")
             else:

@@ -1,0 +1,197 @@
+"""The site's program that may amend or refuse each job and each alteration: `submit_filter`."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from qyard.engine import access
+from qyard.engine.edits import edited
+from qyard.local.background import off_loop
+from qyard.local.hook import Hook, HookError
+from qyard.model import bounds
+from qyard.model.access import Caller
+from qyard.model.actions import Alter, Result
+from qyard.model.errors import Cause, QyardError
+from qyard.model.indices import Ref, normalise
+from qyard.model.spec import JobSpec, Submission
+from qyard.model.task import Owner, State
+from qyard.model.text import printable, quoted
+from qyard.model.validation import check_payload, check_spec
+from qyard.server.core import Core
+
+AMENDABLE = (
+    *("queue", "account", "qos", "reservation", "priority", "nice", "start_after", "throttle"),
+    *("cpus", "layout", "memory", "gpus", "gpu_type", "features", "resources", "exclusive"),
+    *("time_limit", "cpu_time_limit", "nodes", "excluded_nodes", "rerunnable", "labels"),
+)
+"""Never who the job runs as, what it runs, or which files it touches."""
+
+Control = Callable[[Caller, Alter, Sequence[Ref]], Awaitable[list[Result]]]
+
+_AT_ONCE = 8
+_MESSAGE_LENGTH = 1000
+
+
+class _Answer(Struct, forbid_unknown_fields=True):
+    job: dict[str, Any] = {}
+    message: str = ""
+    refuse: str | None = None
+
+
+class SubmitFilter:
+    def __init__(self, core: Core, warnings: dict[str, str]) -> None:
+        self._core, self._warnings = core, warnings
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def submissions(self, caller: Caller, given: Sequence[Submission]) -> list[Submission]:
+        deadline, found = time.monotonic() + bounds.FILTER_SECONDS, []
+        for each in given:
+            access.permitted_submission(self._core.cluster, caller, each)
+            check_payload(each.payload)
+            about = {
+                "event": "submit",
+                "tasks": sum(run.count for run in each.array) or 1,
+                "script": each.payload.script,
+                "argv": each.payload.argv,
+            }
+            spec, message = await self._ask(caller, caller.owner, each.spec, about, deadline)
+            warnings = (*spec.warnings, message) if message else spec.warnings
+            found.append(replace(each, spec=replace(spec, warnings=warnings)))
+        return found
+
+    async def alter(
+        self, caller: Caller, action: Alter, refs: Sequence[Ref], control: Control
+    ) -> list[Result]:
+        deadline, results = time.monotonic() + bounds.FILTER_SECONDS, []
+        for ref in refs:
+            try:
+                amended = await self._alteration(caller, action, ref, deadline)
+            except QyardError as error:
+                results.append(Result(ref, cause=error.cause, message=str(error)))
+            else:
+                results += await control(caller, amended, [ref])
+        return results
+
+    async def _alteration(self, caller: Caller, action: Alter, ref: Ref, deadline: float) -> Alter:
+        """With the filter's amendments. It must be carried out before anything else is awaited."""
+        access.permitted_action(self._core.cluster, caller, action, ref)
+        seen, amendments = self._variants(ref), []
+        for owner, state, before in seen:
+            wished = edited(before, action.changes)
+            about = {"event": "alter", "id": str(ref), "state": state, "before": _shown(before)}
+            spec, _ = await self._ask(caller, owner, wished, about, deadline)
+            amendments.append(_difference(before, wished, spec))
+        if any(each not in seen for each in self._variants(ref)):
+            raise QyardError(
+                f"job {ref} changed while the submit filter ran; try again", Cause.BUSY
+            )
+        if any(each != amendments[0] for each in amendments):
+            raise QyardError(f"the submit filter amends the tasks of {ref} differently; name fewer")
+        changes = dict(action.changes)
+        for field, value in amendments[0].items() if amendments else ():
+            is_merged = isinstance(value, dict) and field in changes and field != "layout"
+            changes[field] = changes[field] | value if is_merged else value
+        return Alter(changes)
+
+    def _variants(self, ref: Ref) -> list[tuple[Owner, State, JobSpec]]:
+        """The tasks of an array may have been altered apart."""
+        cluster = self._core.cluster
+        ref = cluster.resolve(ref)
+        spans = normalise(ref.indices)
+        rows = (row for span in spans or [None] for row in cluster.live_rows(ref.job, span))
+        variants = ((row.owner, row.state, row.spec) for row in rows)
+        return list({msgspec.msgpack.encode(each): each for each in variants}.values())
+
+    async def _ask(
+        self, caller: Caller, owner: Owner, spec: JobSpec, about: dict[str, Any], deadline: float
+    ) -> tuple[JobSpec, str]:
+        check_spec(spec)
+        cluster = self._core.cluster
+        chunks = spec.layout.chunks if spec.layout else ()
+        question = about | {
+            "user": owner.name,
+            "uid": owner.uid,
+            "by": caller.owner.name,
+            "role": access.role_of(cluster, caller).name.lower(),
+            "groups": sorted(caller.groups),
+            "host": caller.host,
+            "default_queue": cluster.settings.default_queue,
+            "total_cpus": sum(each.count * each.cpus for each in chunks) or spec.cpus,
+            "least_nodes": spec.least_nodes,
+            "job": _shown(spec),
+        }
+        program, seconds = cluster.settings.submit_filter, cluster.settings.submit_filter_timeout
+
+        def run() -> bytes:
+            text = json.dumps(question, default=lambda raw: raw.decode(errors="replace")).encode()
+            hook = Hook("submit filter", [program], {}, answerer=program, question=text)
+            return hook.finish(min(seconds, deadline - time.monotonic()))
+
+        try:
+            # Shielded, so that hanging up does not free a turn while the program still runs.
+            output = await asyncio.shield(self._in_turn(run, deadline))
+            answer = msgspec.json.decode(output.strip() or b"{}", type=_Answer)
+            amended = spec if answer.refuse is not None else _amended(spec, answer.job)
+        except (HookError, QyardError, msgspec.DecodeError) as error:
+            problem = (
+                f"the site's submit filter failed, so nothing was done: {printable(str(error))}"
+            )
+            logging.warning("%s", problem)
+            self._warnings["submit filter"] = problem
+            raise QyardError(problem) from None
+        self._warnings.pop("submit filter", None)
+        if answer.refuse is not None:
+            reason = printable(answer.refuse[:_MESSAGE_LENGTH]) or "it gives no reason"
+            raise QyardError(f"the site's submit filter refuses the job: {reason}")
+        return amended, printable(answer.message[:_MESSAGE_LENGTH])
+
+    async def _in_turn(self, run: Callable[[], bytes], deadline: float) -> bytes:
+        async with self._turns:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise HookError(
+                    f"it took more than {bounds.FILTER_SECONDS} seconds for one request"
+                )
+            return await off_loop("the submit filter", run, left + 1)
+
+
+def _shown(spec: JobSpec) -> dict[str, Any]:
+    fields = (*AMENDABLE, "name", "directory", "attached")
+    values = {field: getattr(spec, field) for field in fields}
+    if layout := spec.layout:  # In full: the record leaves out its defaults.
+        asdict = msgspec.structs.asdict
+        values["layout"] = asdict(layout) | {"chunks": list(map(asdict, layout.chunks))}
+    return values
+
+
+def _amended(spec: JobSpec, changes: dict[str, Any]) -> JobSpec:
+    """What it hands back as it was given is no change, so it may return the whole job."""
+    shown = json.loads(json.dumps(_shown(spec), default=lambda raw: raw.decode(errors="replace")))
+    changes = {key: it for key, it in changes.items() if key not in shown or shown[key] != it}
+    if fixed := changes.keys() - set(AMENDABLE):
+        raise QyardError(f"it may not change {quoted(min(fixed))}")
+    if isinstance(labels := changes.get("labels"), dict):
+        changed = ((key, it) for key, it in labels.items() if shown["labels"].get(key) != it)
+        changes["labels"] = {
+            key: os.fsencode(it) if isinstance(it, str) else it for key, it in changed
+        }
+    amended = edited(spec, changes)
+    if amended.layout and "cpus" in changes and "layout" not in changes:
+        raise QyardError("the CPUs of a job that has a layout are changed in that")
+    return amended
+
+
+def _difference(before: JobSpec, wished: JobSpec, amended: JobSpec) -> dict[str, Any]:
+    found = {}
+    for field in AMENDABLE:
+        if (value := getattr(amended, field)) != (was := getattr(wished, field)):
+            gone = dict.fromkeys([*getattr(before, field), *was]) if isinstance(was, dict) else None
+            found[field] = value if gone is None else gone | value
+    return found
