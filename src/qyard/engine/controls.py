@@ -12,6 +12,7 @@ from qyard.model.actions import Action, Result
 from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
+from qyard.model.past import IMPORTED_AS
 from qyard.model.reports import Message, Signal, Steer
 from qyard.model.spec import JobSpec
 from qyard.model.task import LIVE, ON_NODE, Outcome, Owner, State, Stop, Task
@@ -147,6 +148,8 @@ def _message(cluster: Cluster, _: Owner, action: actions.SendMessage, rows: list
 
 
 def _requeue(cluster: Cluster, by: Owner, action: actions.Requeue, rows: list[Task]) -> None:
+    if IMPORTED_AS in rows[0].spec.labels:
+        raise QyardError(f"job {rows[0].id} ran under the old system, and its script is not here")
     for task in rows:
         if task.spec.attached:
             raise QyardError(

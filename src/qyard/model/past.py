@@ -10,7 +10,7 @@ from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.task import LIVE, Outcome, Owner, Share, State, Task, Usage
 from qyard.model.validation import check_length, check_range
 
-LABEL = "imported_as"
+IMPORTED_AS = "imported_as"
 """Has the id that the job had there."""
 
 
@@ -77,7 +77,7 @@ class PastJob(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
         spec = JobSpec(
             name=os.fsencode(self.name),
             directory=b"/",
-            labels={LABEL: self.id.encode()},
+            labels={IMPORTED_AS: self.id.encode()},
             queue=self.queue,
             account=self.account,
             qos=self.qos,

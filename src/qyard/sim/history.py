@@ -11,7 +11,7 @@ from qyard.model import bounds
 from qyard.model.accounts import Accounts
 from qyard.model.changes import Site
 from qyard.model.errors import QyardError
-from qyard.model.past import LABEL, PastJob
+from qyard.model.past import IMPORTED_AS, PastJob
 from qyard.model.settings import Assignment, resolve
 from qyard.model.site import Machine, Node, Queue
 from qyard.model.task import Task
@@ -60,7 +60,7 @@ def _workload(
         plain = replace(
             spec, dependencies=(), start_after=0, throttle=0, reservation="", resources=resources
         )
-        if LABEL in spec.labels:
+        if IMPORTED_AS in spec.labels:
             old_waits.append(task.started - at)
             plain = replace(plain, queue=spec.queue if spec.queue in opened else "")
         arrivals.append(Arrival(at, task.owner, plain, run_time, task.submit_host))
