@@ -140,6 +140,18 @@ def test_on_demand_a_job_stays_until_a_destination_could_start_it(world, a, b):
     assert [a.task(job).node for job in jobs[4:6]] == ["n1@b", "n1"]
 
 
+@pytest.mark.parametrize("destination", ["batch", "batch@b"])
+def test_on_demand_nobody_waits_behind_a_job_that_its_own_limit_stops(world, a, b, destination):
+    for member in (a, b):
+        member.queue("batch", user_run_limit=1)
+    pipe(a, destination, on_demand=True)
+    jobs = [a.submit(queue="pipe", owner=owner) for owner in (ADA, ADA, BEA)]
+    world.settle()
+
+    assert a.states(*jobs) == "RPR"
+    assert "a limit of its user" in a.why(jobs[1])
+
+
 def test_a_batch_queue_on_demand_takes_no_more_than_it_can_start(world, a, b):
     b.queue("batch", on_demand=True)
     jobs = [a.submit(queue="@b") for _ in range(5)]

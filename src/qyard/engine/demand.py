@@ -1,12 +1,16 @@
 """Demand delivery: whether a queue would start a job at once."""
 
 from qyard.engine.cluster import Cluster
-from qyard.model.task import Task
+from qyard.model.errors import Cause, QyardError
+from qyard.model.task import Obstacle, Task
 from qyard.policy.placement import place
 
 
 def has_room(cluster: Cluster, task: Task) -> bool:
-    """For a row as it would be in its new queue, where it does not go past those that wait."""
+    """For a row as it would be in its new queue, where it does not go past those that wait.
+
+    What holds back this job alone is a refusal for now, so that others need not wait behind it.
+    """
     scheduler, traffic, now = cluster.scheduler, cluster.traffic, cluster.now
     spec, queue = task.spec, cluster.site.queues[task.spec.queue]
     if not queue.started or any(peer in traffic.linked for peer, _ in traffic.arriving):
@@ -14,17 +18,19 @@ def has_room(cluster: Cluster, task: Task) -> bool:
     if queue.kind != "batch":
         return next(scheduler.side_lines.rows(queue), None) is None
     if spec.start_after > now or scheduler.opens_at(task) > now:
-        return False
+        raise QyardError("the job may not start there yet", Cause.BUSY)
     if any(line.want[0] == queue.name for line in scheduler.backlog.waking):
         return False
     if any(scheduler.free(name) < count for name, count in _counted(cluster, task)):
         return False
     nodes = [cluster.capacities[name] for name in scheduler.usable(task)]
     allocation = place(scheduler.unreserved(nodes, task, now), spec)
-    terms = scheduler.terms(task)
-    return bool(allocation) and not scheduler.meters.blocker(
-        task, terms, allocation or (), None, now
-    )
+    if not allocation:
+        return False
+    blocker = scheduler.meters.blocker(task, scheduler.terms(task), allocation, None, now)
+    if blocker and blocker.meter.obstacle is not Obstacle.RUN_LIMIT:
+        raise QyardError("a limit of its user or account would keep the job waiting", Cause.BUSY)
+    return not blocker
 
 
 def _counted(cluster: Cluster, task: Task) -> list[tuple[str, int]]:

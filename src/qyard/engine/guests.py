@@ -1,6 +1,7 @@
 """The receiver's half of a hand-over between clusters; `transfers` describes the whole."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import copy
 from itertools import pairwise
 
@@ -188,9 +189,11 @@ def report(cluster: Cluster) -> None:
                 traffic.arriving.discard(passage)
                 traffic.followed.discard(passage)
     for (peer, queue), task in list(traffic.hungry.items()):
-        if task.spec.queue not in cluster.site.queues or demand.has_room(cluster, task):
-            del traffic.hungry[peer, queue]
-            cluster.post(peer, Room(queue))
+        with suppress(QyardError):
+            if task.spec.queue in cluster.site.queues and not demand.has_room(cluster, task):
+                continue
+        del traffic.hungry[peer, queue]
+        cluster.post(peer, Room(queue))
     if traffic.followed:
         _refresh_reasons(cluster)
 

@@ -4,9 +4,12 @@ import math
 from copy import copy
 from enum import Enum
 
+from msgspec.structs import replace
+from sortedcontainers import SortedList
+
 from qyard.engine import admission, demand, lifecycle, overflow, transfers
 from qyard.engine.cluster import Cluster
-from qyard.engine.traffic import Journey, Question, Rebuff
+from qyard.engine.traffic import LONGEST_PAUSE, Journey, Question, Rebuff
 from qyard.model import bounds
 from qyard.model.access import Caller
 from qyard.model.changes import Happening
@@ -53,7 +56,8 @@ def advance(cluster: Cluster) -> bool:
             moved |= step is _Step.MOVED
             if step is _Step.STAYS:
                 passed.add(task.job)
-            if step is _Step.BLOCKS or len(passed) > _LOOK_AHEAD:
+            all_full = 0 < len(queue.destinations) <= len(full) and not task.spec.destination
+            if step is _Step.BLOCKS or all_full or len(passed) > _LOOK_AHEAD:
                 break
     return moved
 
@@ -65,9 +69,13 @@ def next_due(cluster: Cluster) -> float:
 
 def _wake(cluster: Cluster) -> None:
     traffic = cluster.traffic
-    while traffic.retries and (traffic.site_changed or traffic.retries[0][0] <= cluster.now):
+    if traffic.site_changed:
+        traffic.site_changed = False
+        traffic.retries = SortedList((0, job) for _, job in traffic.retries)
+    for _ in range(traffic.budget // 2):
+        if not (traffic.retries and traffic.retries[0][0] <= cluster.now):
+            break
         _line_up(cluster, traffic.retries.pop(0)[1])
-    traffic.site_changed = False
 
 
 def _line_up(cluster: Cluster, job: int) -> None:
@@ -160,13 +168,11 @@ def _move(
     try:
         queue = admission.next_queue(cluster, destination.queue, hops)
         specs = admission.piped(cluster, rows, queue, caller, are_here=True)
+        on_demand = pipe.on_demand or queue.on_demand
+        if on_demand and not demand.has_room(cluster, replace(first, spec=specs[0])):
+            return Rebuff(_NO_ROOM, final=False)
     except QyardError as error:
         return Rebuff(str(error), admission.is_final(error))
-    if on_demand := pipe.on_demand or queue.on_demand:
-        trial = copy(first)
-        trial.spec = specs[0]
-        if not demand.has_room(cluster, trial):
-            return Rebuff(_NO_ROOM, final=False)
     for task, spec in zip(rows, specs, strict=True):
         with cluster.changing(task):
             task.spec, task.hops = spec, hops
@@ -217,7 +223,7 @@ def _stay(
     soonest = min([deadline, *(each.until for each in rebuffs.values() if not each.final)])
     if any(rebuff.reason == _NO_ROOM for rebuff in rebuffs.values()):
         journey.detail = detail
-        cluster.traffic.due = min(cluster.traffic.due, soonest)
+        cluster.traffic.due = min(cluster.traffic.due, soonest, cluster.now + LONGEST_PAUSE)
         return _Step.STAYS
     journey.choice = journey.caller = None
     if all(each.until == math.inf for each in rebuffs.values() if not each.final):
