@@ -31,8 +31,8 @@ REPLIES = {
     *(rq.GpuHolder, rq.ProspectPage, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
-    *(accounts.Imported, accounts.Standings, accounts.Charges),
     *(peers.Peers, peers.PeerStatus),
+    *(accounts.Imported, accounts.Standings, accounts.Charges, accounts.Quotas),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
 }
 
@@ -102,6 +102,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (accounts.GetAccounts(), EVERYONE),
         (accounts.ListAmendments(), EVERYONE),
         (accounts.GetStandings(), EVERYONE),
+        (accounts.GetQuotas(), EVERYONE),
         (accounts.GetCharges(0, 1), EVERYONE),
         (accounts.EditAccounts([ChangeAssociation("root", {"shares": 2})], True), STAFF),
         (accounts.Reconfigure(), {MANAGER}),

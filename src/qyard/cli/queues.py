@@ -14,6 +14,7 @@ from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model import bounds, ceilings
 from qyard.model.filters import Count, Filter
+from qyard.model.setting_values import members
 from qyard.model.site import Queue
 from qyard.model.task import LIVE, ON_NODE, State
 from qyard.model.text import printable
@@ -66,6 +67,20 @@ def _list_or_all(text: str) -> list[str]:
     return [] if text.lower() == "all" else text.replace(",", " ").split()
 
 
+def _nodes(text: str) -> list[str]:
+    groups = [word for word in text.split(",") if word.startswith("@")]
+    others = ",".join(word for word in text.split(",") if word not in groups)
+    return groups + (parse_hosts(others) if others or not groups else [])
+
+
+def _slots(text: str) -> dict[str, int | None]:
+    entries = (word.rpartition("=") for word in text.split(","))
+    return {
+        nodes or "*": None if count.lower() == "none" else parse_integer(count)
+        for nodes, _, count in entries
+    }
+
+
 def _load(queue: Queue, counts: Sequence[Count]) -> tuple[int, int]:
     own = [count for count in counts if count.queue == queue.name]
     running = sum(count.tasks for count in own if count.state in ON_NODE)
@@ -99,9 +114,10 @@ def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> N
             for field, (_, _, show, _) in _LIMITS.items()
             if (value := getattr(each, field))
         ]
-        for kind in ("nodes", "users", "groups"):
+        for kind in ("nodes", "users", "groups", "excluded_users", "accounts"):
             if names := getattr(each, kind):
-                limits.append(f"{kind} {','.join(names)}")
+                limits.append(f"{kind.replace('_', ' ')} {','.join(names)}")
+        limits += [f"slots on {nodes} {count}" for nodes, count in each.slots.items()]
         for kind in ("default", "max"):
             limits += [f"{kind} {n} {c}" for n, c in getattr(each, f"{kind}_resources").items()]
             for name, value in getattr(each, f"{kind}_limits").items():
@@ -181,7 +197,10 @@ def _attributes(
     add("--period", type=str.lower, choices=_PERIODS, help="when its jobs may start")
     about = "what becomes of its jobs when one of a higher queue needs their room"
     add("--preempt", type=str.lower, choices=("never", "suspend", "requeue"), help=about)
-    add("--nodes", type=checked(parse_hosts), help="a list such as n[1-4],big, or all")
+    add("--nodes", type=checked(_nodes), help="a list such as n[1-4],big,@group, or all")
+    add("--slots", type=checked(_slots), help="its CPUs on each node, such as 8,@big=32,n1=none")
+    add("--accounts", type=_list_or_all, help="whose jobs it takes, such as a,b or '!c', or all")
+    add("--excluded-users", type=checked(members), help="who may not submit to it, or none")
     for who in ("users", "groups"):
         add(f"--{who}", type=_list_or_all, help="who may submit to it: a list, or all")
     lease = "rerunnable jobs out of reach for so long are killed and requeued; default: 1h"

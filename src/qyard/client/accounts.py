@@ -6,6 +6,7 @@ from qyard.client.channel import Channel
 from qyard.model.account_edits import Amendment, Charge, Edit
 from qyard.model.accounts import Accounts, Standing
 from qyard.model.past import PastJob
+from qyard.model.usage import QuotaUse
 from qyard.wire import accounts as rq
 
 _BATCH_JOBS, _BATCH_NODES = 200, 10_000
@@ -48,3 +49,7 @@ class AccountsClient:
             if len(batch) == _BATCH_JOBS or nodes >= _BATCH_NODES or count == len(jobs):
                 yield self._channel.call(rq.ImportHistory(batch, highest), rq.Imported)
                 batch, nodes = [], 0
+
+    def quotas(self, users: Iterable[str] = ()) -> list[QuotaUse]:
+        """What running jobs take of the quotas that concern these users, or anyone."""
+        return self._channel.call(rq.GetQuotas(list(users)), rq.Quotas).uses

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from qyard.model.site import Queue
 from qyard.model.spec import Features, JobSpec, Layout
 from qyard.wire.requests import NodeStatus, Status
 
@@ -40,12 +41,12 @@ def all_of(features: Iterable[str]) -> Features:
 def open_nodes(status: Status, spec: JobSpec) -> list[NodeStatus]:
     """Those on which the job could begin a part now, by which a range of sizes is settled."""
     name = spec.queue or status.settings.default_queue
-    in_queue = next((queue.nodes for queue in status.queues if queue.name == name), ())
+    queue = next((queue for queue in status.queues if queue.name == name), Queue(name))
     return [
         node
-        for node in status.nodes
+        for node in status.nodes_of(queue)
         if node.state == "up"
-        and all(node.name in allowed for allowed in (in_queue, spec.nodes) if allowed)
+        and (node.name in spec.nodes or not spec.nodes)
         and node.name not in spec.excluded_nodes
         and all(set(choice) & set(node.settings.features) for choice in spec.features)
         and node.memory - node.used_memory >= spec.memory

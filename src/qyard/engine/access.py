@@ -135,7 +135,7 @@ def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref)
     elif isinstance(action, actions.Requeue):
         own = task.owner.uid == caller.owner.uid
         if is_user and own and (queue := cluster.site.queues.get(task.spec.queue)):
-            check_access(queue, caller)
+            check_access(cluster, queue, caller)
     elif isinstance(action, actions.Alter):
         _check_alteration(cluster, caller, action, task)
         if least is Role.OPERATOR and task.state in ON_NODE:
@@ -163,7 +163,7 @@ def _check_alteration(cluster: Cluster, caller: Caller, action: actions.Alter, t
         queue = find_queue(cluster, name or cluster.settings.default_queue)
         if queue.name != task.spec.queue:
             check_direct(queue)
-        check_access(queue, caller)
+        check_access(cluster, queue, caller)
     if isinstance(priority := changes.get("priority"), int) and priority > 0:
         require(cluster, caller, Role.OPERATOR, "raise a priority above 0")
     running = [row for row in cluster.jobs.get(task.job, ()) if row.state in ON_NODE]

@@ -108,6 +108,12 @@ def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
         if key == "expected_nodes" and value:  # The queues may name them.
             administration.assign(trial, by, key, value, host)
             trial.settings = resolve(trial.site.assignments)
+    # Queues name sets, other settings name queues, and quotas name resources.
+    sets = [each for each in edits.assignments if each[0].startswith(administration.SET_KEYS)]
+    others = [each for each in edits.assignments if not each[0].startswith(administration.SET_KEYS)]
+    for key, value, host in sets:
+        if value is not None:
+            administration.assign(trial, by, key, value, host)
     for queue in edits.queues:
         fields = structs.asdict(queue)
         if was := trial.site.queues.get(queue.name):
@@ -117,7 +123,7 @@ def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
             administration.edit_queue(trial, queue.name, fields)
         else:
             administration.create_queue(trial, queue.name, fields)
-    for key, value, host in edits.assignments:
+    for key, value, host in sorted(others, key=lambda each: each[0].startswith("quota.")):
         administration.assign(trial, by, key, value, host, edits.own_host)
     trial.settings = resolve(trial.site.assignments)
     for name in edits.removed_queues:
@@ -126,6 +132,9 @@ def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
         device_setup.remove(trial, name)
     for name in edits.removed_slurms:
         overflow_setup.remove(trial, name)
+    for key, value, host in sets:
+        if value is None:
+            administration.assign(trial, by, key, value, host)
 
 
 def _check_references(trial: Cluster, draft: Draft) -> None:

@@ -10,16 +10,19 @@ from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.engine.membership import HEALTH_NOTE, give_up_jobs
 from qyard.engine.periods import follow_prefixes, period_by_name
+from qyard.engine.quotas import check_measures
 from qyard.model import bounds
 from qyard.model.destinations import check_destination, parse_destination
 from qyard.model.errors import Cause, QyardError
-from qyard.model.setting_values import absolute_path, parse_names
-from qyard.model.settings import Assignment, check_key, usual_key
+from qyard.model.quotas import parse_rules
+from qyard.model.setting_values import absolute_path, members, parse_names, selection
+from qyard.model.settings import Assignment, check_key, resolve, usual_key
 from qyard.model.site import Node, Queue
 from qyard.model.task import Owner
-from qyard.model.text import check_identifier, counted, printable, quoted, suggestion
+from qyard.model.text import check_identifier, counted, printable, quoted, suggestion, unknown
 from qyard.model.validation import check_length, check_range
 
+SET_KEYS = ("host_group.", "user_set.")
 _LIMITED = {"cpus": bounds.CPUS, "memory": bounds.SIZE_BYTES, "time": bounds.SECONDS}
 
 
@@ -87,13 +90,32 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
         hint = suggestion(queue.qos, cluster.accounts.qos)
         raise QyardError(f"there is no QOS {quoted(queue.qos)}{hint}")
     check_range("the lease", queue.lease, 0, bounds.SECONDS)
-    parse_names(",".join((*queue.users, *queue.groups)))
+    parse_names(",".join(queue.groups))
+    members(",".join((*queue.users, *queue.excluded_users)))
+    members(",".join(queue.slots.keys() - {"*"}))
+    selection(",".join(queue.accounts))
+    for count in queue.slots.values():
+        check_range("the number of slots", count, 0, bounds.CPUS)
+    for key in _sets_of(queue) - _sets_of(before):
+        if not any(each.key == key for each in cluster.site.assignments):
+            kind, _, name = key.partition(".")
+            raise unknown(kind.replace("_", " "), name, getattr(cluster.settings, kind))
     labels = (*queue.labels, *queue.labels.values())
     check_length("text of the labels", sum(map(len, labels)), bounds.LABEL_BYTES)
     for name in set(queue.nodes) - {*before.nodes, *cluster.settings.expected_nodes}:
-        _node(cluster, name)
+        if not name.startswith("@"):
+            _node(cluster, name)
     cluster.site.queues[queue.name] = queue
     cluster.site_changed()
+
+
+def _sets_of(queue: Queue) -> set[str]:
+    """The keys of the settings that define those which it names."""
+    lists = {
+        "host_group": (*queue.nodes, *queue.slots),
+        "user_set": (*queue.users, *queue.excluded_users),
+    }
+    return {f"{kind}.{n[1:]}" for kind in lists for n in lists[kind] if n.startswith("@")}
 
 
 def _check_routing(cluster: Cluster, queue: Queue, before: Queue) -> None:
@@ -183,9 +205,15 @@ def assign(
             _queue(cluster, value)
         if key.startswith("peer_queue."):
             _queue(cluster, key.partition(".")[2])
+        if key.startswith("quota."):
+            check_measures(parse_rules(value), resolve(kept))
         kept.append(Assignment(key, value, host, by.name, cluster.now))
     elif key == "default_queue":
         raise QyardError("default_queue cannot be unset: set it to another queue")
+    elif key.startswith(SET_KEYS):
+        for queue in cluster.site.queues.values():
+            if key in _sets_of(queue):
+                raise QyardError(f"queue {queue.name} names {key}: change that first")
     cluster.site.assignments = kept
     if key.endswith("_prefix"):
         follow_prefixes(cluster.site, cluster.settings)

@@ -20,6 +20,7 @@ from qyard.model.destinations import (
 )
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Indices, normalise
+from qyard.model.sets import names_of_user, selects
 from qyard.model.site import Queue
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import ArrayShape, Owner, Task
@@ -142,19 +143,24 @@ def check_enabled(queue: Queue) -> None:
         )
 
 
-def _admits(queue: Queue, caller: Caller | None) -> bool:
-    if caller is None or not (queue.users or queue.groups):
+def _admits(cluster: Cluster, queue: Queue, caller: Caller | None) -> bool:
+    if caller is None or not (queue.users or queue.groups or queue.excluded_users):
         return True
     if caller.runs_cluster or caller.owner.uid == 0:
         return True
-    return caller.owner.name in queue.users or not caller.groups.isdisjoint(queue.groups)
+    entries = [*queue.users, *(f"%{group}" for group in queue.groups)]
+    entries += (f"!{each}" for each in queue.excluded_users)
+    names = names_of_user(caller.owner.name, caller.groups)
+    return selects(entries, names, cluster.settings.user_set)
 
 
-def check_access(queue: Queue, caller: Caller | None) -> None:
-    if not _admits(queue, caller):
+def check_access(cluster: Cluster, queue: Queue, caller: Caller | None) -> None:
+    if not _admits(cluster, queue, caller):
         allowed = [*queue.users, *(f"group {group}" for group in queue.groups)]
-        cause = Cause.DENIED if queue.users else Cause.GROUP_DENIED
-        raise QyardError(f"queue {queue.name} is only for {', '.join(allowed)}", cause)
+        cause = Cause.DENIED if queue.users or queue.excluded_users else Cause.GROUP_DENIED
+        rules = (("only", allowed), ("not", queue.excluded_users))
+        words = (f"{word} for {', '.join(names)}" for word, names in rules if names)
+        raise QyardError(f"queue {queue.name} is {', and '.join(words)}", cause)
 
 
 def choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobSpec:
@@ -163,10 +169,12 @@ def choose_queue(cluster: Cluster, spec: JobSpec, caller: Caller | None) -> JobS
     check_enabled(queue)
     check_direct(queue)
     try:
-        check_access(queue, caller)
+        check_access(cluster, queue, caller)
         return _admitted(cluster, spec, queue, caller)
     except QyardError as refusal:
-        open_to_caller = (other for other in cluster.site.queues.values() if _admits(other, caller))
+        open_to_caller = (
+            other for other in cluster.site.queues.values() if _admits(cluster, other, caller)
+        )
         others = sorted(open_to_caller, key=lambda other: -other.priority)
         fitting = [found for other in others if (found := _try_fit(cluster, spec, other, caller))]
         if not fitting:
@@ -205,7 +213,7 @@ def _looking_ahead(
                 _check_peer(cluster, spec, destination.cluster)
                 return spec
             queue = next_queue(cluster, destination.queue, hops)
-            check_access(queue, caller)
+            check_access(cluster, queue, caller)
             if pipe.check and not queue.started:
                 raise QyardError(f"queue {queue.name} is stopped", Cause.QUEUE_DISABLED)
             there = _admitted(cluster, spec, queue, caller, hops)
@@ -246,7 +254,7 @@ def piped(
     cluster: Cluster, rows: Sequence[Task], queue: Queue, caller: Caller, *, are_here: bool
 ) -> list[JobSpec]:
     """The spec of each row in that queue."""
-    check_access(queue, caller)
+    check_access(cluster, queue, caller)
     specs: list[JobSpec] = []
     for at, task in enumerate(rows):
         if at and task.spec == rows[at - 1].spec:

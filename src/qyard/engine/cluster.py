@@ -64,6 +64,7 @@ class Host(Struct):
     capacity: Capacity
     settings: Settings
     connected: bool = False
+    overloaded: bool = False
     fault: str = ""
     """Why it rests until `rests_until`."""
     rests_until: float = 0
@@ -178,8 +179,9 @@ class Cluster:
             self.resting.discard(name)
         self.lacks.clear()
         special = {each.host for each in self.site.assignments}
+        usual = resolve(self.site.assignments, "*")
         for name in self.site.nodes:
-            own = resolve(self.site.assignments, name) if name in special else self.settings
+            own = resolve(self.site.assignments, name) if name in special else usual
             self._derive_node(name, own)
         self.scheduler.configure(self.settings, self.accounts, accounts_changed=False)
 
@@ -188,6 +190,7 @@ class Cluster:
             self.hosts[name] = Host(Capacity(name, 0, 0), settings)
         host, machine = self.hosts[name], self.site.nodes[name].machine
         host.settings = settings
+        host.overloaded &= settings.max_load is not None
         _equip(host.capacity, machine, settings)
         if machine.compute:
             self.capacities[name], self.empty_nodes[name] = host.capacity, host.capacity.emptied()
@@ -196,8 +199,9 @@ class Cluster:
         host.capacity.accepting = self._accepts(name)
 
     def _accepts(self, name: str) -> bool:
-        resting = name in self.resting or self.site.nodes[name].drained
-        return self.hosts[name].connected and not resting and name in self.capacities
+        host = self.hosts[name]
+        resting = name in self.resting or self.site.nodes[name].drained or host.overloaded
+        return host.connected and not resting and name in self.capacities
 
     def update_accepting(self, name: str) -> None:
         node = self.hosts[name].capacity

@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
 from qyard.engine.limit_words import describe_cap, describe_excess
+from qyard.engine.quotas import check_job_count, is_among
 from qyard.model.account_tree import in_effect
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Association
 from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import TIME, Kind
+from qyard.model.sets import selects
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import Obstacle, Owner, Task
 from qyard.model.text import quoted, suggestion
@@ -36,6 +38,11 @@ def entitled(cluster: Cluster, spec: JobSpec, owner: Owner) -> JobSpec:
         caps = (cap for meter, cap in terms.rows if (meter.kind, meter.measure) == (Kind.JOB, TIME))
         longest = min(caps, default=math.inf)
         spec = replace(spec, time_limit=0 if longest == math.inf else int(longest))
+    if terms.queue.accounts and not selects(terms.queue.accounts, {spec.account} - {"", ROOT}, {}):
+        wanted = ",".join(terms.queue.accounts)
+        own = f"is for {spec.account}" if spec.account not in ("", ROOT) else "names none"
+        message = f"queue {spec.queue} takes jobs of the accounts {wanted}, and this one {own}"
+        raise QyardError(message, Cause.BAD_ACCOUNT)
     _check_calendar(cluster, spec, terms)
     if any(each.deny_on_limit for each in terms.qos):
         _check_alone(cluster, spec, owner, terms)
@@ -59,6 +66,12 @@ def _with_account(
     name = spec.account or default
     if name not in accounts.associations and name.lower() in accounts.associations:
         name = name.lower()
+    if name in settings.account_users and name in accounts.associations:
+        if not is_among(cluster, owner.name, allowed := settings.account_users[name]):
+            message = f"{owner.name} may not use account {name}, which is for {','.join(allowed)}"
+            raise QyardError(message, Cause.BAD_ACCOUNT)
+        own = accounts.association_of(name, owner.name, spec.queue)
+        return replace(spec, account=name), own or Association(name, owner.name)
     if "/" not in name and (found := accounts.association_of(name, owner.name, spec.queue)):
         return replace(spec, account=name), found
     if owner.uid == 0 and name in ("", ROOT):
@@ -135,8 +148,10 @@ def _check_alone(cluster: Cluster, spec: JobSpec, owner: Owner, terms: Terms) ->
         raise _over_limit(blocker.meter, f"the job {describe_excess(blocker)}")
 
 
-def check_queued(cluster: Cluster, owner: Owner, submissions: Iterable[Submission]) -> None:
+def check_queued(cluster: Cluster, owner: Owner, submissions: Collection[Submission]) -> None:
     """For examined submissions that are to be accepted together."""
+    if cluster.settings.max_jobs or cluster.settings.max_u_jobs:
+        check_job_count(cluster, owner, len(submissions))
     sizes = ((each.spec, sum(run.count for run in each.array) or 1) for each in submissions)
     check_room_in_queue(cluster, ((owner, None, spec, count) for spec, count in sizes))
 

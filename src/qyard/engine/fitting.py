@@ -6,15 +6,20 @@ from msgspec.structs import replace
 
 from qyard.engine import ceilings, device_jobs, slaves
 from qyard.engine.cluster import Cluster
+from qyard.engine.limit_words import describe_amount
+from qyard.engine.quotas import describe
 from qyard.model import bounds
 from qyard.model.errors import Cause, QyardError
+from qyard.model.limits import CPUS
 from qyard.model.site import Queue
 from qyard.model.spec import Features, JobSpec, Layout
 from qyard.model.text import counted, quoted, suggestion
 from qyard.model.units import format_duration, format_size
 from qyard.model.validation import check_range
 from qyard.policy.placement import place
+from qyard.policy.quotas import Quotas
 from qyard.policy.room import Capacity, allowed_names
+from qyard.policy.tallies import Amounts
 
 
 def usable_nodes(cluster: Cluster, spec: JobSpec, queue: Queue) -> list[Capacity]:
@@ -23,7 +28,7 @@ def usable_nodes(cluster: Cluster, spec: JobSpec, queue: Queue) -> list[Capacity
     reservation = cluster.site.reservations.get(spec.reservation)
     if not (reservation or queue.nodes or spec.nodes or spec.excluded_nodes or spec.features):
         return list(nodes.values())
-    names = allowed_names(nodes, spec, queue)
+    names = allowed_names(nodes, spec, queue, cluster.settings)
     if reservation and reservation.nodes:
         names.intersection_update(reservation.nodes)
     return [node for name, node in nodes.items() if name in names]
@@ -60,9 +65,26 @@ def fit(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
     nodes = usable_nodes(cluster, spec, queue)
     if not ((len(nodes) > 8 and place(nodes[:1], spec)) or place(nodes, spec)):
         raise _misfit(cluster, spec, nodes)
+    if queue.slots or (spec.resources and cluster.settings.node_resource):
+        _check_each_node(cluster, spec, queue, nodes)
     if spec.limits or spec.process_limits or spec.warnings:
         return ceilings.with_warnings(cluster, spec, (node.name for node in nodes))
     return spec
+
+
+def _check_each_node(cluster: Cluster, spec: JobSpec, queue: Queue, nodes: list[Capacity]) -> None:
+    """The queue's slots and the nodes' own resources. A quota only makes a job wait."""
+    limits = Quotas(queue, "", (), "", replace(cluster.settings, quota={}))
+    amounts: Amounts = {CPUS: spec.cpus, **spec.resources}
+    tries = (limits.narrowed(spec, each, amounts, lambda _: 0) for each in (nodes[:1], nodes))
+    if any(place(each, spec) for each in tries):
+        return
+    rooms = (limits.tightest(spec, node, amounts, lambda _: 0) for node in nodes)
+    short = [(cpus, row) for cpus, row in rooms if row and cpus < spec.cpus]
+    meter, cap = max(short, key=lambda each: (each[0], each[1].cap))[1]
+    cause = Cause.TOO_MANY_CPUS if meter.measure == CPUS else Cause.TOO_MUCH_RESOURCE
+    asked = describe_amount(meter, amounts[meter.measure])
+    raise QyardError(f"the job asks for {asked}, but {describe(meter, cap)}", cause)
 
 
 def _check_maxima(spec: JobSpec, queue: Queue) -> None:
@@ -103,7 +125,7 @@ def _with_defaults(cluster: Cluster, spec: JobSpec, queue: Queue) -> JobSpec:
     layout, cpus = spec.layout, spec.cpus or queue.default_cpus or 1
     if layout:
         if queue.slave_queue or any(chunk.among for chunk in layout.chunks):
-            layout = slaves.divided(layout, queue, cluster.site.queues)
+            layout = slaves.divided(layout, queue, cluster.site.queues, cluster.settings.host_group)
         cpus = sum(chunk.count * chunk.cpus for chunk in layout.chunks)
         if queue.max_nodes and not 0 < layout.most_nodes <= queue.max_nodes:
             layout = replace(layout, most_nodes=max(queue.max_nodes, layout.least_nodes))

@@ -140,6 +140,12 @@ def gpus_busy(cluster: Cluster, name: str, positions: Iterable[int]) -> None:
         cluster.scheduler.node_changed(node)
 
 
+def load_reported(cluster: Cluster, name: str, overloaded: bool) -> None:
+    host = cluster.hosts[name]
+    host.overloaded = overloaded and host.settings.max_load is not None
+    cluster.update_accepting(name)
+
+
 def health_reported(cluster: Cluster, name: str, problem: str) -> None:
     """A node that its health check drained comes back when that passes; any other stays."""
     node = cluster.site.nodes[name]

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from qyard.model.errors import Cause, QyardError
+from qyard.model.sets import Sets, expanded
 from qyard.model.site import Queue
 from qyard.model.spec import Layout
 from qyard.model.text import unknown
 
 
-def divided(layout: Layout, queue: Queue, queues: Mapping[str, Queue]) -> Layout:
+def divided(layout: Layout, queue: Queue, queues: Mapping[str, Queue], groups: Sets) -> Layout:
     """With each chunk kept to its queue's nodes; or freed again, in a queue that is no master."""
     first, *rest = layout.chunks
     if (slave := queues.get(queue.slave_queue)) is None:
@@ -20,8 +21,12 @@ def divided(layout: Layout, queue: Queue, queues: Mapping[str, Queue]) -> Layout
     if rest and not slave.enabled:
         message = f"the slave queue {slave.name} is disabled and takes no new jobs"
         raise QyardError(message, Cause.QUEUE_DISABLED)
-    others = (replace(each, among=slave.nodes) for each in rest)
-    return replace(layout, chunks=(replace(first, count=1, among=queue.nodes), *others))
+
+    def nodes(of: Queue) -> tuple[str, ...]:
+        return tuple(sorted(expanded(of.nodes, groups))) or of.nodes
+
+    others = (replace(each, among=nodes(slave)) for each in rest)
+    return replace(layout, chunks=(replace(first, count=1, among=nodes(queue)), *others))
 
 
 def check_queue(queue: Queue, queues: Mapping[str, Queue]) -> None:

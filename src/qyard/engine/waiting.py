@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 from itertools import islice
 
-from qyard.engine import device_jobs, errands, mirror, overflow, routing
+from qyard.engine import device_jobs, errands, mirror, overflow, quotas, routing
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
@@ -19,6 +19,7 @@ from qyard.policy import forecast
 from qyard.policy.backlog import Entry, shape_of, want_of
 from qyard.policy.limits import Demand, Meter
 from qyard.policy.placement import place
+from qyard.policy.quotas import ON_NODES
 from qyard.policy.room import Capacity
 
 _JOBS_NAMED = 5
@@ -79,6 +80,9 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
         return cluster.lacks[shape]
     blocker = scheduler.blocker(task, entry.terms, (), entry.blocker)
     if blocker := blocker or (entry.blocker if scheduler.backlog.sleeps(entry) else None):
+        if blocker.meter == ON_NODES:
+            why, meter = quotas.kept_off_nodes(cluster, task)
+            return Waiting(why.obstacle, why.detail + (_users_of(cluster, meter) if meter else ""))
         limit = blocker.meter.limit if blocker.meter.obstacle in _OF_ACCOUNTS else ""
         return Waiting(blocker.meter.obstacle, _limit(cluster, blocker), limit)
     if (opens := scheduler.opens_at(task)) > now:
@@ -131,6 +135,8 @@ def _no_node(cluster: Cluster, entry: Entry) -> Waiting:
         why = "which is down"
     elif node.drained:
         why = "which is drained" + (f": {node.note}" if node.note else "")
+    elif host.overloaded:
+        why = "whose load is above max_load"
     else:
         why = f"where the last job {host.fault}"
     return Waiting(Obstacle.NO_NODE, f"waits for node {name}, {why}")
@@ -189,6 +195,8 @@ def _limit(cluster: Cluster, demand: Demand) -> str:
         rule = f"each user may hold at most {most} at once"
     elif obstacle is Obstacle.NODE_HOURS:
         rule = f"in prime time a user's running jobs may ask for at most {cap / 3600:g} node-hours"
+    elif obstacle not in _OF_ACCOUNTS:
+        rule = quotas.describe(meter, cap)
     elif demand.is_hopeless:
         return f"{describe_excess(demand)} ({meter.limit})"
     else:

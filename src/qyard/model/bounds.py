@@ -93,3 +93,5 @@ LOG_LINES = 5_000_000
 LOG_BYTES = 1024 * MIB
 """Of a workload log, once it is decompressed."""
 POLICY_FILE_BYTES = 4 * MIB
+QUOTA_RULES = 1000
+"""In one quota."""

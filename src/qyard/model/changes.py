@@ -55,6 +55,8 @@ class Site(Struct):
     members: dict[str, Member] = {}
     users: dict[str, int] = {}
     """Under clientIds, the uid with which each name was first seen."""
+    groups: dict[str, tuple[str, ...]] = {}
+    """Those of each user at their last submission, where rules may ask."""
     reservations: dict[str, Reservation] = {}
     peers: dict[str, Peer] = {}
     slurms: dict[str, Slurm] = {}

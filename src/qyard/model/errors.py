@@ -27,6 +27,8 @@ class Cause(StrEnum):
     GROUP_DENIED = "group_denied"
     OVER_LIMIT = "over_limit"
     """Of an account or a QOS. The message ends with the limit's name in parentheses."""
+    TOO_MANY_JOBS = "too_many_jobs"
+    """The message ends with the name of the setting in parentheses."""
     TOO_MANY_NODES = "too_many_nodes"
     TOO_MANY_GPUS = "too_many_gpus"
     TOO_MANY_CPUS = "too_many_cpus"

@@ -31,6 +31,14 @@ class PrimeHours(NamedTuple):
     end_minute: int
 
 
+class Load(NamedTuple):
+    value: float
+    per_cpu: bool
+
+    def on(self, cpus: int) -> float:
+        return self.value * cpus if self.per_cpu else self.value
+
+
 def _words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
@@ -79,6 +87,43 @@ def parse_names(text: str) -> tuple[str, ...]:
         if not re.fullmatch(r"\w[\w.@$-]{0,252}", each):
             raise QyardError(f"{quoted(each)} is not the name of a user, group or host")
     return names
+
+
+def members(text: str) -> tuple[str, ...]:
+    """Of a set, which may be empty. `@NAME` is another set, and `%NAME` a Unix group."""
+    names = () if text.strip().lower() == "none" else tuple(dict.fromkeys(_words(text)))
+    for each in names:
+        if not re.fullmatch(r"[@%]?\w[\w.@$-]{0,252}", each):
+            raise QyardError(f"{quoted(each)} is not the name of a user, group or host")
+    return names
+
+
+def hosts(text: str) -> tuple[str, ...]:
+    if "[" in text:
+        raise QyardError("name each host of a group: ranges such as n[1-4] are not expanded")
+    return members(text)
+
+
+def selection(text: str) -> tuple[str, ...]:
+    """As `model.sets.selects` reads it."""
+    entries = tuple(dict.fromkeys(_words(text)))
+    for each in entries:
+        if not re.fullmatch(r"!?(@\w[\w.-]{0,63}|%?[\w*?][\w.@$*?-]{0,252})", each):
+            raise QyardError(f"{quoted(each)} is not a name, @SET, %GROUP or wildcard")
+    return entries
+
+
+def quota(text: str) -> tuple[str, ...]:
+    from qyard.model.quotas import parse_rules
+
+    return parse_rules(text)
+
+
+def load(text: str) -> Load:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+)(/cpu)?", text.lower())
+    if not match:
+        raise QyardError(f"{quoted(text)} is not a load such as 16 or 1.75/cpu")
+    return Load(float(match[1]), bool(match[2]))
 
 
 def check_user_name(text: str) -> None:

@@ -9,6 +9,8 @@ from msgspec import Struct
 from qyard.model import setting_values as values
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices
+from qyard.model.sets import expanded
+from qyard.model.site import Queue
 from qyard.model.text import check_identifier, quoted, suggestion
 from qyard.model.units import parse_duration, parse_flag, parse_integer, parse_size
 
@@ -24,6 +26,16 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     queue_alias: dict[str, str] = {}
     peer_queue: dict[str, tuple[str, ...]] = {}
     resource: dict[str, int] = {}
+    node_resource: dict[str, dict[str, int]] = {}
+    """Follows from `resource` on single hosts: by resource and host, and `*` for the others."""
+    host_group: dict[str, tuple[str, ...]] = {}
+    user_set: dict[str, tuple[str, ...]] = {}
+    account_users: dict[str, tuple[str, ...]] = {}
+    quota: dict[str, tuple[str, ...]] = {}
+    max_jobs: int = 0
+    max_u_jobs: int = 0
+    max_load: values.Load | None = None
+    ideal_load: values.Load | None = None
     sendmail: str = "/usr/sbin/sendmail"
     cpus: int = 0
     memory: int = 0
@@ -106,6 +118,8 @@ class Key(Struct, frozen=True):
     """Is written `key.NAME`, once for each name."""
     unset: str = ""
     """What holds by default, where no value says it."""
+    joint: str = ","
+    """Between the items of a list."""
 
 
 KEYS = {
@@ -126,7 +140,28 @@ KEYS = {
         "the queues of peers, as queue@cluster, whose jobs queue NAME takes when it has room",
         family=True,
     ),
-    "resource": Key(parse_integer, "how many of the counted resource NAME there are", family=True),
+    "resource": Key(
+        parse_integer, "how many of the counted resource NAME there are", per_host=True, family=True
+    ),
+    "host_group": Key(values.hosts, "the nodes that @NAME stands for", family=True),
+    "user_set": Key(values.members, "the users and %groups that @NAME stands for", family=True),
+    "account_users": Key(
+        values.selection, "who may use the account NAME, such as *,!@guests", family=True
+    ),
+    "quota": Key(
+        values.quota, "rules such as 'users {*} to cpus=64', joined by ';'", family=True, joint=";"
+    ),
+    "max_jobs": Key(parse_integer, "the most jobs that wait or run, an array as one; 0 for any"),
+    "max_u_jobs": Key(parse_integer, "the same for each user"),
+    "max_load": Key(
+        values.load,
+        "the load at which a node starts no more jobs, such as 16 or 1.75/cpu",
+        per_host=True,
+        unset="any",
+    ),
+    "ideal_load": Key(
+        values.load, "the load below which it starts them again", per_host=True, unset="as max_load"
+    ),
     "sendmail": Key(values.absolute_path, "the program that delivers mail about jobs"),
     "cpus": Key(
         values.cpus, "the CPUs that a node offers, in place of those detected", per_host=True
@@ -281,6 +316,8 @@ KEYS = {
 }
 
 
+_NOT_FOR_NODES = ("expected_nodes", "host_group", "user_set", "account_users", "quota")
+"""They can be long, and a node's settings go with every launch."""
 _SPELLINGS = {name.replace("_", ""): name for name in KEYS}
 
 
@@ -308,14 +345,35 @@ def check_key(key: str, host: str) -> Key:
 def resolve(assignments: Iterable[Assignment], host: str = "") -> Settings:
     """The values for a host: its own, over those of the cluster, over the defaults."""
     found: dict[str, Any] = {}
+    on_nodes: dict[str, dict[str, int]] = {}
     for assignment in sorted(assignments, key=lambda each: each.host):
-        if assignment.host in ("", host):
+        if not host and assignment.host and assignment.key.startswith("resource."):
+            counts = on_nodes.setdefault(assignment.key.partition(".")[2], {})
+            counts[assignment.host] = parse_integer(assignment.value)
+        elif assignment.host in ("", host):
             name, _, member = assignment.key.partition(".")
-            if host and name == "expected_nodes":
-                continue  # It is long, and a host's settings go with every launch.
+            if host and name in _NOT_FOR_NODES:
+                continue
             value = KEYS[name].parse(assignment.value)
             if member:
                 found.setdefault(name, {})[member] = value
             else:
                 found[name] = value
-    return Settings(**found)
+    for name, counts in on_nodes.items():
+        if name not in found.setdefault("resource", {}):
+            found["resource"][name] = sum(counts.values())
+            counts["*"] = 0
+    return Settings(**found, node_resource=on_nodes)
+
+
+def nodes_of(queue: Queue, settings: Settings, among: Iterable[str]) -> set[str]:
+    if not queue.nodes:
+        return set(among)
+    return expanded(queue.nodes, settings.host_group).intersection(among)
+
+
+def slots_on(queue: Queue, node: str, settings: Settings) -> int | None:
+    if not queue.slots or node in queue.slots:
+        return queue.slots.get(node)
+    groups = (name for name in queue.slots if node in expanded([name], settings.host_group))
+    return queue.slots.get(next(groups, "*"))

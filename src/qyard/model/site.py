@@ -46,8 +46,14 @@ class Queue(Struct, frozen=True, omit_defaults=True):
     preempt: Literal["never", "suspend", "requeue"] = "never"
     """What becomes of its running jobs when one of a queue of higher priority needs their room."""
     nodes: tuple[str, ...] = ()
-    """Empty for all."""
+    """Names and `@` host groups; empty for all."""
+    slots: dict[str, int] = {}
+    """The CPUs that its jobs may use on each node: by its name, else its `@` group, else `*`."""
+    accounts: tuple[str, ...] = ()
+    """Whose jobs it takes, as `model.sets.selects` reads it."""
+    excluded_users: tuple[str, ...] = ()
     users: tuple[str, ...] = ()
+    """Names and `@` user sets."""
     groups: tuple[str, ...] = ()
     """With `users`, who may submit to it; both empty for everybody."""
     lease: int = 0

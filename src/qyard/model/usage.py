@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from msgspec import Struct
+
 from qyard.model.account_edits import Charge
 from qyard.model.accounts import ROOT, Accounts
 from qyard.model.limits import CPUS, GPUS, MEMORY, NODES, TIME
@@ -46,3 +48,13 @@ def by_tree(accounts: Accounts, charges: Iterable[Charge]) -> list[tuple[int, Ch
     paths = {account: accounts_above(accounts, account) for account, _ in sums}
     ordered = sorted(sums.values(), key=lambda each: (paths[each.account], each.user))
     return [(len(paths[each.account]) - (not each.user), each) for each in ordered]
+
+
+class QuotaUse(Struct, frozen=True):
+    """How much of one cap of a quota running jobs take."""
+
+    rule: str
+    measure: str
+    used: float
+    cap: float
+    filters: dict[str, str]

@@ -33,6 +33,7 @@ from qyard.wire.agent import (
     Health,
     Join,
     Launch,
+    Load,
     Ping,
     Pong,
     ToAgent,
@@ -43,6 +44,8 @@ _FIRST_RETRY_SECONDS = 0.01
 _LONGEST_RETRY_SECONDS = 0.5
 _LONGEST_NETWORK_RETRY_SECONDS = 2
 _CONNECT_SECONDS = 1
+_LOAD_SECONDS = 5
+"""As often as the kernel works it out."""
 _BATCH_SECONDS = 0.006
 
 
@@ -96,6 +99,7 @@ class Agent:
         self._contact = 0.0
         """A time, by this node's clock, after which the server is known to have heard from it."""
         self._answered = 0.0
+        self._overloaded = False
         self._complaint = ""
 
     async def serve(self, ready: Callable[[], None]) -> None:
@@ -201,7 +205,7 @@ class Agent:
         if isinstance(message, Configure):
             chores = [self._beat(message)] if message.heartbeat else []
             if self._machine.compute:
-                chores.append(self._check_health(message.settings))
+                chores += self._check_health(message.settings), self._watch_load(message.settings)
             self._set_chores([*map(asyncio.create_task, chores)])
 
     def _set_chores(self, chores: list[asyncio.Task[None]]) -> None:
@@ -230,6 +234,17 @@ class Agent:
     def _note_gpus(self, watch: GpuWatch) -> None:
         self._machine = replace(self._machine, gpus=watch.gpus)
         self._busy_gpus = watch.unavailable()
+
+    async def _watch_load(self, settings: Settings) -> None:
+        cpus, told = settings.cpus or self._machine.cpus, None
+        while settings.max_load and self._uplink:
+            most = settings.max_load.on(cpus)
+            if self._overloaded and settings.ideal_load:
+                most = min(most, settings.ideal_load.on(cpus))
+            self._overloaded = os.getloadavg()[0] >= most
+            if told != self._overloaded:
+                self._uplink.send(Load(told := self._overloaded))
+            await asyncio.sleep(_LOAD_SECONDS)
 
     async def _check_health(self, settings: Settings) -> None:
         argv, variables = [settings.health_check], {"QYARD_NODE": self._machine.name}

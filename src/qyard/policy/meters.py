@@ -8,6 +8,7 @@ from qyard.model.limits import JOBS, TIME, Kind
 from qyard.model.task import Obstacle, Task
 from qyard.policy.limits import ON_ITS_OWN, Demand, Meter, amounts_of, demand_of, throttle_row
 from qyard.policy.placement import Allocation
+from qyard.policy.room import Capacity
 from qyard.policy.tallies import Amounts, Tallies, Tally, qos_key
 from qyard.policy.terms import Terms
 
@@ -15,17 +16,20 @@ _ROUNDING = 1e-6
 
 
 class Meters:
-    def __init__(self, tallies: Tallies, *, safe: bool) -> None:
+    def __init__(self, tallies: Tallies, nodes: dict[str, Capacity], *, safe: bool) -> None:
         """With `safe`, a job starts only if its whole time limit fits what is left to use."""
         self.taken: dict[Meter, float] = {}
         self.budgets: dict[Meter, float] = {}
         """The caps on decayed usage that running tasks could overrun."""
         self.users: dict[Meter, dict[int, Task]] = {}
-        self._tallies, self._safe = tallies, safe
+        self._tallies, self._nodes, self._safe = tallies, nodes, safe
 
     def demands(self, task: Task, terms: Terms, amounts: Amounts) -> list[Demand]:
         rows = [*terms.rows, throttle_row(task)] if task.array else terms.rows
         found = [demand for row in rows if (demand := demand_of(row, task, amounts)).amount]
+        if terms.quotas.depend_on_node:
+            placed = ((share, self._nodes[share.node]) for share in task.held)
+            found += terms.quotas.demands(task.spec, placed, amounts)
         if self._safe:
             return found
         return [each._replace(amount=0) if each.meter.kind is Kind.USED else each for each in found]
@@ -48,6 +52,9 @@ class Meters:
             elif users.pop(task.key) and not users:
                 del self.users[meter]
                 self.taken.pop(meter, None)  # Fractions of GPUs leave rounding errors.
+
+    def running(self, meter: Meter) -> float:
+        return self.taken.get(meter, 0)
 
     def in_use(self, meter: Meter, now: float) -> float:
         taken = self.taken.get(meter, 0)

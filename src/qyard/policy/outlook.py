@@ -17,8 +17,16 @@ _LEAST_GUESS_SECONDS = 900
 
 
 class Outlook:
-    def __init__(self, scheduler: "Scheduler", task: Task, avoid: Set[str] = frozenset()) -> None:
-        self._scheduler = scheduler
+    def __init__(
+        self,
+        scheduler: "Scheduler",
+        task: Task,
+        avoid: Set[str] = frozenset(),
+        *,
+        at_once: bool = False,
+    ) -> None:
+        """With `at_once`, the limits on nodes stay as full as they are."""
+        self._scheduler, self._at_once = scheduler, at_once
         self._usable = scheduler.usable(task) - avoid if avoid else scheduler.usable(task)
         self.nodes = {
             name: node for name, node in scheduler.holdings.open.items() if name in self._usable
@@ -58,6 +66,8 @@ class Outlook:
             nodes = [self.nodes[share.node] for share in freed if share.node in self.nodes]
         else:
             nodes = self._scheduler.unreserved(list(self.nodes.values()), task, at)
+        if self._at_once:
+            nodes = self._scheduler.within_limits(nodes, task, self._scheduler.terms(task))
         return place(nodes, task.spec)
 
 

@@ -22,7 +22,7 @@ def victims_for(
         if holding.terms.queue.priority < priority and _may_make_way(holding)
     ]
     candidates.sort(key=lambda each: (not each.task.stop, each.terms.queue.priority, -each.serial))
-    outlook, chosen = Outlook(scheduler, task, avoid), []
+    outlook, chosen = Outlook(scheduler, task, avoid, at_once=True), []
     for holding in candidates:
         _make_way(outlook, holding, 1)
         chosen.append(holding)

@@ -5,6 +5,7 @@ from copy import copy
 from msgspec import Struct
 
 from qyard.model import bounds
+from qyard.model.settings import Settings, nodes_of
 from qyard.model.site import Queue, Topology
 from qyard.model.spec import Features, JobSpec
 from qyard.model.task import WHOLE_GPU, Share
@@ -103,10 +104,12 @@ def _as_words(gpu_type: str) -> str:
     return f"_{gpu_type.lower().replace('-', '_').replace(' ', '_')}_"
 
 
-def allowed_names(nodes: dict[str, Capacity], spec: JobSpec, queue: Queue) -> set[str]:
-    names = set(nodes)
-    in_queue = () if queue.slave_queue and spec.layout else queue.nodes  # See `Chunk.among`.
-    for only in filter(None, (in_queue, spec.nodes)):
-        names.intersection_update(only)
+def allowed_names(
+    nodes: dict[str, Capacity], spec: JobSpec, queue: Queue, settings: Settings
+) -> set[str]:
+    anywhere = queue.slave_queue and spec.layout  # See `Chunk.among`.
+    names = set(nodes) if anywhere else nodes_of(queue, settings, nodes)
+    if spec.nodes:
+        names.intersection_update(spec.nodes)
     names.difference_update(spec.excluded_nodes)
     return {name for name in names if nodes[name].has(spec.features)} if spec.features else names

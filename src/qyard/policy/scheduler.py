@@ -18,6 +18,7 @@ from qyard.policy.limits import Demand, Meter, amounts_of
 from qyard.policy.meters import Meters
 from qyard.policy.placement import Allocation, place
 from qyard.policy.priority import Order, Predictor, waits_since
+from qyard.policy.quotas import ON_NODES
 from qyard.policy.room import Capacity, allowed_names
 from qyard.policy.side_lines import SideLines
 from qyard.policy.tallies import Tallies
@@ -28,6 +29,7 @@ _DECAY_SECONDS = 60
 """How often rows that wait for usage to decay are tried."""
 _MOST_REMEMBERED = 10_000
 _ORDERING_SETTINGS = (
+    *("quota", "host_group", "user_set", "account_users", "node_resource"),
     *("resource", "gpus_per_user", "accounting_storage_enforce", "predict_run_times"),
     *("size_weight", "fair_share_weight", "half_life", "sort", "nonprime_sort", "max_starve"),
     *("time_zone", "prime_hours", "holidays", "dedicated_time", "prime_policy", "prime_queue"),
@@ -46,7 +48,8 @@ class Scheduler:
         self.holdings, self.backlog = Holdings(nodes), Backlog(self.rank)
         self.side_lines = SideLines(site.queues)
         self.calendar = Calendar(self.settings)
-        self.preempts = False
+        self.preempts = self._caps_nodes = self._caps_bar_a_row = False
+        self._groups = site.groups
         self.last_turn = Turn(self, 0, None)
         self._live: Counter[TermsKey] = Counter()
         self._readings: dict[str, int] = {}
@@ -68,7 +71,9 @@ class Scheduler:
         if accounts_changed or basis != self._basis:
             self._basis, self.calendar = basis, Calendar(settings)
             measure = POOL if POOL in settings.resource else CPUS
-            self.tallies.restructure(accounts, settings.half_life, measure, self.now)
+            self.tallies.restructure(
+                accounts, settings.half_life, measure, self.now, settings.account_users
+            )
             self._start_over()
         self._forget_nodes()
         self.holdings.open.clear()
@@ -76,10 +81,18 @@ class Scheduler:
             self.holdings.update_open(node)
         self.backlog.reconsider()
 
+    def groups_changed(self, user: str) -> None:
+        if any(key[1] == user for key in self._terms):
+            self._start_over()
+
     def node_changed(self, node: Capacity) -> None:
         """Nodes come in thousands, so rows that lack one are looked at by shape."""
         self._forget_nodes()
         self.holdings.update_open(node)
+        self.backlog.wake(ON_NODES)
+        if self._caps_bar_a_row and node.accepting:
+            self._caps_bar_a_row = False
+            self.backlog.reconsider()
         empty = [node.emptied(keep_foreign=True)]
         for entry in self.backlog.lacking_nodes() if node.accepting else ():
             could_help = entry.task.spec.layout or place(empty, entry.task.spec)
@@ -109,7 +122,9 @@ class Scheduler:
         self._order = Order(settings, self.predictor, prime=self._prime)
         self._count_totals()
         self._ageing = Ageing()
-        self.meters = Meters(self.tallies, safe="safe" in settings.accounting_storage_enforce)
+        self.meters = Meters(
+            self.tallies, self.nodes, safe="safe" in settings.accounting_storage_enforce
+        )
         for key, count in self._live.items():
             self._count_queued(self.terms_of(key), count)
         for holding in self.holdings.by_key.values():
@@ -135,7 +150,10 @@ class Scheduler:
     def terms_of(self, key: TermsKey) -> Terms:
         if (terms := self._terms.get(key)) is None:
             basis = in_effect(self.queues, key[0]), self.settings, self._accounts, self.tallies
-            terms = self._terms[key] = Terms(key, *basis, prime=self._prime)
+            terms = self._terms[key] = Terms(
+                key, *basis, prime=self._prime, groups=self._groups.get(key[1], ())
+            )
+            self._caps_nodes |= terms.quotas.depend_on_node
         return terms
 
     def free(self, resource: str) -> int:
@@ -198,7 +216,8 @@ class Scheduler:
 
     def occupy(self, task: Task) -> None:
         terms, amounts = self.terms(task), amounts_of(task)
-        demands = self.meters.demands(task, terms, amounts) if terms.rows or task.array else []
+        capped = terms.rows or task.array or self._caps_nodes
+        demands = self.meters.demands(task, terms, amounts) if capped else []
         holding = self.holdings.add(task, terms, amounts, demands)
         self.meters.charge(task, demands, 1)
         self._run(terms, holding.charged, 1)
@@ -210,6 +229,8 @@ class Scheduler:
             self._run(holding.terms, holding.charged, -1)
             for demand in holding.demands:
                 self.backlog.wake(demand.meter)
+            if self._caps_nodes:
+                self.backlog.wake(ON_NODES)
 
     def hand_over(self, task: Task, heir: Task) -> None:
         holding = self.holdings.hand_over(task, heir)
@@ -309,9 +330,27 @@ class Scheduler:
                 return Demand(_reading_meter(name), count, total or 0)
             if is_read and count > self._readings.get(name, 0):
                 return Demand(_reading_meter(name), count, math.inf)
-        if not (terms.rows or task.spec.throttle):
+        by_node = terms.quotas.depend_on_node
+        if not (terms.rows or task.spec.throttle or by_node):
             return None
-        return self.meters.blocker(task, terms, allocation, likeliest, self.now)
+        found = self.meters.blocker(task, terms, allocation, likeliest, self.now)
+        return self._kept_off_nodes(task, terms) if by_node and not (found or allocation) else found
+
+    def within_limits(self, nodes: list[Capacity], task: Task, terms: Terms) -> list[Capacity]:
+        if not terms.quotas.depend_on_node:
+            return nodes
+        return terms.quotas.narrowed(task.spec, nodes, amounts_of(task), self.meters.running)
+
+    def _kept_off_nodes(self, task: Task, terms: Terms) -> Demand | None:
+        """If there is room for it, but only where a limit does not allow it."""
+        spec, usable = task.spec, self.usable(task)
+        nodes = [node for name, node in self.holdings.open.items() if name in usable]
+        if place(self.within_limits(nodes, task, terms), spec) or not place(nodes, spec):
+            return None
+        empty = (self.nodes[name].emptied() for name in usable)
+        could = place(terms.quotas.narrowed(spec, empty, amounts_of(task), lambda _: 0), spec)
+        self._caps_bar_a_row |= not could
+        return Demand(ON_NODES, 1, math.inf if could else 0)
 
     def opens_at(self, task: Task, now: float | None = None) -> float:
         """The first moment at which the calendar, or its reservation, lets it start."""
@@ -332,7 +371,7 @@ class Scheduler:
         key = spec.queue, spec.reservation, spec.nodes, spec.excluded_nodes, spec.features
         key += (spec.layout is None,)
         if (names := self._usable.get(key)) is None:
-            allowed = allowed_names(self.nodes, spec, self.queues[spec.queue])
+            allowed = allowed_names(self.nodes, spec, self.queues[spec.queue], self.settings)
             if (own := self.reservations.get(spec.reservation)) and own.nodes:
                 allowed.intersection_update(own.nodes)
             if len(self._usable) > _MOST_REMEMBERED:

@@ -5,7 +5,7 @@ Only those of users and of qualities of service are stored; an account's is the 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from qyard.model.accounts import ROOT, Accounts, Consumption, Standing, association_key
 from qyard.model.limits import CPUS, JOBS, TIME
@@ -55,14 +55,23 @@ class Tallies:
     def __init__(self, stored: Mapping[str, Consumption]) -> None:
         self._all = {key: Tally(key, each.at, dict(each.used)) for key, each in stored.items()}
         self._all[ROOT] = self._root = Tally(ROOT)
+        self._shared = {ROOT}
         self._rate = 0.0
         self._measure = CPUS
         self._changed: set[Tally] = set()
         self._review, self._reviewed_at, self._reviewed_usage = 0, -math.inf, 0.0
 
-    def restructure(self, accounts: Accounts, half_life: int, measure: str, now: float) -> None:
-        """`measure` is what fair share goes by."""
+    def restructure(
+        self,
+        accounts: Accounts,
+        half_life: int,
+        measure: str,
+        now: float,
+        shared: Iterable[str],
+    ) -> None:
+        """`measure` is what fair share goes by. Users of `shared` accounts need no association."""
         known = accounts.associations
+        self._shared = {ROOT} | known.keys() & shared
         if self._review:
             for tally in self._all.values():
                 self._advance(tally, now)
@@ -76,9 +85,9 @@ class Tallies:
             if association := known.get(key):
                 tally.shares = association.shares
                 self._hang(tally, self._all.get(association.parent_key))
-            elif key.partition("/")[0] == ROOT and key.count("/") == 1:
+            elif (account := key.partition("/")[0]) in self._shared and key.count("/") == 1:
                 tally.shares = 1
-                self._hang(tally, self._root)
+                self._hang(tally, self._all[account])
             else:
                 tally.parent = None  # A QOS, or an association that is gone.
         for leaf in leaves:
@@ -95,11 +104,12 @@ class Tallies:
             parent.child_shares += tally.shares
 
     def of(self, key: str) -> Tally:
-        """A key that is not known is that of a QOS, or of a user with no account."""
+        """A key that is not known is that of a QOS, or of a user with no association."""
         if (tally := self._all.get(key)) is None:
             tally = self._all[key] = Tally(key)
             if not key.startswith(":"):
-                self._hang(tally, self._root)
+                account = key.partition("/")[0]
+                self._hang(tally, self._all[account if account in self._shared else ROOT])
                 self._reviewed_at = -math.inf
         return tally
 

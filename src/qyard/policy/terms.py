@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from qyard.model.accounts import DEFAULT_QOS, Accounts
+from qyard.model.accounts import DEFAULT_QOS, Accounts, Association
 from qyard.model.settings import Settings
 from qyard.model.site import Queue, Reservation
 from qyard.model.task import Owner, Task
 from qyard.policy import limits
+from qyard.policy.quotas import Quotas
 from qyard.policy.tallies import Tallies, loner_key, qos_key
 
 TermsKey = tuple[str, str, str, str]
@@ -36,10 +37,13 @@ class Terms:
         tallies: Tallies,
         *,
         prime: bool,
+        groups: tuple[str, ...],
     ) -> None:
         _, user, account, qos_name = self.key = key
         self.queue = queue
         association = accounts.association_of(account, user, queue.name) if account else None
+        if not association and account in settings.account_users.keys() & accounts.associations:
+            association = Association(account, user)
         lineage = accounts.lineage(association) if association else []
         self._accounts = {each.account for each in lineage}
         names = dict.fromkeys((queue.qos, qos_name or DEFAULT_QOS))
@@ -57,7 +61,8 @@ class Terms:
         self.tier = (yields, -queue.priority, -self.qos_priority)
         """Lower goes first, whatever the jobs."""
 
-        rows = list(limits.site_rows(queue, user, settings, prime=prime))
+        self.quotas = Quotas(queue, user, groups, account, settings)
+        rows = [*limits.site_rows(queue, user, settings, prime=prime), *self.quotas.rows]
         if "limits" in settings.accounting_storage_enforce:
             rows += limits.account_rows(self.qos, lineage, user)
         self.queued_rows = [row for row in rows if row.meter.kind in limits.QUEUED]

@@ -197,7 +197,9 @@ class Turn:
             for name, node in self._open.items()
             if name in usable and name not in self._closed
         ]
-        nodes = scheduler.unreserved(nodes, task, self._now)
+        nodes = scheduler.within_limits(
+            scheduler.unreserved(nodes, task, self._now), task, entry.terms
+        )
         return place(nodes, task.spec, preference(scheduler.settings.placement, task.submit_host))
 
     def _room_beside_promises(self, entry: Entry) -> Allocation | None:
@@ -245,7 +247,8 @@ class Turn:
                 spec, binding = entry.task.spec, self._binding(entry)
                 sizes = spec.cpus, spec.memory, spec.gpus, spec.exclusive, spec.layout
                 length = spec.time_limit if self._scheduler.reservations else 0
-                shape = entry.line[1], sizes, length, binding, *spec.resources.values()
+                own = entry.terms.quotas.depend_on_node and entry.terms
+                shape = entry.line[1], own, sizes, length, binding, *spec.resources.values()
                 if shape in misfits or spec.queue in self.full_queues:
                     break
                 allocation = self._room(entry, binding)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from qyard.engine import past
+from qyard.engine import past, quotas
 from qyard.engine.accounts import SiteEdits, amend
 from qyard.local.home import host_name
 from qyard.model import bounds
@@ -25,6 +25,7 @@ Request = (
     | rq.GetStandings
     | rq.GetCharges
     | rq.ImportHistory
+    | rq.GetQuotas
 )
 
 
@@ -44,6 +45,8 @@ async def answer(core: Core, request: Request, caller: Caller, send: listings.Se
         match request:
             case rq.GetAccounts():
                 reply = rq.AccountsReply(cluster.accounts)
+            case rq.GetQuotas(users):
+                reply = rq.Quotas(quotas.uses(cluster, users))
             case rq.GetStandings():
                 reply = rq.Standings(cluster.scheduler.tallies.standings(cluster.now))
             case rq.ImportHistory(jobs, highest):

@@ -16,6 +16,7 @@ from qyard.engine import (
     entitlement,
     membership,
     overflow,
+    quotas,
     reservations,
     steps,
 )
@@ -253,6 +254,7 @@ def _reserved(cluster: Cluster, made: Reservation) -> rq.Reserved:
 
 
 def _examine(cluster: Cluster, caller: Caller, submission: Submission) -> Submission:
+    quotas.learn_groups(cluster, caller)
     if caller.entry or submission.payload.entry:
         submission = replace(submission, payload=replace(submission.payload, entry=caller.entry))
     return admission.examine(

@@ -28,6 +28,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     accounts.GetAccounts: (Role.USER, "see the accounts"),
     accounts.ListAmendments: (Role.USER, "see the accounts"),
     accounts.GetStandings: (Role.USER, "see usage"),
+    accounts.GetQuotas: (Role.USER, "see usage"),
     accounts.GetCharges: (Role.USER, "see usage"),
     # `engine.account_rights` looks at what would change.
     accounts.EditAccounts: (Role.USER, "change accounts"),

@@ -15,7 +15,7 @@ from qyard.model.gpus import offered_gpus
 from qyard.model.reports import Report
 from qyard.server.connection import Connection
 from qyard.server.core import AgentLink, Core
-from qyard.wire.agent import BusyGpus, Configure, Farewell, FromAgent, Join, Ping, Pong
+from qyard.wire.agent import BusyGpus, Configure, Farewell, FromAgent, Join, Load, Ping, Pong
 
 _BEATS_PER_TIMEOUT = 4
 _REVIEW_SECONDS = 0.5
@@ -79,6 +79,8 @@ class Watch:
                 membership.suspend_leases(cluster, name, False)
                 self._expect_more(name)
                 link.send(Pong(message.sent))
+            elif isinstance(message, Load):
+                membership.load_reported(cluster, name, message.overloaded)
             elif isinstance(message, BusyGpus):
                 self._set_gpus_aside(cluster, name, message.ids)
             else:

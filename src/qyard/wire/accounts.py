@@ -6,6 +6,7 @@ from qyard.model.account_edits import Amendment, Charge, Edit
 from qyard.model.accounts import Accounts, Standing
 from qyard.model.past import PastJob
 from qyard.model.site import Device, Queue, Slurm
+from qyard.model.usage import QuotaUse
 from qyard.wire.requests import Assign
 
 
@@ -84,3 +85,12 @@ class Imported(_Message):
     added: int
     known: int
     renumbered: int
+
+
+class GetQuotas(_Message):
+    users: list[str] = []
+    """Empty for all."""
+
+
+class Quotas(_Message):
+    uses: list[QuotaUse]

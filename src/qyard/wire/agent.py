@@ -52,6 +52,12 @@ class Health(Struct, tag=True):
     problem: str
 
 
+class Load(Struct, tag=True):
+    """Sent only where `max_load` is set, and only when this changes."""
+
+    overloaded: bool
+
+
 class BusyGpus(Struct, tag=True):
     """The devices that processes outside any job are using, or that have failed."""
 
@@ -67,5 +73,5 @@ class Contact(Struct, tag=True):
 
 ForShepherd = Launch | Order
 ToAgent = ForShepherd | Configure | Pong | Farewell
-FromAgent = Report | Ping | Health | BusyGpus
+FromAgent = Report | Ping | Health | BusyGpus | Load
 ToShepherd = ForShepherd | Contact

@@ -14,7 +14,7 @@ from qyard.model.errors import Cause
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.plan import Prospect
-from qyard.model.settings import Assignment, Settings
+from qyard.model.settings import Assignment, Settings, nodes_of
 from qyard.model.site import DeviceStatus, Gpu, Queue, Reservation, Slurm
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
 from qyard.model.task import Step, Task, Waiting
@@ -194,6 +194,8 @@ class NodeStatus(Struct):
     """A job cannot open those that it was not given."""
     reserved: Literal["", "users", "maintenance"] = ""
     """What a reservation keeps it for just now."""
+    overloaded: bool = False
+    """Its load is above `max_load`."""
     limits_memory: bool = False
     """By a cgroup, and not by sampling."""
     pins: bool = False
@@ -222,6 +224,11 @@ class Status(_Message):
     """By their start."""
     warnings: list[str] = []
     """Of policy files with faults, and of resource commands that fail."""
+
+    def nodes_of(self, queue: Queue) -> list[NodeStatus]:
+        names = nodes_of(queue, self.settings, (node.name for node in self.nodes))
+        return [node for node in self.nodes if node.name in names]
+
     devices: list[DeviceStatus] = []
     slurms: list[Slurm] = []
 

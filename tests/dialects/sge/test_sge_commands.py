@@ -112,7 +112,8 @@ def test_queues_and_counted_resources(cluster, sge, qsub):
     )
     assert "rerun is kept, but has no effect" in sge.run("qconf", "-Aq", "q").stderr
     queue = next(each for each in cluster.client.status().queues if each.name == "short")
-    assert (queue.priority, queue.cpu_limit, queue.max_time, queue.max_memory) == (-5, 1, 600, GIB)
+    assert (queue.priority, queue.max_time, queue.max_memory) == (-5, 600, GIB)
+    assert queue.slots == {"*": 8, host: 1}
     assert f"8,[{host}=1]" in sge.ok("qconf", "-sq", "short")
     sge.ok("qconf", "-mattr", "queue", "slots", 2, f"short@{host}")
     assert " 0/0/2 " in sge.ok("qstat", "-f", "-q", "short")

@@ -174,7 +174,9 @@ def test_a_queue_s_user_lists_are_its_users_and_groups(sge, cluster):
     (queue,) = cluster.client.status().queues
     assert (queue.users, queue.groups) == (("root",), ("root",))
     assert "user_lists            root @root\n" in sge.ok("qconf", "-sq", "batch")
-    assert "access lists" in sge.fails("qconf", "-aattr", "queue", "user_lists", "arusers", "batch")
+    added = sge.run("qconf", "-aattr", "queue", "user_lists", "elsewhere", "batch")
+    assert "elsewhere is no user set, so it is taken as a user" in added.stderr
+    assert cluster.client.status().queues[0].users == ("root", "elsewhere")
     sge.ok("qconf", "-rattr", "queue", "user_lists", "NONE", "batch")
     assert cluster.client.status().queues[0].users == ()
 

@@ -11,6 +11,7 @@ COMMANDS: dict[str, str] = {
     "qacct": "qacct",
     "qhost": "qhost",
     "qconf": "qconf",
+    "qquota": "qquota",
     "qrsh": "qrsh",
     "qlogin": "qrsh",
     "qsh": "qsh",

@@ -3,54 +3,70 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from qyard.command.context import Context
-from qyard.dialects.sge.frontend import Rejection
+from qyard.dialects.sge.frontend import Rejection, items
 from qyard.dialects.sge.site import Site
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.text import printable, quoted, suggestion
+from qyard.model.validation import check_length
 
 NONE = "NONE"
 
 Values = dict[str, str]
 
 _UNSAFE_TO_IGNORE = {
-    **dict.fromkeys(("user_lists", "xuser_lists"), "there are no named access lists"),
+    **dict.fromkeys(("user_lists", "xuser_lists"), "only a queue has access lists"),
     **dict.fromkeys(("min_uid", "min_gid"), "users are not kept out by their number"),
-    **dict.fromkeys(("projects", "xprojects", "enforce_project"), "see qyard account"),
+    **dict.fromkeys(
+        ("projects", "xprojects", "enforce_project"), "only a queue has lists of projects"
+    ),
     **dict.fromkeys(
         ("prolog", "epilog", "starter_method", "start_proc_args", "stop_proc_args"),
         "only the prolog and epilog of a configuration are run around a job",
     ),
-    "calendar": "there are no calendars",
+    "calendar": "see prime_hours, and a queue's period",
     "jsv_url": "there are no job submission verifiers",
 }
 _NOTHING = ("none", "/bin/true", "0", "false")
 
 
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each with those that continue it, and the number of the first."""
+    start, parts = 0, []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        start, line = start or number, " ".join(line.split())
+        parts.append(line.removesuffix("\\").strip())
+        if not line.endswith("\\") or line.startswith("#"):
+            yield start, printable(" ".join(parts).strip())
+            start, parts = 0, []
+
+
 def parse(text: str) -> Values:
     values = {}
-    for line in re.sub(r"[ \t]*\\\r?\n[ \t]*", " ", text).splitlines():
-        if (words := line.split(None, 1)) and not words[0].startswith("#"):
-            if len(words) == 1:
-                raise QyardError(f"{quoted(words[0])} has no value; write NONE for an empty one")
-            values[printable(words[0])] = printable(" ".join(words[1].split()))
+    for key, _, value in (line.partition(" ") for _, line in numbered_lines(text)):
+        if key[:1] not in "#":
+            if not value:
+                raise QyardError(f"{quoted(key)} has no value; write NONE for an empty one")
+            values[key] = value
     return values
 
 
-def read_file(path: str, context: Context) -> Values:
+def file_text(path: str, context: Context) -> str:
     try:
         with open(context.path(path), "rb") as file:
-            return parse(file.read(bounds.LABEL_BYTES).decode("utf-8-sig", "backslashreplace"))
+            content = file.read(bounds.MIB + 1)
     except OSError as error:
         original = f'error: error opening file "{printable(path)}" for reading: {error.strerror}'
         raise Rejection("nothing was changed", original) from None
+    check_length("file", len(content), bounds.MIB)
+    return content.decode("utf-8-sig", "backslashreplace")
 
 
-def edit(lines: list[str], context: Context) -> Values:
+def edited(lines: list[str], context: Context) -> str:
     import subprocess
     import tempfile
 
@@ -61,11 +77,11 @@ def edit(lines: list[str], context: Context) -> Values:
             file.write("\n".join(lines) + "\n")
         if subprocess.call(["/bin/sh", "-c", f'{editor} "$1"', "sh", path]):
             raise QyardError(f"the editor {quoted(editor)} failed, so nothing was changed")
-        return read_file(path, context)
+        return file_text(path, context)
 
 
 class Kind(ABC):
-    """Queues, parallel environments or configurations."""
+    """One kind of qconf's objects, such as queues."""
 
     noun: ClassVar[str]
     name_key: ClassVar[str] = ""
@@ -102,6 +118,15 @@ class Kind(ABC):
 
     def lines(self, name: str, values: Values) -> list[str]:
         return [f"{key:<{self.width}} {printable(value)}" for key, value in values.items()]
+
+    def users(self, text: str) -> list[str]:
+        """From the names of user sets, users and `@groups`. A site's users may be unknown here."""
+        sets, found = self.site.status.settings.user_set, []
+        for name in (each for each in items(text) if each.upper() != NONE):
+            found.append(f"@{name}" if name in sets else re.sub("^@", "%", name))
+            if found[-1] == name:
+                self.warnings.append(f"{name} is no user set, so it is taken as a user")
+        return found
 
     def check(self, values: Values, before: Mapping[str, str]) -> None:
         """Refuse, or warn of, each new value that would do nothing."""

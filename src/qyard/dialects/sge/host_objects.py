@@ -5,15 +5,18 @@ from types import MappingProxyType
 
 from qyard.dialects.sge import transport
 from qyard.dialects.sge.attributes import NONE, Kind, Values
-from qyard.dialects.sge.frontend import Rejection, items
+from qyard.dialects.sge.frontend import Rejection
 from qyard.dialects.sge.instances import host_resources
-from qyard.dialects.sge.resources import COMPLEXES, join
+from qyard.dialects.sge.resources import join
 from qyard.dialects.sge.site import CONFIGURATION_LABEL, ENVIRONMENT_RESOURCE, Site
-from qyard.model import bounds
+from qyard.dialects.sge.translation import host_settings, pairs
+from qyard.dialects.sge.values import format_memory
 from qyard.model.errors import QyardError
 from qyard.model.settings import check_key
 from qyard.model.text import printable
 from qyard.model.units import parse_integer
+from qyard.wire.accounts import Reconfigure
+from qyard.wire.requests import Assign
 
 GLOBAL = "global"
 
@@ -34,7 +37,8 @@ _PORTS = "port_range"
 """Is taken as a parameter too, and always shown as an attribute."""
 _SETTINGS = (_PORTS, *(name.lower() for names in _PARAMETERS.values() for name in names))
 _PROGRAMS = ("prolog", "epilog")
-_PLAIN = (*_PROGRAMS, _PORTS)
+_COUNTS = ("max_jobs", "max_u_jobs")
+_PLAIN = (*_PROGRAMS, _PORTS, *_COUNTS)
 """Both attributes and settings."""
 
 
@@ -105,7 +109,7 @@ class Configurations(Kind):
             each.key: each.value
             for each in self.site.status.assignments
             if (each.host or GLOBAL) == name
-            and (each.key.startswith(_DEFINED) or each.key in _SETTINGS + _PROGRAMS)
+            and (each.key.startswith(_DEFINED) or each.key in _SETTINGS + _PLAIN)
         }
 
     def names(self) -> list[str]:
@@ -135,6 +139,8 @@ class Configurations(Kind):
                 wanted |= self._parameters(key, value, (before or {}).get(key, ""))
             elif key in _PROGRAMS:
                 wanted |= self._program(key, value, (before or {}).get(key, ""))
+            elif key in _COUNTS:
+                wanted |= {key: value} if parse_integer(value) else {}
             elif key == _PORTS:
                 if name != GLOBAL or value.upper() != NONE:
                     wanted.setdefault(key, value.replace(" ", ""))
@@ -142,7 +148,7 @@ class Configurations(Kind):
                 if key in transport.KEYS:
                     transport.program(key, value)
                 wanted[_LABEL + key] = value
-        for key in wanted.keys() & _SETTINGS:  # Before anything is changed.
+        for key in wanted.keys() & {*_SETTINGS, *_COUNTS}:  # Before anything is changed.
             setting = check_key(key, "" if name == GLOBAL else name)
             try:
                 setting.parse(wanted[key])
@@ -186,7 +192,7 @@ class Configurations(Kind):
 
 class ExecutionHosts(Kind):
     """Hosts join by themselves. The `complex_values` of `global` are the counted resources,
-    and those of a host are its GPUs and features.
+    and those of a host are its slots, memory, GPUs, own counted resources and features.
     """
 
     noun, name_key, width = "exechost", "hostname", 21
@@ -204,17 +210,29 @@ class ExecutionHosts(Kind):
     def names(self) -> list[str]:
         return sorted(node.name for node in self.site.status.nodes)
 
-    def _counted(self) -> dict[str, str]:
-        totals = self.site.status.settings.resource
-        return {n: str(totals[n]) for n in totals if not n.startswith(ENVIRONMENT_RESOURCE)}
+    def _equipment(self, host: str) -> dict[str, str]:
+        """The settings that stand for its `complex_values`."""
+        own = {each.key: each.value for each in self.site.status.assignments if each.host == host}
+        plain = ("cpus", "memory", "gpus", "features") if host else ()
+        counted = (key for key in own if key.startswith("resource."))
+        keys = (*plain, *(key for key in counted if f"resource.{ENVIRONMENT_RESOURCE}" not in key))
+        return {key: own[key] for key in keys if key in own}
+
+    def _counted(self, host: str) -> dict[str, str]:
+        own = ((*key.partition("."), count) for key, count in self._equipment(host).items())
+        sizes = {name for name, each in self.site.complexes.items() if each.type == "MEMORY"}
+        return {name: count + "M" * (name in sizes) for _, _, name, count in own if name}
 
     def read(self, name: str) -> Values:
         if name == GLOBAL:
-            return self.template(name) | {"complex_values": join(self._counted()) or NONE}
+            return self.template(name) | {"complex_values": join(self._counted("")) or NONE}
         (node,) = self.site.hosts(name)
         known = host_resources(node, self.site).items()
         loads = join({key: value for key, (source, value) in known if source == "hl"})
-        own = {"gpu": str(len(node.gpus))} if node.gpus else {}
+        own, equipment = self._counted(name), self._equipment(name)
+        own |= {"slots": str(node.cpus)} if "cpus" in equipment else {}
+        own |= {"h_vmem": format_memory(node.memory)} if "memory" in equipment else {}
+        own |= {"gpu": str(len(node.gpus))} if node.gpus else {}
         for feature, _, value in (each.partition("=") for each in node.settings.features):
             own[feature] = value or "TRUE"
         shown = {"complex_values": join(own) or NONE, "load_values": loads}
@@ -224,34 +242,25 @@ class ExecutionHosts(Kind):
         changed = {key for key in values if values[key] != (before or {}).get(key)}
         if changed - {"complex_values", "load_values"}:
             raise QyardError(
-                "only complex_values can be changed; for a host's CPUs and memory, see qyard config"
+                "only complex_values can be changed; a quota can keep users off a host"
             )
-        text = values.get("complex_values", NONE)
-        entries = (entry.partition("=") for entry in items(text) if text.upper() != NONE)
-        if name != GLOBAL:
-            if "complex_values" in changed:
-                self._equip(name, {key: value or "TRUE" for key, _, value in entries})
+        if "complex_values" not in changed:
             return
-        wanted = {key: str(parse_integer(count)) for key, _, count in entries}
-        for key in wanted:
-            check_key(f"resource.{key}", "")
-            if key in COMPLEXES or key == "slots":
-                raise QyardError(f"{key} is built in, and cannot be counted")
-        for key in (self._counted() | wanted) if "complex_values" in changed else ():
-            self.site.client.configure(f"resource.{key}", wanted.get(key))
-
-    def _equip(self, name: str, wanted: dict[str, str]) -> None:
-        gpus = parse_integer(wanted.pop("gpu", "0"), 0, bounds.GPUS_PER_NODE)
-        if taken := wanted.keys() & {*COMPLEXES, "slots", *self._counted()}:
-            raise QyardError(f"{min(taken)} cannot be set for a host: it has only gpu and features")
-        features = (
-            key if value.upper() == "TRUE" else f"{key}={value}"
-            for key, value in wanted.items()
-            if value.upper() != "FALSE"
-        )
-        self.site.client.configure("features", ",".join(features) or None, name)
-        if gpus != len(self.site.hosts(name)[0].gpus):
-            self.site.client.configure("gpus", str(gpus or "none"), name)
+        host, site = "" if name == GLOBAL else name, self.site
+        text = values["complex_values"]
+        counted = {*site.status.settings.resource, *([] if host else pairs(text))}
+        wanted = host_settings(text, site.complexes, counted)
+        had = self._equipment(host)
+        if not host and (built_in := [key for key in wanted if "." not in key]):
+            raise QyardError(f"only hosts have {built_in[0]}")
+        if host:  # Those that it has detected need no setting.
+            offered = str(len(site.hosts(host)[0].gpus) or "none")
+            if wanted.setdefault("gpus", "none") == offered:
+                del wanted["gpus"]
+                had.pop("gpus", None)
+        changes = (key for key in had | wanted if had.get(key) != wanted.get(key))
+        settings = [Assign(key, wanted.get(key), host) for key in changes]
+        site.client.accounts.reconfigure(Reconfigure(assignments=settings))
 
     def remove(self, name: str) -> None:
         self.site.client.remove_node(name)

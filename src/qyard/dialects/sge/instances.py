@@ -48,15 +48,12 @@ def is_disabled(queue: Queue) -> bool:
 class View(Struct):
     queue: Queue
     node: NodeStatus
-    used: int
+    total: int
+    used: int = 0
 
     @property
     def name(self) -> str:
         return f"{self.queue.name}@{self.node.name}"
-
-    @property
-    def total(self) -> int:
-        return slots(self.queue, self.node)
 
     @property
     def available(self) -> int:
@@ -67,7 +64,8 @@ class View(Struct):
     def states(self) -> str:
         down = self.node.agent_pid is None
         disabled = is_disabled(self.queue) or self.node.drained
-        return "a" * down + "d" * disabled + "s" * is_suspended(self.queue) + "u" * down
+        alarm = down or self.node.overloaded
+        return "a" * alarm + "d" * disabled + "s" * is_suspended(self.queue) + "u" * down
 
     def line(self) -> str:
         average = load(self.node)
@@ -101,6 +99,11 @@ def host_resources(node: NodeStatus, site: Site) -> dict[str, tuple[str, str]]:
     """By name, where a value comes from, and the value."""
     free = site.status.free_resources
     found = {n: ("gc", str(free[n])) for n in free if not n.startswith(ENVIRONMENT_RESOURCE)}
+    for name, counts in site.status.settings.node_resource.items():
+        if node.name in counts:
+            found[name] = "hf", str(counts[node.name])
+        elif "*" in counts:
+            del found[name]
     if (average := load(node)) is not None:
         found["load_avg"] = "hl", f"{average:f}"
     if node.gpus:
@@ -121,7 +124,10 @@ def host_resources(node: NodeStatus, site: Site) -> dict[str, tuple[str, str]]:
 
 
 def views(site: Site, instances: Sequence[Instance]) -> list[View]:
-    found = {(queue.name, node.name): View(queue, node, 0) for queue, node in instances}
+    found = {
+        (queue.name, node.name): View(queue, node, slots(queue, node, site.status.settings))
+        for queue, node in instances
+    }
     for row in site.client.tasks(Filter(states=ON_NODE)):
         for share in row.held:
             if view := found.get((row.spec.queue, share.node)):

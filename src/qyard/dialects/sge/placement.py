@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from qyard.dialects import layouts
 from qyard.dialects.options import Given
 from qyard.dialects.sge.frontend import Rejection, bad_value, items, matches, unable
+from qyard.dialects.sge.resources import COMPLEXES
 from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, ONE_HOST, ROUND_ROBIN, STOCK_QUEUE, Site
 from qyard.dialects.sge.values import parse_slots
 from qyard.model.errors import QyardError
@@ -19,12 +20,37 @@ def unknown_queue(name: str) -> str:
     return unable(f'Job was rejected because job requests unknown queue "{printable(name)}"')
 
 
+def offered_by_queues(requests: Mapping[str, str], site: Site) -> dict[str, set[str]]:
+    """For each request that queues answer, and not hosts, the queues that meet it."""
+    if not (others := requests.keys() - COMPLEXES.keys()):
+        return {}
+    offers, spelt = site.offers(), {"1": "true", "0": "false"}
+
+    def meets(value: str, wanted: str) -> bool:
+        return matches(spelt.get(value, value.lower()), spelt.get(wanted, wanted.lower()))
+
+    return {
+        name: {queue for queue, value in offers[name].items() if meets(value, requests[name])}
+        for name in (others & offers.keys()) - site.features().keys()
+    }
+
+
 def place(
     given: Given | None, requests: Mapping[str, str], site: Site, warnings: list[str]
 ) -> dict[str, Any]:
     """The spec's `queue` and `nodes`, as far as they were asked for."""
     fields: dict[str, Any] = {}
-    if wanted := items(given.value if given else requests.get("qname", "")):
+    wanted = items(given.value if given else requests.get("qname", ""))
+    if offered := offered_by_queues(requests, site):
+        able = sorted(set.intersection(*offered.values()))
+        parts = [pattern.partition("@") for pattern in wanted or ["*"]]
+        wanted = [
+            q + at + host for name, at, host in parts for q in able if matches(q, name or "*")
+        ]
+        if not wanted:
+            message = f"-l: no queue that the job may use has such {', '.join(sorted(offered))}"
+            raise Rejection(message, unable("error: no suitable queues"), explain=True)
+    if wanted:
         fields = _queue(wanted, site, warnings)
     if (host := requests.get("hostname")) and site.running:
         nodes = [node.name for node in site.hosts(host)]

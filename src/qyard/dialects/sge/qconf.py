@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from qyard.command.columns import Column, line
+from msgspec.structs import replace
+
 from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Given, Option, Options, refused
-from qyard.dialects.sge import attributes
+from qyard.dialects.sge import attributes, tables
 from qyard.dialects.sge.attributes import NONE, Kind, Values
 from qyard.dialects.sge.frontend import Rejection, caller, grammar, items, no_operands, run
 from qyard.dialects.sge.host_objects import GLOBAL, Configurations, ExecutionHosts, parameters
 from qyard.dialects.sge.queue_objects import Environments, Queues
-from qyard.dialects.sge.resources import COMPLEXES
-from qyard.dialects.sge.site import ALL_HOSTS, ENVIRONMENT_RESOURCE, Site
+from qyard.dialects.sge.set_objects import HostGroups, Projects, UserSets
+from qyard.dialects.sge.site import Site
+from qyard.dialects.sge.translation import names
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable, quoted
 
@@ -35,18 +37,23 @@ _OBJECTS: dict[str, type[Kind]] = {
     "pe": Environments,
     "exechost": ExecutionHosts,
     "conf": Configurations,
+    "hostgroup": HostGroups,
+    "userset": UserSets,
 }
 _UNKNOWN = {
     Queues: 'No cluster queue or queue instance matches the phrase "{}"',
     Environments: "{} is not a parallel environment",
     Configurations: "configuration {} not defined",
+    HostGroups: 'Host group "{}" does not exist',
+    UserSets: 'access list "{}" does not exist',
+    Projects: "{} is not known as project",
 }
 
 
 def _list(kind: type[Kind], empty: str, _: Given, site: Site, context: Context) -> None:
-    if not (names := kind(site).names()):
+    if not (found := kind(site).names()):
         raise _said(f"no {empty} defined")
-    context.print(*names)
+    context.print(*found)
 
 
 def _show(of: type[Kind], given: Given, site: Site, context: Context) -> None:
@@ -70,14 +77,14 @@ def _save(of: type[Kind], given: Given, site: Site, context: Context) -> None:
     """A capital letter reads a file, and a small one runs the editor."""
     kind, adding = of(site), given.spelling[1] in "aA"
     if given.spelling[1].isupper():
-        values = attributes.read_file(given.value, context)
+        values = attributes.parse(attributes.file_text(given.value, context))
         name = values.get(kind.name_key, "") if kind.name_key else os.path.basename(given.value)
         if not name:
             raise QyardError(f"{quoted(given.value)} has no line for {kind.name_key}")
     else:
         name = given.value or ("template" if kind.name_key else GLOBAL)
         shown = kind.template(name) if adding else _existing(kind, kind.canonical(name))
-        values = attributes.edit(kind.lines(name, shown), context)
+        values = attributes.parse(attributes.edited(kind.lines(name, shown), context))
         name = values.get(kind.name_key, name) if adding else name
     name = name if adding and of is Queues else kind.canonical(name)
     if adding and kind.is_defined(name):
@@ -115,18 +122,20 @@ def _remove(of: type[Kind], given: Given, site: Site, context: Context) -> None:
 
 
 def _attribute(given: Given, site: Site, context: Context) -> None:
-    of, key, value, names = given.values
+    of, key, value, words = given.values
     if of not in _OBJECTS:
         raise QyardError(f"{quoted(of)} is not supported: the objects are {', '.join(_OBJECTS)}")
-    for word in items(names):
-        kind, host = _OBJECTS[of](site), word.partition("@")[2]
+    for word in items(words):
+        kind, host = _OBJECTS[of](site), word.partition("@")[2] * (of == "queue")
         name = kind.canonical(word)
         before = (kind.read(name) or {}) if of == "conf" else _existing(kind, name)
         entry = printable(f"[{host}={value}]" if host else value)
         if host and key != "slots":
             raise QyardError("only slots can differ between a queue's hosts")
         verb = given.spelling[1]
-        listlike = host or key.endswith(("list", "lists", "_values", "_thresholds"))
+        listlike = host or key.endswith(
+            ("list", "lists", "_values", "_thresholds", "projects", "entries")
+        )
         if key.endswith("_params") and verb != "r":
             entry = _merged_parameters(verb, before.get(key, NONE), entry)
         elif listlike and (verb != "r" or host):
@@ -221,51 +230,25 @@ def _roster(roster: _Roster, given: Given, site: Site, context: Context) -> None
 # The rest
 
 
-def _complexes(_: Given, site: Site, context: Context) -> None:
-    columns = [Column(width) for width in (19, 10, 9, 5, 11, 10, 8, 0)]
-    rows = {name: (known.shortcut, known.type) for name, known in COMPLEXES.items()}
-    counted = [n for n in site.status.settings.resource if not n.startswith(ENVIRONMENT_RESOURCE)]
-    rows |= {name: (name, "INT") for name in counted}
-    rows |= {n: (n, "STRING" if valued else "BOOL") for n, valued in site.features().items()}
-    titles = "#name shortcut type relop requestable consumable default urgency"
-    context.print(line(columns, titles.split()), "#" + "-" * 86)
-    for name, (shortcut, kind) in sorted(rows.items()):
-        use = COMPLEXES[name].use if name in COMPLEXES else ""
-        text = kind in ("STRING", "HOST")
-        consumed = kind == "INT" or use in ("memory", "exclusive", "gpu")
-        relation = "EXCL" if use == "exclusive" else "==" if text or kind == "BOOL" else "<="
-        default = NONE if text else "0:0:0" if kind == "TIME" else "0"
-        cells = (name, shortcut, kind, relation, "YES", "YES" if consumed else "NO", default, "0")
-        context.print(line(columns, cells).rstrip())
-    context.print("# >#< starts a comment but comments are not saved across edits --------")
+def _resolved(given: Given, site: Site, context: Context) -> None:
+    if HostGroups(site).read(given.value) is None:
+        raise _said(_UNKNOWN[HostGroups].format(given.value))
+    context.print(" ".join(node.name for node in site.hosts(given.value)))
 
 
-def _host_group(given: Given, site: Site, context: Context) -> None:
-    hosts = " ".join(ExecutionHosts(site).names())
-    if given.spelling == "-shgrpl":
-        context.print(ALL_HOSTS)
-    elif given.value != ALL_HOSTS:
-        raise _said(f'Host group "{given.value}" does not exist')
-    elif given.spelling == "-shgrp":
-        context.print(f"group_name {ALL_HOSTS}", f"hostlist {hosts}")
-    else:
-        context.print(hosts)
-
-
-def _project(given: Given, _: Site, context: Context) -> None:
-    associations = context.client.accounts.get().associations
-    names = sorted(key for key, each in associations.items() if each.parent)
-    if given.spelling == "-sprjl":
-        if not names:
-            _none("project list")
-        context.print(*names)
-    elif given.value not in names:
-        raise _said(f"{given.value} is not known as project")
-    else:
-        users = {each.user for each in associations.values() if each.account == given.value}
-        context.print(f"name {given.value}", "oticket 0")
-        context.print(f"fshare {associations[given.value].shares}")
-        context.print(f"acl {' '.join(sorted(users - {''})) or NONE}", f"xacl {NONE}")
+def _access_list(given: Given, site: Site, context: Context) -> None:
+    kind, adding = UserSets(site), given.spelling == "-au"
+    for name in map(printable, items(given.values[1])):
+        values = kind.read(name) if adding else _existing(kind, name)
+        members, said = names((values or {}).get("entries", NONE)), []
+        for user in map(printable, items(given.values[0])):
+            if (user in members) == adding:
+                state = f'"{user}" is already' if adding else f'user "{user}" is not'
+                raise _said(f'{state} in access list "{name}"')
+            (members.append if adding else members.remove)(user)
+            said.append(f'added "{user}" to' if adding else f'deleted user "{user}" from')
+        kind.write(name, {"entries": ",".join(members) or NONE}, values)
+        context.print(*(f'{deed} access list "{name}"' for deed in said))
 
 
 def _none(what: str, *_: object) -> None:
@@ -277,6 +260,8 @@ def _actions() -> Iterator[tuple[Option, Handler]]:
         ("conf", Configurations, "HOST?", "config"),
         ("q", Queues, "QUEUE?", "cqueue list"),
         ("p", Environments, "NAME", "parallel environment"),
+        ("hgrp", HostGroups, "GROUP?", "host group list"),
+        ("prj", Projects, "PROJECT?", "project list"),
     ):
         noun, name = kind.noun, value.rstrip("?")
         yield Option(f"-s{suffix}", value, f"show a {noun}"), partial(_show, kind)
@@ -290,28 +275,43 @@ def _actions() -> Iterator[tuple[Option, Handler]]:
     yield Option("-se", "HOST", "show an execution host, or global"), partial(_show, hosts)
     yield Option("-sel", "", "list the execution hosts"), partial(_list, hosts, "execution host")
     yield (
-        Option("-me", "HOST", "edit its GPUs and features, or global's counted resources"),
+        Option("-me", "HOST", "edit its complex_values, or global's"),
         partial(_save, hosts),
     )
     yield Option("-Me", "FILE", "the same from a file"), partial(_save, hosts)
     yield Option("-de", "HOST,...", "forget a host that is down"), partial(_remove, hosts)
     for verb in ("add to", "modify", "replace", "delete from"):
-        purpose = f"{verb} an attribute of a queue, pe, exechost or conf"
+        purpose = f"{verb} an attribute of a {', '.join(_OBJECTS)}"
         yield Option(f"-{verb[0]}attr", "OBJECT KEY VALUE NAME,...", purpose), _attribute
     for letter, roster in _ROSTERS.items():
         for verb, value in (("show", ""), ("add to", "NAME,..."), ("delete from", "NAME,...")):
             purpose = f"{verb} the {roster.list_name}"
             yield Option(f"-{verb[0]}{letter}", value, purpose), partial(_roster, roster)
-    yield Option("-sc", "", "list the resources that -l takes"), _complexes
-    yield Option("-shgrpl", "", f"list the host groups: {ALL_HOSTS}"), _host_group
-    yield Option("-shgrp -shgrp_resolved", "GROUP", "show a host group"), _host_group
-    yield Option("-sprjl", "", "list the projects, which are the accounts"), _project
-    yield Option("-sprj", "PROJECT", "show one, with its shares and its users"), _project
+    yield Option("-shgrp_resolved", "GROUP", "list the hosts of a host group"), _resolved
+    yield Option("-su", "NAME,...", "show a user set"), partial(_show, UserSets)
+    yield Option("-sul", "", "list the user sets"), partial(_list, UserSets, "userset list")
+    yield Option("-au", "USER,... NAME,...", "add users and @groups to user sets"), _access_list
+    yield Option("-du", "USER,... NAME,...", "delete them from user sets"), _access_list
+    yield Option("-Au", "FILE", "add a user set from a file"), partial(_save, UserSets)
+    yield Option("-Mu", "FILE", "modify a user set from a file"), partial(_save, UserSets)
+    yield Option("-mu", "NAME", "modify a user set in $EDITOR"), partial(_save, UserSets)
+    yield Option("-dul", "NAME,...", "delete a user set"), partial(_remove, UserSets)
+    yield Option("-sc", "", "list the resources that -l takes"), tables.show_complexes
+    yield Option("-mc", "", "modify that list in $EDITOR"), tables.change_complexes
+    yield Option("-Mc", "FILE", "replace it from a file"), tables.change_complexes
+    yield Option("-srqs", "NAME,...?", "show resource quota sets"), tables.show_sets
+    yield Option("-srqsl", "", "list them"), tables.show_sets
+    for option, value, purpose in (
+        ("-arqs", "NAME?", "add a resource quota set in $EDITOR"),
+        ("-Arqs", "FILE", "add those of a file"),
+        ("-mrqs", "NAME,...?", "modify some, or all, in $EDITOR"),
+        ("-Mrqs", "FILE", "replace all with those of a file; with a name after it, only that one"),
+        ("-drqs", "NAME,...", "delete some"),
+    ):
+        yield Option(option, value, purpose), tables.change_sets
     yield Option("-sss", "", "show the scheduler's host"), lambda _, s, c: c.print(s.status.host)
     for option, what in (
-        ("-sul", "userset list"),
         ("-suserl", "user list"),
-        ("-srqsl -srqs", "resource quota set list"),
         ("-scall", "calendar"),
         ("-sckptl", "ckpt interface definition"),
     ):
@@ -324,15 +324,12 @@ GRAMMAR = grammar(
     "qconf OPTION...",
     *_ACTIONS,
     refused("-ae -Ae", "HOST", "a host joins when its agent connects"),
-    refused("-mc -Mc", "FILE", "use -mattr exechost complex_values NAME=VALUE HOST|global"),
     refused("-ssconf -msconf -Msconf -tsm", "", "the scheduler has no such configuration"),
-    refused("-ahgrp -Ahgrp -mhgrp -Mhgrp -dhgrp", "GROUP", f"the one host group is {ALL_HOSTS}"),
-    refused("-aprj -Aprj -mprj -Mprj -dprj", "NAME", "projects are accounts: use qyard account"),
-    refused("-su -au -Au -mu -Mu -du -dul", "NAME", "there are no access lists"),
     refused("-suser -auser -Auser -muser -Muser -duser", "NAME", "users need no entry"),
-    refused("-sstree -astree -Astree -mstree -Mstree -dstree", "", "there is no share tree"),
-    refused("-arqs -Arqs -mrqs -Mrqs -drqs", "NAME", "there are no resource quota sets"),
-    refused("-scal -acal -Acal -mcal -Mcal -dcal", "NAME", "there are no calendars"),
+    refused(
+        "-sstree -astree -Astree -mstree -Mstree -dstree", "", "shares are those of qyard account"
+    ),
+    refused("-scal -acal -Acal -mcal -Mcal -dcal", "NAME", "see the setting prime_hours"),
     refused("-sckpt -ackpt -Ackpt -mckpt -Mckpt -dckpt", "NAME", "no checkpoints are taken"),
     refused("-km -ks -ke -kej", "", "stop the daemons with qyard down"),
 )
@@ -347,6 +344,9 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 
 def _qconf(options: Options, context: Context) -> int:
+    if options.operands and options.given and options.given[-1].spelling == "-Mrqs":
+        last = options.given.pop()
+        options.given.append(replace(last, values=(last.value, options.operands.pop())))
     no_operands(options)
     if not options.given:
         raise QyardError("give an option; see qconf -help")

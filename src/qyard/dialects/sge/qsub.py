@@ -104,6 +104,8 @@ def refusal(error: QyardError, job: Submission) -> QyardError:
     if error.cause is Cause.UNKNOWN_RESERVATION:
         reason = f"the advance reservation id {job.spec.reservation.removeprefix('R')} is invalid"
         return Rejection(str(error), unable(reason))
+    if error.cause is Cause.TOO_MANY_JOBS:  # Scripts try again after this status.
+        return Rejection(str(error), unable(f"job rejected: {error}"), 25)
     if error.cause in MISFITS:
         return Rejection(str(error), unable("error: no suitable queues"), explain=True)
     reason = f"denied: {error}" if error.cause is Cause.DENIED else str(error)

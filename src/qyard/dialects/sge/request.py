@@ -146,13 +146,17 @@ class Request:
             else:
                 queues = given
                 self._remember(labels.HARD_QUEUES, ",".join(items(given.value)))
-        if queues or hard.keys() & {"qname", "hostname"}:
+        offered = placement.offered_by_queues(hard, site)
+        if queues or offered or hard.keys() & {"qname", "hostname"}:
             self._fields |= placement.place(queues, hard, site, self.warnings)
         parallel = options.last("-pe")
         if not (hard or parallel):
             return
         hard = hard or resources.requested(spec)
+        hard = resources.with_defaults(hard, site) if parallel else hard
         self._remember(labels.HARD, resources.join(hard))
+        offered = placement.offered_by_queues(hard, site)
+        hard = {name: value for name, value in hard.items() if name not in offered}
         slots, layout, features = spec.cpus or 1, spec.layout, resources.features_among(hard, site)
         if parallel:
             wanted = replace(spec, **self._fields | resources.spec_fields(hard, 1, features))
@@ -163,16 +167,29 @@ class Request:
         self._fields |= resources.spec_fields(hard, slots, features)
         if layout:
             self._fields |= placement.spread(layout, self._fields)
+        self._fields["resources"] |= resources.once_for_a_job(hard, site)
         self._fields["resources"] |= placement.counted(
             self._recall(labels.ENVIRONMENT), slots, site
         )
 
     def _account(self, spec: JobSpec) -> None:
+        site = self._site
+        if not self._options.last("-A", "-P"):
+            return
+        has_projects = site.running and site.status.settings.account_users
         if given := self._options.last("-A"):
-            if spec.account in ("", labels.account(spec)):
+            if spec.account in ("", labels.account(spec)) and not has_projects:
                 self._fields["account"] = printable(given.value)
             self._remember(labels.ACCOUNT, given.value)
         if given := self._options.last("-P"):
+            if has_projects and given.value not in (
+                "NONE",
+                *site.client.accounts.get().associations,
+            ):
+                original = unable(
+                    f'job rejected: project "{printable(given.value)}" does not exist'
+                )
+                raise bad_value(given, "qconf -sprjl lists the projects", original)
             self._fields["account"] = "" if given.value == "NONE" else printable(given.value)
 
     def _order(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from qyard.dialects.options import Given
 from qyard.dialects.sge import labels
+from qyard.dialects.sge.complexes import Declared
 from qyard.dialects.sge.frontend import Rejection, architecture, bad_value, matches, unable
 from qyard.dialects.sge.site import ENVIRONMENT_RESOURCE, Site
 from qyard.dialects.sge.values import format_memory, parse_memory, parse_time
@@ -66,6 +67,11 @@ _NUMERIC: dict[str, Callable[[str], int]] = {
 }
 
 
+def full_name(word: str, declared: Mapping[str, Declared]) -> str:
+    name = next((name for name, own in declared.items() if own.shortcut == word), word)
+    return name if name in declared else _FULL_NAMES.get(name, name)
+
+
 def split(text: str) -> dict[str, str]:
     """By full name. A request without a value asks for `TRUE`."""
     entries = (entry.partition("=") for entry in text.replace(",", " ").split())
@@ -110,6 +116,8 @@ def read(given: Given, site: Site, warnings: list[str]) -> dict[str, str]:
     requests = split(given.value)
     if not requests:
         raise given.error("give NAME=VALUE, such as h_rt=1:00:00")
+    if requests.keys() - COMPLEXES.keys():
+        requests = {full_name(name, site.complexes): requests[name] for name in requests}
     for name, value in requests.items():
         known = COMPLEXES.get(name)
         if known is None and name in (features := site.features()):
@@ -119,7 +127,10 @@ def read(given: Given, site: Site, warnings: list[str]) -> dict[str, str]:
                 requests[name] = "TRUE"
             continue
         if known is None:
-            _check_counted(given, name, value, site)
+            if name in site.complexes and name in site.status.settings.resource:
+                requests[name] = str(given.parsed(lambda _: site.complexes[name].count(value)))  # noqa: B023
+            elif name not in site.offers():
+                _check_counted(given, name, value, site)
             continue
         try:
             size = amount(name, value)
@@ -150,7 +161,27 @@ def _check_counted(given: Given, name: str, value: str, site: Site) -> None:
             "them, and a counted one is declared with: qyard config set resource.NAME COUNT"
         )
     original = unable(f'unknown resource "{printable(name)}"')
+    if name in site.complexes:
+        message, original = f"no host or queue has {name}", unable("error: no suitable queues")
     raise Rejection(str(given.error(message)), original, explain=bool(given.origin))
+
+
+def with_defaults(requests: Mapping[str, str], site: Site) -> dict[str, str]:
+    """For a parallel job. One of a single slot gets them from its queue."""
+    found = {}
+    has_memory = any(COMPLEXES[name].use == "memory" for name in requests.keys() & COMPLEXES.keys())
+    for name, own in site.complexes.items():
+        if own.default_count and name in site.status.settings.resource:
+            found[name] = str(own.default_count)
+        elif own.default_count and name in COMPLEXES and COMPLEXES[name].use == "memory":
+            found |= {} if has_memory else {name: own.default}
+    return found | dict(requests)
+
+
+def once_for_a_job(requests: Mapping[str, str], site: Site) -> dict[str, int]:
+    own = (name for name in requests.keys() - COMPLEXES.keys() if name in site.complexes)
+    once = (name for name in own if site.complexes[name].consumable in ("JOB", "HOST"))
+    return {name: count for name in once if (count := amount(name, requests[name]))}
 
 
 def spec_fields(
@@ -206,6 +237,7 @@ def requested(spec: JobSpec) -> dict[str, str]:
     if spec.exclusive:
         written.setdefault("exclusive", "TRUE")
     for name, count in spec.resources.items():
-        if not name.startswith(ENVIRONMENT_RESOURCE) and count != meant["resources"].get(name):
+        as_written = meant["resources"].get(name) in (count, count * slots)
+        if not name.startswith(ENVIRONMENT_RESOURCE) and not as_written:
             written[name] = str(-(-count // slots))
     return written

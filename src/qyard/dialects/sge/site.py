@@ -3,9 +3,13 @@
 from functools import cached_property
 
 from qyard.client.api import Client
-from qyard.dialects.sge.frontend import matches
+from qyard.dialects.sge.complexes import Declared, declared_in
+from qyard.dialects.sge.frontend import items, matches
 from qyard.model.errors import Cause, QyardError
+from qyard.model.sets import expanded
+from qyard.model.settings import Settings, slots_on
 from qyard.model.site import Queue
+from qyard.model.text import printable
 from qyard.wire.requests import NodeStatus, Status
 
 STOCK_QUEUE = "all.q"
@@ -25,6 +29,9 @@ ENVIRONMENT_LABEL = "sge.pe."
 """Before a parallel environment's name, the `label` setting that holds its definition."""
 ENVIRONMENT_RESOURCE = "pe."
 """Before its name, the counted resource that stands for its slots."""
+
+OFFERS = "sge.complex_values"
+"""The label of a queue with the flags and strings by which a job can ask for it."""
 
 Instance = tuple[Queue, NodeStatus]
 
@@ -70,6 +77,11 @@ class Site:
         return [queue for queue in queues if queue.name == name]
 
     def hosts(self, pattern: str) -> list[NodeStatus]:
+        if pattern.startswith("@"):
+            groups = self.status.settings.host_group
+            if named := [f"@{name}" for name in groups if matches(f"@{name}", pattern)]:
+                members = expanded(named, groups)
+                return [node for node in self.status.nodes if node.name in members]
         spellings = {pattern, pattern.lower(), pattern.partition(".")[0]}
         if pattern == "localhost":
             spellings.add(self.status.host)
@@ -82,11 +94,12 @@ class Site:
     def instances(self, pattern: str = "*") -> list[Instance]:
         """Those that `queue`, `queue@host` or `@host` names."""
         name, _, host = pattern.partition("@")
+        hosts = {node.name for node in self.hosts(host or "*")}
         return [
             (queue, node)
             for queue in sorted(self.queues(name or "*"), key=lambda q: (-q.priority, q.name))
-            for node in self.hosts(host or "*")
-            if not queue.nodes or node.name in queue.nodes
+            for node in self.status.nodes_of(queue)
+            if node.name in hosts
         ]
 
     def defined_environments(self) -> dict[str, str]:
@@ -109,6 +122,19 @@ class Site:
         usual = {"allocation_rule": rule, "control_slaves": str(rule != ONE_HOST).upper()}
         return usual | {key: value.strip() for key, _, value in lines if key}
 
+    @cached_property
+    def complexes(self) -> dict[str, Declared]:
+        return declared_in(self.status.settings.label) if self.running else {}
+
+    def offers(self) -> dict[str, dict[str, str]]:
+        """By the name of a flag or string, its value in each queue that has it."""
+        found: dict[str, dict[str, str]] = {}
+        for queue in self.status.queues if self.running else ():
+            for entry in items(printable(queue.labels.get(OFFERS, b""))):
+                name, _, value = entry.partition("=")
+                found.setdefault(name, {})[queue.name] = value
+        return found
+
     def features(self) -> dict[str, bool]:
         """The names of the nodes' features, and whether each has a value, as in `rack=3`."""
         nodes = self.status.nodes if self.running else []
@@ -116,6 +142,7 @@ class Site:
         return {name: bool(value) for name, _, value in named}
 
 
-def slots(queue: Queue, node: NodeStatus) -> int:
+def slots(queue: Queue, node: NodeStatus, settings: Settings) -> int:
     """Of a queue on one host."""
-    return min(node.cpus, queue.cpu_limit or node.cpus)
+    own = slots_on(queue, node.name, settings)
+    return min(node.cpus, queue.cpu_limit or node.cpus, node.cpus if own is None else own)

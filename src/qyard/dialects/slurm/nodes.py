@@ -17,8 +17,7 @@ PREEMPT_MODES = {"never": "OFF", "suspend": "SUSPEND", "requeue": "REQUEUE"}
 
 
 def nodes_of(queue: Queue, status: Status) -> list[NodeStatus]:
-    members = (node for node in status.nodes if not queue.nodes or node.name in queue.nodes)
-    return sorted(members, key=lambda node: hostlist.natural_order(node.name))
+    return sorted(status.nodes_of(queue), key=lambda node: hostlist.natural_order(node.name))
 
 
 def availability(queue: Queue) -> str:

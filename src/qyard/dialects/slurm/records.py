@@ -7,7 +7,7 @@ from qyard.dialects.slurm.steps import JobStep
 from qyard.dialects.slurm.values import MAIL_TYPES
 from qyard.formats import hostlist
 from qyard.local.site import SiteConfig
-from qyard.model import bounds
+from qyard.model import bounds, settings
 from qyard.model.site import Queue
 from qyard.model.text import printable
 from qyard.wire.requests import NodeStatus, Status
@@ -86,7 +86,9 @@ def step_record(step: JobStep) -> Record:
 
 def node_record(node: NodeStatus, status: Status) -> Record:
     queues = [
-        queue.name for queue in status.job_queues if not queue.nodes or node.name in queue.nodes
+        queue.name
+        for queue in status.job_queues
+        if settings.nodes_of(queue, status.settings, [node.name])
     ]
     used = [f"cpu={node.used_cpus}"] * bool(node.used_cpus)
     used += [f"mem={size(node.used_memory)}"] * bool(node.used_memory)

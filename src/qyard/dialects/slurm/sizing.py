@@ -177,7 +177,6 @@ def _status(context: Context) -> Status | None:
 def _whole_memory(status: Status, name: str) -> int:
     queues = {queue.name: queue for queue in status.queues}
     queue = queues.get(name or status.settings.default_queue)
-    allowed = queue.nodes if queue else ()
-    sizes = [node.memory for node in status.nodes if not allowed or node.name in allowed]
+    sizes = [node.memory for node in (status.nodes_of(queue) if queue else status.nodes)]
     memory = min(sizes, default=0)
     return min(memory, (queue and queue.max_memory) or memory)

@@ -101,7 +101,8 @@ class _Reader:
         self._associations = 0
 
     def check_names(self, whole: Declaration, live: Declaration, hosts: Collection[str]) -> None:
-        settings = [key.partition(".") for key in whole.settings or ()]
+        sections = (whole.settings or {}, *(whole.hosts or {}).values())
+        settings = [key.partition(".") for section in sections for key in section]
         resources = {name for key, _, name in settings if key in ("resource", "server_dyn_res")}
         former_hosts = (node for queue in (live.queues or {}).values() for node in queue.nodes)
         expected = parse_names((whole.settings or {}).get("expected_nodes", ""))
@@ -114,7 +115,7 @@ class _Reader:
             "resource": {*AMOUNTS, JOBS, TIME, *resources},
         }
         for kind, name, place in self._mentions:
-            if name not in known[kind]:
+            if name not in known[kind] and not (kind == "host" and name.startswith("@")):
                 place.fail(f"there is no {kind} {quoted(name)}{suggestion(name, known[kind])}")
 
     def _fields(
@@ -135,7 +136,7 @@ class _Reader:
             if key in found:
                 value.fail(f"{key} is given twice")
             if value.is_list:
-                value = value.part(",".join(item.text() for item in value.items()))
+                value = value.part(known.joint.join(item.text() for item in value.items()))
             elif value.is_empty:
                 value.fail(f"{key} has no value: leave it out for the default")
             value.parse(known.parse)

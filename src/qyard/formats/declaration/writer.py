@@ -50,8 +50,12 @@ def to_builtins(declaration: Declaration) -> dict[str, Any]:
     return {name: it for name, it in sections.items() if getattr(declaration, name) is not None}
 
 
-def _settings(values: dict[str, str]) -> dict[str, str | int]:
-    return {key: plain(values[key]) for key in sorted(values)}
+def _settings(values: dict[str, str]) -> dict[str, object]:
+    """The rules of a quota get a line each."""
+    return {
+        key: tuple(map(str.strip, text.split(";"))) if key.startswith("quota.") else plain(text)
+        for key, text in sorted(values.items())
+    }
 
 
 def _user(user: User) -> dict[str, Any]:

@@ -12,6 +12,8 @@ _MOST_NODES = 10_000
 _MOM_KEYS = {
     "$cplant_grace": "cplant_grace",
     "$prologalarm": "script_timeout",
+    "$max_load": "max_load",
+    "$ideal_load": "ideal_load",
     "$tmpdir": "tmpdir",
 }
 _MOM_REASONS = {
@@ -20,7 +22,6 @@ _MOM_REASONS = {
         "nothing connects to a node; its agent calls the server that it joined",
     ),
     "$pbsserver": "a node calls the server that it joined",
-    **dict.fromkeys(("$ideal_load", "$max_load"), "a node's load is the CPUs that its jobs hold"),
     **dict.fromkeys(("$logevent", "$loglevel"), "the daemons' logs have one level"),
     **dict.fromkeys(("$cputmult", "$wallmult"), "times are counted as they are"),
 }
