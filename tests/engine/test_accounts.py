@@ -301,7 +301,7 @@ def test_a_user_cannot_take_a_running_job_from_under_its_limits(rig, changes):
     alter(CAROL, running)
     if "account" in changes:
         alter(BEA, running)
-    with pytest.raises(QyardError, match="only an operator may change the .* of a running job"):
+    with pytest.raises(QyardError, match=r"only an operator may change the .* of a running job"):
         alter(ADA, running)
 
 

@@ -20,7 +20,7 @@ from qyard.model.spec import Submission
 from qyard.model.task import ON_NODE, Outcome, Task
 from qyard.model.text import printable
 from qyard.model.units import format_duration
-from qyard.stream.command_end import Break
+from qyard.stream.strand import Break
 from qyard.wire.stream import Exit
 
 

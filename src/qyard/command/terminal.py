@@ -17,8 +17,8 @@ from qyard.command.context import Context
 from qyard.model.errors import QyardError
 from qyard.model.spec import Size, Submission
 from qyard.model.units import format_duration
-from qyard.stream.command_end import Break
 from qyard.stream.escapes import CTRL_Z, Escape, Escapes
+from qyard.stream.strand import Break
 from qyard.wire.stream import Asleep, Awake, Data, Exit, Resize
 
 _LOST = 255

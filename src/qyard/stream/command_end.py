@@ -13,8 +13,7 @@ from qyard.model.task import Outcome
 from qyard.stream.conduit import CHUNK
 from qyard.stream.listener import Arrival
 from qyard.stream.pmi import Exchange
-from qyard.stream.strand import Break as Break
-from qyard.stream.strand import Strand
+from qyard.stream.strand import Break, Strand
 from qyard.stream.teamwork import Teamwork
 from qyard.wire import stream as wire
 from qyard.wire.stream import Data, Exit, StreamMessage

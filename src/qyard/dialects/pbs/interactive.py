@@ -16,7 +16,7 @@ from qyard.dialects.pbs import submission
 from qyard.dialects.pbs.job_options import Attributes
 from qyard.model.spec import Submission
 from qyard.model.task import Outcome
-from qyard.stream.command_end import Break
+from qyard.stream.strand import Break
 
 _ENDING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 

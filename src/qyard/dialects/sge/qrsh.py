@@ -20,7 +20,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import Submission
 from qyard.model.task import Outcome
 from qyard.model.units import parse_integer
-from qyard.stream.command_end import Break
+from qyard.stream.strand import Break
 from qyard.wire.stream import Exit
 
 _SESSION = (
