@@ -159,6 +159,8 @@ def test_every_action_is_open_to_exactly_its_roles(shared):
         (actions.Alter({"priority": 1}), STAFF),
         (actions.Alter({"shell": b"/bin/sh"}), {OWNER}),
         (actions.Alter({"stdout": b"/dev/null"}), {OWNER}),
+        (actions.Deliver(), own),
+        (actions.Peek("label"), {OWNER}),
         (actions.StartNow(), STAFF),
         (actions.Cancel(), own),
         (actions.Requeue(), own),

@@ -14,7 +14,7 @@ from qyard.model.delivery import EVENT_NUMBERS
 from qyard.model.filters import Filter
 from qyard.model.indices import parse_ref
 from qyard.model.report import render
-from qyard.model.task import ON_NODE, State
+from qyard.model.task import State
 
 
 def deliver(argv: Sequence[str], context: Context) -> int:
@@ -37,15 +37,12 @@ def deliver(argv: Sequence[str], context: Context) -> int:
     if options.ids and (options.no_wait or not refs):
         return status
     own = user_name(os.getuid()) if client.home.is_site and os.getuid() and not refs else None
-    wanted = Filter(
-        refs=tuple(refs), states=frozenset(State) - ON_NODE, users=(own,) if own else ()
-    )
+    wanted = Filter(refs=tuple(refs), undelivered=True, users=(own,) if own else ())
     rows = list(client.tasks(wanted))
     if exiting := [task.ref for task in rows if refs and task.state is State.EXITING]:
         patiently(lambda: client.wait(exiting))
         rows = list(client.tasks(wanted))
-    parcels = ((task, each) for task in rows if task.delivery for each in task.delivery.parcels)
-    left = [(task, each) for task, each in parcels if each.state in ("due", "kept")]
+    left = [(task, each) for task in rows if task.delivery for each in task.delivery.outstanding]
     if options.json:
         print_json(context, [{"id": task.id} | parcel_json(each) for task, each in left])
     elif left:

@@ -66,6 +66,11 @@ def wait(argv: Sequence[str], context: Context) -> int:
     if not ended:
         context.warn("qyard: the time is up, and the jobs have not ended")
         return TIMED_OUT
+    for shown, task in enumerate(client.tasks(Filter(refs=refs, undelivered=True))):
+        for parcel in (
+            task.delivery.undelivered if task.delivery and shown < _FAILURES_SHOWN else ()
+        ):
+            context.warn(f"qyard: job {task.id}: {parcel.kind} {parcel.whereabouts}")
     failures = 0
     for shown, task in enumerate(client.tasks(Filter(refs=refs, states=UNSUCCESSFUL))):
         if shown < _FAILURES_SHOWN and task.outcome:

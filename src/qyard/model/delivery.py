@@ -107,6 +107,10 @@ class Delivery(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
         return {n: each for n, each in listed if each.is_spooled and each.state != "done"}
 
     @property
+    def outstanding(self) -> list[Parcel]:
+        return [each for each in self.parcels if each.state in ("due", "kept")]
+
+    @property
     def undelivered(self) -> list[Parcel]:
         return [each for each in self.parcels if each.state == "kept" and each.problem]
 

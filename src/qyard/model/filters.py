@@ -16,6 +16,8 @@ class Filter(Struct, frozen=True, omit_defaults=True, kw_only=True):
     names: tuple[bytes, ...] = ()
     ended_after: float | None = None
     """Leaves out those that ended earlier. Live tasks always pass."""
+    undelivered: bool = False
+    """Only those with files that are on their way or kept."""
     errands: bool = False
     """Takes in the errands that the engine made, which otherwise only `refs` finds."""
 

@@ -82,6 +82,8 @@ def _rows(db: sqlite3.Connection, wanted: Filter) -> Iterator[Row]:
         if choices:
             conditions.append(f"{column} IN ({', '.join('?' * len(choices))})")
             values += choices
+    if wanted.undelivered:
+        conditions.append("undelivered")
     if wanted.refs:
         if wanted.ended_after is not None:
             conditions.append("(ended IS NULL OR ended >= ?)")

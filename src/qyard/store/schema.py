@@ -38,6 +38,7 @@ CREATE TABLE tasks (
     name BLOB NOT NULL,
     ended REAL,
     internal INTEGER NOT NULL,
+    undelivered INTEGER NOT NULL,
     data BLOB NOT NULL
 );
 CREATE INDEX tasks_by_job ON tasks (job, last_index);

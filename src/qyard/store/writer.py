@@ -26,9 +26,10 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_task = msgspec.msgpack.Decoder(Task).decode
 
 _PUT_TASK = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT DO UPDATE SET count = excluded.count, state = excluded.state, queue = excluded.queue,
-    name = excluded.name, ended = excluded.ended, data = excluded.data
+    name = excluded.name, ended = excluded.ended, undelivered = excluded.undelivered,
+    data = excluded.data
 """
 _ADD_EVENT = """
 INSERT INTO events
@@ -213,5 +214,6 @@ def _columns(task: Task) -> tuple[object, ...]:
         spec.name,
         task.outcome.at if task.outcome else None,
         task.is_internal,
+        task.delivery is not None and bool(task.delivery.outstanding),
         _encode(task),
     )
