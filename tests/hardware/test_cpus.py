@@ -34,3 +34,12 @@ def test_jobs_keep_to_their_own_cpus_until_pinning_is_turned_off(unstarted, gate
     cluster.ok("qyard", "wait", *jobs)
     cluster.ok("qyard", "config", "set", "pin_cpus", "no")
     assert cluster.ok("qyard", "run", "--", "sh", "-c", ALLOWED) == cluster.ok("sh", "-c", ALLOWED)
+
+
+def test_the_nodes_of_a_personal_cluster_pin_to_different_cpus(unstarted):
+    require(len(os.sched_getaffinity(0)) > 1, "needs two CPUs")
+    unstarted.ok("qyard", "up", "--nodes", 2, "--cpus", 2)
+    unstarted.ok("qyard", "run", "--nodes", 2, "--", "true")
+    first, second = unstarted.task(1).allocation
+
+    assert first.cores and first.cores != second.cores
