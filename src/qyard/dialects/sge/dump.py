@@ -86,7 +86,7 @@ def _collect(reading: Reading, file: File) -> None:
         return
     with site.at(file.path):
         if base == "jobseqnum":
-            site.set("next_job_id", str(parse_integer(file.text.strip()) + 1))
+            site.raise_next_job(str(parse_integer(file.text.strip()) + 1))
             return
         if base in _OTHER_FILES:
             said = (line for _, line in numbered_lines(file.text) if line[:1] not in "#")
@@ -141,8 +141,9 @@ def _host(reading: Reading, record: Record) -> None:
 
     def complex_values(text: str) -> None:
         features = []
-        for name, value in pairs(text).items():
+        for written, value in pairs(text).items():
             with reading.at(record, "complex_values"):
+                name = full_name(written, reading.declared)
                 assumed = [name] * (value.isdecimal() and not reading.declared)
                 found = translation.host_settings(f"{name}={value}", reading.declared, assumed)
                 for key, setting in found.items():
@@ -158,7 +159,7 @@ def _host(reading: Reading, record: Record) -> None:
                     if key.startswith(("resource.", "features")) and name not in reading.declared:
                         kind = "a feature" if key == "features" else "a consumable"
                         site.omit(
-                            f"complex_values: qconf -sc is not given; {name} is taken as {kind}"
+                            f"complex_values: no line of qconf -sc has {name}: taken as {kind}"
                         )
 
     def closed(kind: str, admits: bool, text: str) -> None:

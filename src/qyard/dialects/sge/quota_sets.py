@@ -74,7 +74,8 @@ def read_rule(text: str, known: Vocabulary, omit: Callable[[str], None]) -> Rule
         filters["nodes"] = Filter(
             tuple(re.sub(f"{ALL_HOSTS}$", everywhere, each) for each in entries), hosts.each
         )
-    caps, percent = {}, False
+    caps: dict[str, int] = {}
+    percent = False
     for written, _, value in (each.partition("=") for each in names(parts["to"])):
         try:
             measure, cap = _cap(full_name(written, known.declared), value, known)

@@ -42,9 +42,9 @@ def test_only(job: Submission, options: Options, context: Context) -> int:
     context.client.start()
     spec = offer(job, options, context.client.examine)
     status = context.client.status()
-    allowed = spec.nodes or next(each.nodes for each in status.queues if each.name == spec.queue)
+    queue = next(each for each in status.queues if each.name == spec.queue)
     nodes = sorted(
-        (node for node in status.nodes if not allowed or node.name in allowed),
+        (node for node in status.nodes_of(queue) if node.name in spec.nodes or not spec.nodes),
         key=lambda node: (node.name in spec.excluded_nodes, node.used_cpus - node.cpus),
     )
     names = hostlist.compress(node.name for node in nodes[: spec.least_nodes])
