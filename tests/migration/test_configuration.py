@@ -92,6 +92,8 @@ set node g1 resources_available.ngpus = 4
 set node g1 resources_available.rack = r7
 set node g1 queue = gpu
 create hook guard
+qmgr -c "s q gpu resources_max.ngpus = 2"
+qmgr -c 'set server resources_max.cput = 10:00'
 """
 }
 
@@ -165,6 +167,8 @@ def test_openpbs(cluster):
     assert site["queues"]["workq"]["max_resources"] == {"matlab": 1}
     assert [site["queues"][name]["nodes"] for name in ("workq", "gpu")] == [["c1"], ["g1"]]
     assert site["hosts"] == {"c1": {"memory": "8G"}, "g1": {"gpus": 4, "features": "rack=r7"}}
+    assert site["qos"]["queue_gpu"] == {"limits": {"job.gpus": 2}, "deny_on_limit": True}
+    assert site["queues"]["gpu"]["max_limits"] == {"cpu_time": 600}
     assert "[g:hep=9]" in said and "server.txt:17: hooks" in said
     applies_once_and_for_all(cluster)
 

@@ -14,7 +14,9 @@ from qyard.model.errors import QyardError
 from qyard.model.text import quoted
 
 _POLICY = {os.path.basename(name): reader for name, reader in policy_files.READERS.items()}
-_DIRECTIVE = re.compile(r"(?im)^\s*(create|set|c|s)\s+(queue|server|node|resource|sched|q|s|n)\s")
+_DIRECTIVE = re.compile(
+    r"""(?im)(^\s*|qmgr\s.*["'])(create|set|c|s)\s+(queue|server|node|resource|sched|q|s|n)\s"""
+)
 _NOT_READ = {
     "usage": "import the accounting logs, from which usage is worked out",
     "maui": "Maui's policy is not read; see docs/scheduling.md and docs/accounts.md",

@@ -13,6 +13,7 @@ from qyard.dialects.pbs.qmgr_language import Setting
 from qyard.formats.migration.inventory import File, Inventory, Place
 from qyard.model import setting_values
 from qyard.model.accounts import DEFAULT_QOS, Qos
+from qyard.model.ceilings import CEILINGS, TIME
 from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, CPUS, GPUS, JOBS, MEMORY, NODES, Kind
 from qyard.model.settings import Assignment, resolve
@@ -40,12 +41,20 @@ _LIMITS = {
     "max_queued": (Kind.QUEUED, Kind.USER_QUEUED),
 }
 """With two kinds, the value lists a limit for all and one for each user."""
+_CEILINGS = {
+    "cput": "cpu_time",
+    "pcput": "process_cpu_time",
+    "pvmem": "process_memory",
+    "file": "process_file_size",
+}
+_COMMAND = re.compile(r"""\s*(?:sudo\s+)?\S*qmgr\s+(?:-e\s+)?-c\s*(["'])(.*)\1\s*(?:#.*)?$""")
 _ACCESS = {"acl_users": "acl_user_enable", "acl_groups": "acl_group_enable"}
 _BY_PROPERTY = ("resources_default.neednodes", "default_chunk.qlist")
 _ANYWAY = re.compile(
     r"""(scheduling|query_other_jobs|job_history_enable|resv_enable|mom_job_sync|auto_node_np
         |allow_node_submit|acl_logic_or|hasnodes)=t(rue)?
     | (default_chunk\.ncpus|resources_(default|min)\.(ncpus|nodes|nodect|procs|procct))=1
+    | resources_default\.(need)?nodes=1(:ppn=1)?
     | (acl_host_enable|acl_user_enable|acl_group_enable)=f(alse)? | state=(free|job-\w+)
     | ntype=(cluster|pbs) | sharing=default_shared | resources_available\.(arch|host|vnode)=.*""",
     re.VERBOSE,
@@ -84,7 +93,8 @@ class Objects:
             nonlocal reached
             for line in file.text.split("\n"):
                 reached += 1
-                yield line
+                command = _COMMAND.match(line)
+                yield command[2] if command else line
 
         for statement in language.statements(lines()):
             with site.at(file.path, reached):
@@ -101,7 +111,10 @@ class Objects:
         if kind != "server" and not directive.names:
             raise QyardError(f"no {kind} is named")
         for name in [""] if kind == "server" else directive.names:
-            attributes = self._all[kind].setdefault(name := name.partition("@")[0], {})
+            name = name.partition("@")[0]
+            if kind == "queue" and verb != "create" and name not in self._all[kind]:
+                self._site.omit(f"no earlier line creates queue {quoted(name)}, so this one does")
+            attributes = self._all[kind].setdefault(name, {})
             if verb == "delete" and kind != "server":
                 del self._all[kind][name]
             for setting in directive.settings:
@@ -212,7 +225,8 @@ class Objects:
 
     def _limit(self, qos: str, key: str, text: str) -> None:
         family, _, resource = key.partition(".")
-        measure, (kind, for_each) = _MEASURES.get(resource, resource or JOBS), _LIMITS[family]
+        measure = _MEASURES.get(resource, resource or JOBS)
+        kind, for_each = _LIMITS.get(family, (Kind.JOB, None))
         if (
             measure not in (JOBS, *AMOUNTS)
             and (f"resource.{measure}", "") not in self._site.settings
@@ -228,7 +242,9 @@ class Objects:
             cap = values.size(amount, self._site.omit) if is_size else parse_integer(amount)
             was = self._site.accounts.qos.get(qos, Qos(qos))
             limits = was.limits | {f"{chosen}.{measure}": cap}
-            self._site.accounts.qos[qos] = replace(was, limits=limits)
+            self._site.accounts.qos[qos] = replace(
+                was, limits=limits, deny_on_limit=was.deny_on_limit or kind is Kind.JOB
+            )
 
     def _queue(self, name: str, own: Attributes, editor: qmgr_edits.QueueEditor) -> None:
         site = self._site
@@ -247,7 +263,7 @@ class Objects:
     def _of_queue(
         self, queue: Queue, key: str, text: str, own: Attributes, editor: qmgr_edits.QueueEditor
     ) -> None:
-        site, name, family = self._site, queue.name, key.partition(".")[0]
+        site, name, (family, _, resource) = self._site, queue.name, key.partition(".")
         if key in _ACCESS:
             if not _is_true(own, _ACCESS[key]):
                 raise QyardError(f"it is left out, since {_ACCESS[key]} is not True")
@@ -259,16 +275,27 @@ class Objects:
                 raise QyardError("without its list, it keeps nobody out")
         elif key == "route_destinations":
             site.change_queue(name, destinations=tuple(self._destinations(text)))
-        elif key.lower() in _BY_PROPERTY and text != "1":
-            wanted = f"{key.partition('.')[2]}={text}" if family == "default_chunk" else text
+        elif key.lower() in _BY_PROPERTY:
+            wanted = f"{resource}={text}" if family == "default_chunk" else text
             if not (nodes := tuple(each for each in site.nodes if wanted in self._features(each))):
                 raise QyardError(f"no node of these files has {quoted(wanted)}, so it may use all")
             site.change_queue(name, nodes=nodes)
+        elif key == "acl_hosts":
+            raise QyardError("any host may submit to it; if these are its nodes, set nodes")
+        elif key == "resources_max.ngpus":
+            self._limit(f"queue_{name}", key, text)
+        elif family in ("resources_max", "resources_default") and resource in _CEILINGS:
+            ceiling, field = CEILINGS[_CEILINGS[resource]], f"{family.partition('_')[2]}_limits"
+            amount = (values.duration if ceiling.unit is TIME else values.size)(text, site.omit)
+            ceiling.check(amount)
+            site.change_queue(name, **{field: getattr(queue, field) | {ceiling.name: amount}})
         elif family in _LIMITS and key not in ("max_running", "max_user_run"):
             self._limit(f"queue_{name}", key, text)
         else:
             try:
-                changes = editor.queue_changes(queue, [Setting(key, "=", text)])
+                changes = editor.queue_changes(
+                    queue, [Setting(key.replace(".procs", ".ncpus"), "=", text)]
+                )
             except qmgr_edits.Undefined:
                 raise QyardError(_why(key)) from None
             for field, value in changes.items():
@@ -283,7 +310,7 @@ class Objects:
             if key == "acl_groups" and barred:
                 raise QyardError("a group cannot be barred")
         except QyardError as error:
-            self._site.queues[queue] = replace(self._site.queues[queue], users=("root",))
+            self._site.change_queue(queue, users=("root",))
             raise QyardError(f"{error}, so only root may submit") from None
         members = () if "*" in allowed or "" in allowed else tuple(allowed)
         self._site.change_queue(queue, **{key.removeprefix("acl_"): members})

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from qyard.formats.migration.inventory import Inventory
 from qyard.model import bounds
 from qyard.model.accounts import DEFAULT_QOS, Qos
+from qyard.model.ceilings import NICE
 from qyard.model.limits import AMOUNTS, JOBS, TIME, Limits, split_limit
 
 
@@ -23,7 +24,7 @@ def _queues(site: Inventory) -> None:
         site.settings.pop(("default_queue", ""), None)
         if site.queues:
             site.set("default_queue", first := next(iter(site.queues)))
-            site.omit(f"the files name none of their queues as the default, so it is {first}")
+            site.omit(f"the default queue is {first}, since the files name none that they have")
         elif default:
             site.omit(f"the default queue {default} is not in these files")
     for name, queue in site.queues.items():
@@ -35,6 +36,12 @@ def _queues(site: Inventory) -> None:
             ):
                 site.change_queue(name, **{f"default_{measure}": most})
                 site.omit(f"the default {measure} of queue {name} is lowered to its maximum")
+        for limit, most in queue.max_limits.items():
+            if limit != NICE and most < queue.default_limits.get(limit, 0):
+                site.change_queue(
+                    name, default_limits=site.queues[name].default_limits | {limit: most}
+                )
+                site.omit(f"the default {limit} of queue {name} is lowered to its maximum")
         _need_qos(site, queue.qos)
 
 
