@@ -221,7 +221,8 @@ def test_a_failure_in_mid_transfer_loses_nothing(desk, victim, request):
     lab = desk.lab
     place = f"/var/tmp/{os.path.basename(desk.path)}"
     desk.sh(
-        f"mkdir {place}; echo first >{place}/err; (flock {place}/err sleep 600 & echo $! >pid) >/dev/null 2>&1"
+        f"mkdir {place}; echo first >{place}/err; "
+        f"(flock {place}/err sleep 600 & echo $! >pid) >/dev/null 2>&1"
     )
     outputs = "--append", "-o", f"{place}/out", "-e", f"{place}/err"
     job = desk.submit("echo one; seq 2000000 >&2", *outputs)

@@ -162,7 +162,7 @@ _OPTIONS = (
     _Option("-e --error", "stderr", "PATH", os.fsencode, "stderr; default: with stdout"),
     _Option("--append", "append", "", None, "add to existing output files"),
     _Option("--report", "report", "PATH", os.fsencode, "a file for the job report"),
-    _Option("--keep-output", "keep_output", "", None, "leave it on the node, until 'qyard deliver'"),
+    _Option("--keep-output", "keep_output", "", None, "leave it on the node for 'qyard deliver'"),
     _Option("--direct-output", "direct_output", "", None, "write it at its path on the node"),
     _Option("--stage-in", "stage_in", "[HOST:]PATH[=TO]", _stage_in,
             "copy this to the node before the start", True),

@@ -57,11 +57,12 @@ class Parcel(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
 
     @property
     def destination(self) -> str:
-        return printable(self.path) if self.shared else f"{self.host}:{printable(self.path)}"
+        return ("" if self.shared else f"{printable(self.host)}:") + printable(self.path)
 
     @property
     def whereabouts(self) -> str:
-        here, why = f"{self.node}:{printable(self.local)}", f": {self.problem}" * bool(self.problem)
+        here = f"{printable(self.node)}:{printable(self.local)}"
+        why = f": {printable(self.problem)}" * bool(self.problem)
         if self.kind == "stage-in":
             return f"from {self.destination} to {here}"
         if self.state == "done":

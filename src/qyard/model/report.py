@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from qyard.model import ceilings
 from qyard.model.task import Task
 from qyard.model.text import printable
@@ -58,9 +56,9 @@ def _limits(task: Task) -> Iterator[tuple[str, str]]:
     yield "run time", format_duration(spec.time_limit) if spec.time_limit else "none"
     yield "CPU time", format_duration(spec.cpu_time_limit) if spec.cpu_time_limit else "none"
     yield "nice", str(spec.nice or "")
-    others = ceilings.given(replace(spec, memory=0, time_limit=0, cpu_time_limit=0, nice=0))
-    yield from others.items()
-    yield from ((name, text) for name, text in ceilings.given(spec).items() if name in spec.limits)
+    for name, text in ceilings.given(spec).items():
+        if ceilings.CEILINGS[name].field.endswith("limits"):
+            yield name.replace("_", " "), text
     yield from ((printable(name), str(count)) for name, count in spec.resources.items())
 
 

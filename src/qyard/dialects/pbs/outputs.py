@@ -34,7 +34,7 @@ def join_of(spec: JobSpec) -> str:
 def output_fields(
     options: Options, array: bool, workdir: bytes, context: Context, before: JobSpec | None = None
 ) -> tuple[dict[str, Any], str]:
-    """The fields for stdout and stderr, and how they are joined. `before` is a job that is being altered."""
+    """The fields for stdout and stderr, and their join. `before` is a job being altered."""
     join = options.parsed("-j", _join, join_of(before) if before else "n")
     on_node = options.parsed("-k", _kept, "")
     kept = "" if "d" in on_node else on_node
@@ -52,10 +52,8 @@ def output_fields(
             if not given.value:
                 raise given.error("the path is empty")
             named = re.match(r"([\w.-]+):(?=/)|localhost:", given.value)
-            hosts[stream], path = (
-                named and named[1] or "",
-                given.value[named.end() if named else 0 :],
-            )
+            hosts[stream] = (named[1] or "") if named else ""
+            path = given.value[named.end() :] if named else given.value
             paths[stream] = _template(path, stream, array, workdir, context)
     streams = {"stdout": "e" if join == "eo" else "o"} | ({"stderr": "e"} if join == "n" else {})
     fields: dict[str, Any] = {"stderr": b""} | {kind: paths[each] for kind, each in streams.items()}

@@ -85,7 +85,7 @@ class Queues(Kind):
     )
 
     def names(self) -> list[str]:
-        return sorted(queue.name for queue in self.site.status.queues)
+        return sorted(queue.name for queue in self.site.status.job_queues)
 
     def canonical(self, name: str) -> str:
         found = self.site.queues(name.partition("@")[0])

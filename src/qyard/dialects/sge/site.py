@@ -69,7 +69,7 @@ class Site:
 
     def queues(self, pattern: str) -> list[Queue]:
         """Where nothing else has its name, `all.q` is the default queue."""
-        queues, settings = self.status.queues, self.status.settings
+        queues, settings = self.status.job_queues, self.status.settings
         if found := [queue for queue in queues if matches(queue.name, pattern)]:
             return found
         fallback = settings.default_queue if pattern == STOCK_QUEUE else None

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from qyard.model.account_edits import Edit, edits_between
 from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
 from qyard.model.settings import Assignment, Settings, check_key
-from qyard.model.site import Device, Queue, Slurm
+from qyard.model.site import DEFAULT_NETWORK_QUEUE, Device, Queue, Slurm
 
 Record = TypeVar("Record")
 
@@ -109,7 +109,8 @@ def changed(
     had = live or {}
     wanted = had if declared is None else declared
     put = [record for name, record in wanted.items() if had.get(name) != record]
-    return put, [name for name in had if name not in wanted]
+    # The default network queue comes by itself, and so need not be declared.
+    return put, [name for name in had if name not in wanted and had[name] != DEFAULT_NETWORK_QUEUE]
 
 
 def _accounts(declaration: Declaration) -> Accounts:
