@@ -137,7 +137,9 @@ class SubmitFilter:
 
         try:
             # Shielded, so that hanging up does not free a turn while the program still runs.
-            output = await asyncio.shield(self._in_turn(run, deadline))
+            running = asyncio.create_task(self._in_turn(run, deadline))
+            running.add_done_callback(lambda it: it.cancelled() or it.exception())
+            output = await asyncio.shield(running)
             answer = msgspec.json.decode(output.strip() or b"{}", type=_Answer)
             amended = spec if answer.refuse is not None else _amended(spec, answer.job)
         except (HookError, QyardError, msgspec.DecodeError) as error:
