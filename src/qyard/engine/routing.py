@@ -131,7 +131,9 @@ def _listed(cluster: Cluster, queue: Queue, task: Task) -> list[Destination]:
 def _needs_groups(cluster: Cluster, destinations: list[Destination]) -> bool:
     """Rows do not have the names of their owner's groups. A queue may hide behind an alias."""
     is_local = any(not each.cluster for each in destinations)
-    return is_local and any(each.users or each.groups for each in cluster.site.queues.values())
+    return is_local and any(
+        each.users or each.groups or each.excluded_users for each in cluster.site.queues.values()
+    )
 
 
 def answered(
