@@ -45,3 +45,14 @@ def test_sched_config_names_the_queues_to_pull_from(cluster):
     cluster.client.read_policy()
 
     assert cluster.client.status().settings.peer_queue == {"batch": ("work@north", "all@south")}
+
+
+def test_a_route_is_declared_and_removed_in_a_file(cluster):
+    route = (
+        "queues:\n  batch: {}\n  last: {}\n  p: {kind: pipe, destinations: last, retry_wait: 5m}\n"
+    )
+    cluster.ok("qyard", "apply", cluster.write("route.yaml", route))
+    assert "retry_wait: 5m" in cluster.ok("qyard", "export")
+
+    cluster.ok("qyard", "apply", cluster.write("plain.yaml", "queues:\n  batch: {}\n"))
+    assert [queue["name"] for queue in cluster.json("queue")] == ["batch"]

@@ -126,6 +126,8 @@ def _edit_site(trial: Cluster, by: Owner, edits: SiteEdits) -> None:
     for key, value, host in sorted(others, key=lambda each: each[0].startswith("quota.")):
         administration.assign(trial, by, key, value, host, edits.own_host)
     trial.settings = resolve(trial.site.assignments)
+    for name in edits.removed_queues:  # A pipe queue may go along with its destinations.
+        administration.edit_queue(trial, name, {"destinations": ()})
     for name in edits.removed_queues:
         administration.remove_queue(trial, name)
     for name in edits.removed_devices:

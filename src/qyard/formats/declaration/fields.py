@@ -26,6 +26,7 @@ _ROLES = {role.name.lower(): role for role in Role}
 _UNITS: dict[str, tuple[Callable[[str], int], Callable[[int], str]]] = {
     "memory": (parse_size, exact_size),
     "time": (parse_duration, format_duration),
+    "wait": (parse_duration, format_duration),
     "lease": (parse_duration, format_duration),
 }
 """By the last word of a field's name."""
