@@ -59,6 +59,7 @@ def test_jobs_lists_the_live_ones_and_finished_ones_stay_queryable(cluster, gate
         "running": 1,
         "suspended": 0,
         "finishing": 0,
+        "exiting": 0,
     }
 
 
