@@ -28,7 +28,8 @@ JobID|JobIDRaw|JobName|User|Partition|Submit|Start|End|State|ExitCode|Timelimit|
 7_1|8|a|b|dave|batch|2024-01-01T09:00:00|2024-01-01T10:00:00|2024-01-01T11:00:00|FAILED|3:0|\
 1-00:00:00|cpu=5,gres/gpu=2,mem=4G,node=2|n[1-2]
 7_1.batch|8.batch|batch|||2024-01-01T10:00:00|2024-01-01T10:00:00|2024-01-01T11:00:00|FAILED|3:0|||n1
-9|9|x|dave|batch|2024-01-01T09:00:00|None|2024-01-01T09:01:00|CANCELLED by 5|0:0|10:00||None assigned
+9|9|x|dave|batch|2024-01-01T09:00:00|None|2024-01-01T09:01:00|CANCELLED by 5|0:0|10:00||\
+None assigned
 10|10|x|dave|batch|2024-01-01T09:00:00|2024-01-01T09:00:00|Unknown|RUNNING|0:0|10:00|cpu=1|n1
 """
 

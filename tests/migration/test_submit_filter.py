@@ -13,7 +13,8 @@ job = asked["job"]
 if job["time_limit"] > 3600:
     print(json.dumps({"refuse": f"an hour at most, {asked['event']}"}))
 else:
-    print(json.dumps({"job": job | {"queue": "short", "labels": {"seen": "yes"}}, "message": "moved"}))
+    job |= {"queue": "short", "labels": {"seen": "yes"}}
+    print(json.dumps({"job": job, "message": "moved"}))
 """
 
 
@@ -60,7 +61,7 @@ def test_a_filter_that_fails_lets_nothing_in(cluster):
         """echo '{"job": {"cpus": "two"}}'""": "does not fit its field",
         """echo '{"job": {"stdout": "/x"}}'""": "may not change 'stdout'",
         """echo '{"user": "root"}'""": "unknown field `user`",
-        "echo fine": "JSON is malformed",
+        "echo fine": "it printed 'fine', which is no answer",
         "echo no database >&2; exit 3": "exited with status 3: no database",
         "sleep 600": "ran out of time",
     }.items():

@@ -140,9 +140,9 @@ class SubmitFilter:
             running = asyncio.create_task(self._in_turn(run, deadline))
             running.add_done_callback(lambda it: it.cancelled() or it.exception())
             output = await asyncio.shield(running)
-            answer = msgspec.json.decode(output.strip() or b"{}", type=_Answer)
+            answer = _decoded(output)
             amended = spec if answer.refuse is not None else _amended(spec, answer.job)
-        except (HookError, QyardError, msgspec.DecodeError) as error:
+        except (HookError, QyardError) as error:
             problem = (
                 f"the site's submit filter failed, so nothing was done: {printable(str(error))}"
             )
@@ -162,6 +162,15 @@ class SubmitFilter:
                     f"it took more than {bounds.FILTER_SECONDS} seconds for one request"
                 )
             return await off_loop("the submit filter", run, left + 1)
+
+
+def _decoded(output: bytes) -> _Answer:
+    try:
+        return msgspec.json.decode(output.strip() or b"{}", type=_Answer)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise QyardError(
+            f"it printed {quoted(output.strip())}, which is no answer: {error}"
+        ) from None
 
 
 def _shown(spec: JobSpec) -> dict[str, Any]:

@@ -9,9 +9,23 @@ from qyard.model.task import State
 from qyard.model.units import parse_duration, parse_integer
 
 _COLUMNS = {
-    **{"queue": 0, "host": 1, "owner": 3, "name": 4, "number": 5, "submitted": 8, "started": 9},
-    **{"ended": 10, "failed": 11, "status": 12, "project": 31, "environment": 33, "slots": 34},
-    **{"task": 35, "cpu": 36, "category": 39, "slave": 41},
+    "queue": 0,
+    "host": 1,
+    "owner": 3,
+    "name": 4,
+    "number": 5,
+    "submitted": 8,
+    "started": 9,
+    "ended": 10,
+    "failed": 11,
+    "status": 12,
+    "project": 31,
+    "environment": 33,
+    "slots": 34,
+    "task": 35,
+    "cpu": 36,
+    "category": 39,
+    "slave": 41,
 }
 _LEAST_COLUMNS = 43
 _OVER_A_LIMIT = 37

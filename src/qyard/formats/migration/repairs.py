@@ -93,5 +93,6 @@ def _share_node_settings(site: Inventory) -> None:
         if values and all(values.values()):
             ((usual, _),) = Counter(values.values()).most_common(1)
             site.set(key, str(usual))
+            site.omit(f"so many nodes have {key} {usual} that it is set for any without its own")
             for node in (node for node, value in values.items() if value == usual):
                 del site.settings[key, node]
