@@ -59,7 +59,7 @@ def test_a_wrong_munge_key(lab):
 def test_a_closed_port(lab):
     lab.controller.qyard("down")
     try:
-        assert "of controller (10.77.0.1) is closed" in faults(lab.login)["port"]
+        assert "of controller.default (10.77.0.1) is closed" in faults(lab.login)["port"]
     finally:
         lab.controller.qyard("up")
     eventually(lambda: not faults(lab.login))
@@ -67,7 +67,7 @@ def test_a_closed_port(lab):
 
 def test_names_that_resolve_badly(lab):
     with edited(lab.login, "/etc/hosts", "/controller/d"):
-        assert "controller does not resolve" in faults(lab.login)["server name"]
+        assert "controller.default does not resolve" in faults(lab.login)["server name"]
     with edited(lab.login, "/etc/hosts", "s/^10.77.0.1 /127.0.1.1 /"):
         assert "resolves to 127.0.1.1, which is this host" in faults(lab.login)["server name"]
     with edited(lab.controller, "/etc/hosts", "s/ submitter / stranger /"):
