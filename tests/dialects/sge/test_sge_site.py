@@ -162,7 +162,8 @@ def test_complexes_projects_and_subordinates(cluster, sge, held):
     sge.write("complexes", lines)
     sge.write("project", "name genome\nacl NONE\nxacl guests\n")
     sge.write("queue", "qname high\nslots 2\nsubordinate_list batch=1\n")
-    sge.ok("qconf", *"-Mc complexes -au eve,@visitors guests -Aprj project -Aq queue".split())
+    sge.ok("qconf", "-Mc", "complexes", "-au", "eve,@visitors", "guests")
+    sge.ok("qconf", "-Aprj", "project", "-Aq", "queue")
     assert held("true").resources == {"disk": 1024}
     spec = held("true", "-pe", "smp", 2, "-l", "st=1", "-P", "genome", "-A", "a label")
     assert (spec.resources, spec.account) == ({"disk": 2048, "seat": 1}, "genome")

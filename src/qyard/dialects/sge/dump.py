@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from qyard.dialects.sge import complexes, quota_sets, translation
+from qyard.dialects.sge import complexes, quota_sets, translation, transport
 from qyard.dialects.sge.attributes import numbered_lines
 from qyard.dialects.sge.host_objects import GLOBAL
 from qyard.dialects.sge.importing.people import read_people
@@ -41,6 +41,13 @@ _UNNAMED = ("complexes", "quota set", "share", *ROSTERS.values())
 _CONFIGURATION: dict[str, Handler] = {
     **dict.fromkeys(("min_uid", "min_gid"), "users are not kept out by their number"),
     **dict.fromkeys(("max_aj_tasks", "max_aj_instances"), "only -tc limits an array"),
+    **dict.fromkeys(("qmaster_params", "execd_params"), "those that qyard has are set with qconf"),
+    **dict.fromkeys(
+        transport.KEYS,
+        lambda text: _refuse_if(
+            text != transport.BUILTIN, "the builtin transport is used; qconf can set another"
+        ),
+    ),
     "jsv_url": "a verifier must be rewritten as a submit_filter",
     "load_sensor": "use health_check for a node, or server_dyn_res for licences",
     "auto_user_default_project": "a user has a default account only once they are given one",
