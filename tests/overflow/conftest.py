@@ -21,7 +21,7 @@ echo "$said"; exit $status
 """
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def base():
     path = Path(tempfile.mkdtemp(prefix="qyard-test-"))
     path.chmod(0o755)
@@ -29,7 +29,7 @@ def base():
     shutil.rmtree(path)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def slurm(base):
     extra = "PartitionName=short Nodes=node1 MaxTime=5\nEnforcePartLimits=ALL\nLicenses=lic:2"
     with real_cluster("slurm", base, 4, PEER_ACCOUNTING="1", PEER_SLURM_CONF=extra) as shell:
@@ -46,7 +46,7 @@ def gates(slurm, scratch):
     return shell
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def ssh_options(base):
     """Of an sshd of the test's own, on which the name `login` leads to this user."""
     require_program("sshd", "ssh")

@@ -247,6 +247,7 @@ def test_a_slurm_that_is_out_of_reach_is_retried_and_can_be_given_up(remote, gat
     )
     job = there(remote, "true")
     eventually(lambda: "onnection closed" in remote.task(job).waiting.detail)
+    assert remote.task(running).unknown
     remote.ok("qyard", "overflow", "give-up", "big")
     remote.write("go", "")
     remote.ok("qyard", "overflow", "set", "big", f"--ssh-options={ssh_options}")

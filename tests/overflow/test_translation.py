@@ -39,7 +39,7 @@ def test_what_each_front_door_asks_for_becomes_the_same_in_slurm(cluster):
             "constraint=(a|b) cpus-per-task=2 mem-per-cpu=1024 nodes=1-64 ntasks=64"
         ),
         "#SBATCH -N 2 --ntasks-per-node 4 --gpus-per-node 4 --exclusive": (
-            "cpus-per-task=1 exclusive gres=gpu:4 nodes=2-2 ntasks-per-node=4 ntasks=8"
+            "cpus-per-task=1 exclusive gres=gpu:4 nodes=2 ntasks-per-node=4 ntasks=8"
         ),
         "#PBS -l select=2:ncpus=8:mpiprocs=4:mem=2gb:ngpus=1": (
             "cpus-per-task=2 gres=gpu:1 mem=2048 nodes=2 ntasks-per-node=4 ntasks=8"

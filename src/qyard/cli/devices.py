@@ -5,7 +5,7 @@ import time
 from argparse import SUPPRESS
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import IO, Any, cast
 
 from msgspec.structs import asdict
 
@@ -178,7 +178,8 @@ def _send(argv: Sequence[str], context: Context) -> int:
     paths, as_json = fields.pop("files"), fields.pop("json")
     if not paths and context.stdin.isatty():
         parser.error("give a file, or - to type the data")
-    files = [context.stdin.buffer if path == "-" else context.path(path) for path in paths or "-"]
+    stdin = cast(IO[bytes], context.stdin.buffer)
+    files = [stdin if path == "-" else context.path(path) for path in paths or "-"]
     context.client.start()
     number = context.client.devices.send(files, directory=context.directory, **fields)
     context.print(f'{{"id": "{number}"}}' if as_json else str(number))
@@ -191,7 +192,8 @@ def _data(argv: Sequence[str], context: Context) -> int:
     parser = Parser("device data", context, "Print the data of a job of yours.", "12 > copy.pdf")
     parser.add_argument("id", type=checked(parse_ref), metavar="ID")
     try:
-        context.stdout.buffer.writelines(context.client.devices.data(parser.parse(argv).id))
+        for piece in context.client.devices.data(parser.parse(argv).id):
+            context.stdout.buffer.write(piece)
     except QyardError as error:
         if error.cause is not Cause.UNREACHABLE:
             raise

@@ -38,7 +38,7 @@ def _list(argv: Sequence[str], context: Context) -> int:
     for task in context.client.tasks(Filter(states=LIVE)) if status.slurms else ():
         if task.away:
             counts[task.away.peer, task.state is State.PENDING] += task.count
-    found = [
+    found: list[dict[str, Any]] = [
         asdict(slurm)
         | {"running": counts[slurm.name, False], "pending": counts[slurm.name, True]}
         | {"queues": [queue.name for queue in _queues_to(status, slurm.name)]}

@@ -48,7 +48,11 @@ class DevicesClient:
             raise QyardError("give the files as a list of one or more")
         names = [os.fsencode(f) if isinstance(f, str | bytes | os.PathLike) else b"" for f in files]
         shown = [name or b"stdin" for name in names]
-        usual = {"name": default_name(shown[0]), "command": command_summary(shown), "stdout": b""}
+        usual: dict[str, Any] = {
+            "name": default_name(shown[0]),
+            "command": command_summary(shown),
+            "stdout": b"",
+        }
         argv = [default_name(name) for name in shown]
         job = make_job(argv, environment={}, hold=hold, **(usual | fields))
         # A refusal need not wait for the data.

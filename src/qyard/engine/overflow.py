@@ -318,6 +318,14 @@ AFTER = {overflow.SUBMIT: submitted, overflow.WATCH: watched}
 # What users ask
 
 
+def out_of_reach(cluster: Cluster) -> set[str]:
+    """The Slurms that no user who has tried can reach."""
+    desks = _desks(cluster).items() if cluster.site.slurms else ()
+    reached = {name for (name, _), desk in desks if not desk.problem}
+    tried = {name for (name, _), _ in desks} & cluster.site.slurms.keys()
+    return {n for n in tried if n not in reached or not _host(cluster, cluster.site.slurms[n])}
+
+
 def waiting_there(cluster: Cluster, task: Task, away: Away) -> Waiting:
     desk = _desk(cluster, away.peer, task)
     problem = f"; {away.peer} is out of reach: {desk.problem}" * bool(desk.problem)
@@ -347,7 +355,7 @@ def permit(cluster: Cluster, action: Action, rows: list[Task]) -> None:
             _desk(cluster, away.peer, task).stale = True
             with cluster.changing(task):
                 task.away = None
-    if away := all(task.away for task in rows) and rows[0].away:
+    if (away := rows[0].away) and all(task.away for task in rows):
         where = f"is Slurm's job {away.job} on" if away.job else "is on its way to"
         message = f"job {rows[0].job} {where} {away.peer}; from here it can only be cancelled"
         raise QyardError(message, Cause.WRONG_STATE)

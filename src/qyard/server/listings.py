@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
+from qyard.engine import overflow
 from qyard.engine.waiting import prospects as plan
 from qyard.engine.waiting import waiting_for
 from qyard.model.errors import QyardError
@@ -31,6 +32,7 @@ SendPart = Callable[[object], Awaitable[None]]
 async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
     down = frozenset(name for name, host in core.cluster.hosts.items() if not host.connected)
     down |= {f"@{name}" for name in core.cluster.site.peers.keys() - core.cluster.traffic.linked}
+    down |= {f"@{name}" for name in overflow.out_of_reach(core.cluster)}
 
     def page(rows: list[queries.Row], more: bool) -> TaskPage:
         waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]

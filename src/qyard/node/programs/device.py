@@ -100,7 +100,8 @@ def _run_server(
     run: Run, device: Device, words: list[str], files: list[bytes], descriptor: int
 ) -> Result:
     spec, environment = run.spec, _environment(run, device)
-    known = templates.facts(run.task) | {
+    known: templates.Facts = {
+        **templates.facts(run.task),
         b"copies": spec.copies,
         b"form": spec.form.encode(),
         b"device": device.name.encode(),

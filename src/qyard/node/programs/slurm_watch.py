@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
+from typing import Any
 
 import msgspec
 
@@ -134,17 +135,22 @@ class _Watcher:
             if record := news.get(keys[0]):
                 job, first = self._tasks[keys[0]][0], keys[0][1]
                 nodes = tuple(hostlist.expand(record.nodes)[:_NODES_NAMED]) if record.nodes else ()
+                named: dict[str, Any] = {"nodes": nodes}
                 has_run = nodes and record.state not in LIVE
                 yield Sighting(
                     job.transfer,
                     Indices(first, keys[-1][1]),
                     _seen(record),
                     remark=self._fetch_outputs(job, first, nodes[0]) if has_run else "",
-                    **(record._asdict() | {"nodes": nodes, "detail": printable(record.detail)}),
+                    **record._replace(detail=printable(record.detail))._asdict() | named,
                 )
 
     def _fetch_outputs(self, job: Watched, index: int, node: str) -> str:
-        known = {b"index": index, b"host": node.encode(), b"first_host": node.encode()}
+        known: templates.Facts = {
+            b"index": index,
+            b"host": node.encode(),
+            b"first_host": node.encode(),
+        }
         paths = {templates.expand(template, known) for template in job.outputs} - self._fetched
         self._fetched |= paths
         problems = ((path, _fetch(self._shell, path, job.appends)) for path in sorted(paths))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 from collections.abc import Callable
 from math import ceil
@@ -27,7 +28,7 @@ _TRANSLATED = {
 _OURS = {
     *("command", "labels", "warnings", "queue", "destination", "dependencies", "any_dependency"),
     *("retries", "retry_time_factor", "requeue_on_exit", "hold_on_exit", "mail_events", "mail_to"),
-    *("when_detached", "stop_on_failed_rank"),
+    *("when_detached", "stop_on_failed_rank", "stop_signal"),
 }
 """This cluster sees to them, or they mean nothing for such a job."""
 _USUAL = asdict(JobSpec(name=b"", directory=b""))
@@ -43,6 +44,8 @@ def for_job(handover: Handover, payload: Payload, there: Translate) -> list[byte
     for field, value in asdict(spec).items():
         if value != _USUAL[field] and field not in _TRANSLATED and field not in _OURS:
             raise no_counterpart(f"the job's {field.replace('_', ' ')}")
+    if spec.stop_signal not in (signal.SIGTERM, signal.SIGKILL):  # Slurm sends these in turn.
+        raise no_counterpart("the job's stop signal")
     if spec.gpus % 1:
         raise no_counterpart("a fraction of a GPU")
     layout = spec.layout or _on_one_node(spec, payload)
@@ -113,8 +116,9 @@ def _size(spec: JobSpec, layout: Layout) -> dict[str, object]:
     elif (memory and chunk.memory) or (gpus and chunk.gpus):
         raise no_counterpart("memory or GPUs both for each node and for each part")
     else:
+        least, most = spec.least_nodes, layout.most_nodes or count
         size |= {
-            "nodes": f"{spec.least_nodes}-{layout.most_nodes or count}",
+            "nodes": f"{least}-{most}" if least < most else least,
             "ntasks-per-node": layout.most_per_node,
             "mem-per-cpu": ceil(chunk.memory / chunk.cpus / MIB),
             "gpus-per-task": chunk.gpus and f"{kind}{chunk.gpus}",

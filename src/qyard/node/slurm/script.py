@@ -23,6 +23,8 @@ _OF_THIS_HOST = re.compile(
 _FOR_OUR_LAUNCHERS = re.compile(rb"(OMPI|PRTE|HYDRA|I_MPI|MPIEXEC)_.*|PROMPT_COMMAND")
 """Among the templates. Without them, mpirun finds Slurm by itself."""
 
+_ASSIGNABLE = re.compile(rb"(?!(E?UID|PPID|BASH_VERSINFO)$)[A-Za-z_]\w*")
+
 _AT_RUN_TIME = {
     b"index": b"${SLURM_ARRAY_TASK_ID:-0}",
     b"host": b"$host",
@@ -91,12 +93,12 @@ def for_job(handover: Handover, payload: Payload, shell: Shell) -> bytes:
     words = {name: quote(value) for name, value in variables.items()}
     words |= {name: _word(templates.expand(value, known), shell) for name, value in own.items()}
     words[b"PATH"] = b'"$TMPDIR/.bin":' + words.get(b"PATH", b'"$PATH"')
-    plain = {name for name in words if re.fullmatch(rb"[A-Za-z_]\w*", name)}
+    plain = {name for name in words if _ASSIGNABLE.fullmatch(name)}
     # One command, so that no name of the job's changes what the others expand to.
     lines.append(b"export " + b" ".join(b"%s=%s" % (name, words[name]) for name in sorted(plain)))
     lines.append(b"umask %03o" % spec.umask)
     limits = [f"--{name}={limit}" for name, limit in spec.process_limits.items()]
-    prefix = [
+    prefix: list[bytes | str] = [
         *(["/usr/bin/env", "--"] if words.keys() - plain else []),
         *(b"%s=%s" % (name, variables[name]) for name in sorted(words.keys() - plain)),
         *(["nice", "-n", str(spec.nice)] if spec.nice else []),
@@ -141,7 +143,7 @@ def _templates(handover: Handover, payload: Payload) -> dict[bytes, bytes]:
         is_left_out = _FOR_OUR_LAUNCHERS.fullmatch(name) or name.startswith(b"SLURM")
         if template.endswith(b"_if_any}") and not templates.expand(template, templates.facts(task)):
             continue
-        if not re.fullmatch(rb"[A-Za-z_]\w*", name):
+        if not _ASSIGNABLE.fullmatch(name):
             raise no_counterpart(f"a template for the variable {quoted(name)}")
         if not is_left_out:
             own[name] = template

@@ -118,7 +118,7 @@ class Shell:
         if self.slurm.ssh and self._own_home != b"/":
             pairs.setdefault(self._own_home, self.home)
         for here in sorted(pairs, key=len, reverse=True):
-            if (path + b"/").startswith(top := here.rstrip(b"/") + b"/"):
+            if path and (path + b"/").startswith(top := here.rstrip(b"/") + b"/"):
                 return os.path.join(pairs[here], path[len(top) :]).rstrip(b"/") or b"/"
         return path
 
