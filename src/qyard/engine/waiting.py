@@ -225,8 +225,8 @@ def _room(task: Task, nodes: list[Capacity]) -> str:
     if spec.layout:
         free, cpus = sum(node.free_cpus for node in nodes), counted(spec.cpus, "CPU")
         on = f" on {counted(spec.least_nodes, 'node')}" * (spec.least_nodes > 1)
-        idle = counted(sum(not node.used_cpus for node in nodes), "node")
-        return f"waits for room for {cpus}{on}: {free} are free, and {idle} idle"
+        idle = sum(not node.used_cpus for node in nodes)
+        return f"waits for room for {cpus}{on}: {free} are free; idle nodes: {idle}"
     with_gpus = [node for node in nodes if len(node.gpus_with_room(spec.gpu_type, 1)) >= spec.gpus]
     node = max(with_gpus or nodes, key=lambda node: (node.free_cpus, node.free_memory))
     if spec.exclusive:

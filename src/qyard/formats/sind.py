@@ -15,8 +15,9 @@ from qyard.formats.sind_model import (
     parse_label,
     parse_memory,
 )
-from qyard.formats.sind_slurm import ENFORCE, Translation
+from qyard.formats.sind_slurm import Translation
 from qyard.formats.sind_yaml import Fields, Value, section
+from qyard.formats.slurm_conf import ENFORCE
 from qyard.model.account_edits import Edit, PutAssociation
 from qyard.model.accounts import DEFAULT_QOS
 from qyard.model.errors import QyardError

@@ -27,7 +27,7 @@ def test_a_native_job_with_an_awkward_name_lists_well(cluster, sge):
     assert (entry.findtext("granted_pe"), entry.findtext("JB_project")) == ("2", "")
     assert f"qyard-{job}.out" in sge.ok("qstat", "-j", job)
     hosts = ElementTree.fromstring(sge.ok("qhost", "-xml", "-q", "-j", "-F"))
-    assert [each.get("name") for each in hosts.iter("job")] == [str(job)]
+    assert [each.get("name") for each in hosts.iter("job")] == [str(job)] * 2  # One for each slot.
     assert "MASTER" in sge.ok("qhost", "-j")
     sge.ok("qdel", job)
     cluster.ended(job)

@@ -12,7 +12,7 @@ from qyard.model.text import printable
 
 def below(paths: Iterable[str]) -> Iterator[str]:
     """A directory stands for all the files in it. None comes twice."""
-    seen = set()
+    seen: set[str] = set()
     for given in paths:
         os.stat(given)
         inside = (os.path.join(at, name) for at, _, names in os.walk(given) for name in names)
