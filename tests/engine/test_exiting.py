@@ -1,12 +1,16 @@
 """What the engine decides about a delivery: its queue, its retries, and giving it up."""
 
+import msgspec
 import pytest
+from engine.rig import ADA
 
-from qyard.engine import attempts, membership
-from qyard.model.actions import Cancel, Deliver
-from qyard.model.delivery import Staged
+from qyard.engine import administration, attempts, controls, membership
+from qyard.model.actions import Alter, Cancel, Deliver, Requeue
+from qyard.model.delivery import Leg, Staged
 from qyard.model.errors import QyardError
+from qyard.model.indices import Ref
 from qyard.model.site import Machine
+from qyard.model.task import Ending, Outcome, State
 
 
 def join(rig, name, *, compute=False):
@@ -96,3 +100,35 @@ def test_a_job_on_shared_files_has_no_delivery(site):
     job = site.submit(host="login", stdout=b"out")
     site.finish(job)
     assert (site.task(job).state, site.task(job).delivery) == ("completed", None)
+
+
+def test_its_queue_may_go_in_the_turn_in_which_a_delivery_ends(site):
+    site.queue("post", kind="network", started=False)
+    job = exiting(site)
+    controls.control(site.cluster, ADA, Cancel(), Ref(job))
+    administration.remove_queue(site.cluster, "post")
+    site.turn()
+    assert site.task(job).state == "completed"
+
+
+def test_delivering_what_was_kept_does_not_rerun_a_job_that_may_still_run(site):
+    join(site, "n2", compute=True)
+    job = site.submit(host="login", stdout=b"out")
+    site.control(Requeue(), job)
+    task = site.cluster.jobs[job][0]
+    site.disconnect(task.node)
+    attempts.leave(site.cluster, task, task.node, Ending(Outcome(State.LOST, 1000), "abandon"))
+    site.turn()
+    site.control(Deliver(), job)
+    membership.give_up_jobs(site.cluster, task.node, "was given up")
+    administration.remove_node(site.cluster, task.node)
+    site.turn()
+    assert site.task(job).state == "lost"
+
+
+def test_output_goes_where_the_job_says_though_it_was_renamed_while_it_ran(site):
+    job = site.submit(host="login", stdout=b"{name}.out")
+    site.control(Alter({"name": b"other"}), job)
+    site.finish(job)
+    (item,) = msgspec.msgpack.decode(site.launched[-1].errand.request, type=Leg).items
+    assert item.path == site.task(job).delivery.parcels[0].path == b"/job.out"

@@ -252,7 +252,7 @@ class Cluster:
         self._detach(task)
         yield
         self.save(task)
-        if task.delivery:
+        if task.delivery or delivery:
             self.calling.append((task, delivery))
         if not was_live or (was_kept_back and not (task.holds or task.awaits_dependencies)):
             task.eligible = self.now
@@ -387,7 +387,7 @@ class Cluster:
         task.position += count
         self.save(front)
         self.save(task)
-        if task.state is State.PENDING:
+        if task.state in LIVE:  # Only a mirror has several tasks in any other than PENDING.
             insort(self.jobs[task.job], front, key=_LAST_INDEX)
             self._name(front)
             if task.awaits_dependencies:

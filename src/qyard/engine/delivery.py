@@ -204,7 +204,7 @@ def dispatch_ended(cluster: Cluster, errand: Task) -> None:
     task, leg, outcome = errands.parent(cluster, errand), _leg(errand), errand.outcome
     if task is None or task.state is not State.EXITING or outcome is None:
         return
-    plan, queue = _plan(task), cluster.site.queues[errand.spec.queue]
+    plan, queue = _plan(task), cluster.site.queues.get(errand.spec.queue, DEFAULT_NETWORK_QUEUE)
     since = plan.failing_since or cluster.now
     cancelled = errand.stop is not None and not errand.stop.why
     node = cluster.hosts.get(errand.spec.nodes[0])
@@ -263,13 +263,19 @@ def follow_calls(cluster: Cluster, task: Task, before: Delivery | None) -> None:
 def _answer(cluster: Cluster, task: Task, call: Call) -> None:
     leg, purpose, host = Leg(call.label, once=not call.parcels), BRIDGE, errands.head(cluster)
     if not task.guest:
-        # Paths are filled in here, where the owner's name and the job's number are the right ones.
         listed = dict(enumerate(_plan(task).parcels))
         asked = [(each, listed[each]) for each in call.parcels if each in listed]
-        ends = [parcels.far_end(task, parcel.kind, parcel.item) for _, parcel in asked]
-        if not (ends and all(path for _, path in ends)):
+        # A peer's paths are filled in anew, here where the owner's name is the right one.
+        ends = [
+            parcels.far_end(task, each.kind, each.item) if task.away else (each.host, each.path)
+            for _, each in asked
+        ]
+        # One errand either reads or writes, on one host, whatever a peer asks for.
+        reads = {parcel.kind == "stage-in" for _, parcel in asked}
+        hosts = {find_far_host(cluster, task, name) for name, _ in ends}
+        if not (len(reads) == len(hosts) == 1 and all(path for _, path in ends)):
             return
-        purpose, host = ANSWER, find_far_host(cluster, task, ends[0][0])
+        purpose, host = ANSWER, hosts.pop()
         items = (_item(task, *each, path) for each, (_, path) in zip(asked, ends, strict=True))
         settings = cluster.hosts[host].settings if host in cluster.hosts else cluster.settings
         leg = Leg(
@@ -349,6 +355,8 @@ def deliver(cluster: Cluster, rows: list[Task]) -> None:
         due = tuple(replace(p, state="due") if p.state == "kept" else p for p in plan.parcels)
         _set(cluster, task, replace(plan, parcels=due, failures=0, failing_since=0))
         if task.outcome:
+            if task.stop and task.stop.requeue:  # A wish that its end has overruled.
+                task.stop = None
             lifecycle.exit_node(cluster, task, Ending(task.outcome, "restore"))
             if task.away:
                 cluster.traffic.wishes.add((task.away.peer, task.away.transfer))

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from qyard.engine import admission, controls, demand
+from qyard.engine import admission, controls, demand, lifecycle
 from qyard.engine.cluster import Cluster
 from qyard.engine.fitting import check_request
 from qyard.engine.traffic import Passage
@@ -21,7 +21,7 @@ from qyard.model.indices import Ref
 from qyard.model.peering import Follow, News, Offer, Room, Unknown, Verdict
 from qyard.model.site import Peer
 from qyard.model.spec import JobSpec
-from qyard.model.task import Guest, Owner, State, Task
+from qyard.model.task import Guest, Outcome, Owner, State, Task
 from qyard.model.text import check_identifier, printable, quoted
 from qyard.model.users import is_site_id
 from qyard.model.validation import check_payload, check_range, check_spec
@@ -152,25 +152,43 @@ def _belongs(task: Task, passage: Passage) -> bool:
 
 def followed(cluster: Cluster, peer: str, follow: Follow) -> None:
     passage, traffic = (peer, follow.transfer), cluster.traffic
-    ref = Ref(follow.job, (follow.span, *follow.cancelled, *follow.deliver))
-    row = cluster.any_row(Ref(ref.job))
-    if row is None or row.job != ref.job or not _belongs(row, passage):
+    row = cluster.any_row(Ref(follow.job))
+    if row is None or row.job != follow.job or not _belongs(row, passage):
         cluster.post(peer, Unknown(follow.transfer))
         return
-    if follow.cancelled:
-        by = replace(row.owner, name=f"{printable(follow.by[:64])} on {peer}")
-        controls.control(cluster, by, Cancel(), Ref(row.job, follow.cancelled if row.array else ()))
-    if follow.deliver:
-        wanted = Ref(row.job, follow.deliver if row.array else ())
-        controls.control(cluster, row.owner, Deliver(), wanted)
+    # One range at a time: all of them together may exceed what a user may name.
+    wishes = [
+        (action, Ref(row.job, (run,) if row.array else ()))
+        for action, runs in ((Cancel(), follow.cancelled), (Deliver(), follow.deliver))
+        for run in runs
+    ]
+    by = replace(row.owner, name=f"{printable(follow.by[:64])} on {peer}")
+    for action, ref in wishes:
+        controls.control(cluster, by, action, ref)
     for task in cluster.live_rows(row.job) if passage in traffic.arriving else ():
         with cluster.changing(task):
             task.guest = task.guest and replace(task.guest, arriving=False)
     traffic.arriving.discard(passage)
-    _tell(cluster, passage, cluster.ended_rows(row.job, follow.span))
+    _tell(cluster, passage, cluster.ended_rows(row.job, replace(follow.span, step=1)))
     if row.job in cluster.jobs:
         traffic.followed.add(passage)
         traffic.untold.add(passage)
+
+
+def resume(cluster: Cluster, peer: str) -> None:
+    """On a new link: a sender that has lost or given up a job would never confirm it."""
+    traffic = cluster.traffic
+    for passage in sorted(traffic.arriving, key=lambda each: each[1].key):
+        if passage[0] == peer:
+            cluster.post(peer, Verdict(passage[1], traffic.guests[passage]))
+
+
+def turn_away(cluster: Cluster, passage: Passage, detail: str) -> None:
+    """End a job that is still arriving."""
+    traffic = cluster.traffic
+    for task in cluster.live_rows(traffic.guests[passage]) if passage in traffic.arriving else ():
+        lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=detail))
+    traffic.arriving.discard(passage)
 
 
 def report(cluster: Cluster) -> None:

@@ -87,6 +87,8 @@ def requeue(
         task.spec = spec or task.spec
         task.errand = task.errand if task.is_internal else None
         task.allocation, task.parts, task.ending = (), (), None
+        if task.away:  # Its nodes and paths are not this cluster's. The history keeps them.
+            task.delivery = None
         task.started = task.outcome = task.stop = task.away = None
         task.suspended_seconds = task.pid = 0
         task.usage = Usage()

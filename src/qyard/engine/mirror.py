@@ -1,6 +1,7 @@
 """Keeping the row of a job that was sent away like the job itself."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,23 +9,29 @@ from msgspec.structs import replace
 from qyard.engine import delivery, transfers
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
+from qyard.engine.fitting import check_request
 from qyard.model.changes import Happening
+from qyard.model.errors import QyardError
 from qyard.model.indices import Ref
 from qyard.model.peering import News
+from qyard.model.spec import JobSpec
 from qyard.model.task import LIVE, Away, Obstacle, State, Task, Waiting
 from qyard.model.text import counted, printable
+from qyard.model.validation import check_spec
 
 MIRRORED = (
     *("state", "holds", "attempt", "restarts", "retries_used", "started", "suspended_at"),
     *("suspended_seconds", "pid", "usage", "outcome", "delivery"),
 )
 _MIRRORED_SPEC = (
-    *("name", "labels", "priority", "start_after", "throttle", "reservation", "layout", "cpus"),
+    *("labels", "priority", "start_after", "throttle", "reservation", "layout", "cpus"),
     *("memory", "gpus", "gpu_type", "features", "time_limit", "cpu_time_limit", "resources"),
     *("exclusive", "nodes", "excluded_nodes", "nice", "process_limits", "limits", "rerunnable"),
     *("retries", "form", "copies"),
 )
-"""No path is among them: a peer does not choose which files are read and written here."""
+"""Neither a path nor the name in one: a peer does not choose which files are used here."""
+_LAST_MOMENT = 2**37
+"""Within the years that a date can show."""
 _NAMES_HERE = ("queue", "account", "qos", "dependencies")
 
 
@@ -33,10 +40,36 @@ def heard(cluster: Cluster, peer: str, news: News) -> None:
     if passage in cluster.traffic.doubts:
         return
     for there in news.rows:
+        _check(there)
+    for there in news.rows:
         for row in transfers.rows_of(cluster, passage, there.indices):
             if there.attempt >= row.attempt or there.outcome:
                 for task in cluster.carve(row, there.indices):
                     reflect(cluster, task, there, peer)
+
+
+def _check(there: Task) -> None:
+    """The store and every listing count on this."""
+    Ref(0, (there.indices,))
+    if there.state in LIVE:
+        is_sound = not there.outcome and (there.state is not State.EXITING or bool(there.ending))
+    else:
+        is_sound = there.outcome is not None and there.outcome.state is there.state
+    results = (each.at for each in (there.outcome, there.ending and there.ending.outcome) if each)
+    moments = (there.started or 0, there.suspended_at or 0, there.suspended_seconds, *results)
+    if not (is_sound and all(0 <= each <= _LAST_MOMENT for each in moments)):
+        raise QyardError(f"its news of job {there.job} contradict themselves")
+
+
+def _mirrored(own: JobSpec, there: JobSpec) -> JobSpec:
+    """After a requeue it is this cluster's to schedule, so it must be one that a user could ask."""
+    spec = replace(own, **{each: getattr(there, each) for each in _MIRRORED_SPEC})
+    with suppress(QyardError):
+        if spec != own:
+            check_spec(spec)
+            check_request(spec)
+            return spec
+    return own
 
 
 def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
@@ -47,16 +80,15 @@ def reflect(cluster: Cluster, task: Task, there: Task, peer: str) -> None:
     further = there.away if there.away and there.away.job else None
     place = printable(further.place if further else f"{there.spec.queue}@{peer}")
     waiting = there.waiting and replace(there.waiting, detail=printable(there.waiting.detail))
+    suffix = "" if further else f"@{peer}"
     with cluster.changing(task):
         for field in MIRRORED:
             setattr(task, field, getattr(there, field))
-        task.spec = replace(
-            task.spec, **{each: getattr(there.spec, each) for each in _MIRRORED_SPEC}
-        )
+        task.spec = _mirrored(task.spec, there.spec)
         task.ending = there.ending if there.state is State.EXITING else None
         task.away = replace(task.away, place=place, waiting=waiting)
         task.allocation = tuple(
-            share if further else replace(share, node=printable(f"{share.node}@{peer}"))
+            replace(share, node=printable(share.node + suffix).replace("/", "_"))
             for share in there.allocation
         )
         if there.outcome:

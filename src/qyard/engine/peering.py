@@ -5,7 +5,17 @@ from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller
 from qyard.model.destinations import Destination
 from qyard.model.errors import QyardError
-from qyard.model.peering import Follow, News, Offer, PeerMessage, Pull, Room, Unknown, Verdict
+from qyard.model.peering import (
+    Follow,
+    News,
+    Offer,
+    PeerMessage,
+    Pull,
+    Room,
+    Unknown,
+    Unwanted,
+    Verdict,
+)
 
 
 def link_up(cluster: Cluster, peer: str) -> None:
@@ -13,6 +23,7 @@ def link_up(cluster: Cluster, peer: str) -> None:
     cluster.traffic.linked.add(peer)
     cluster.traffic.site_changed = True
     transfers.resume(cluster, peer)
+    guests.resume(cluster, peer)
 
 
 def link_down(cluster: Cluster, peer: str) -> None:
@@ -47,6 +58,8 @@ def receive(cluster: Cluster, peer: str, message: PeerMessage) -> None:
         case Unknown(transfer=transfer):
             if (peer, transfer) not in cluster.traffic.doubts:
                 transfers.give_up(cluster, (peer, transfer), f"is no longer known to {peer}")
+        case Unwanted(transfer=transfer):
+            guests.turn_away(cluster, (peer, transfer), f"was given up by {peer} on its way here")
         case Room(queue=queue):
             if (destination := Destination(queue, peer)) in cluster.traffic.full:
                 cluster.traffic.full[destination] = 0

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from qyard.engine import administration, lifecycle, peering, transfers
+from qyard.engine import administration, guests, peering, transfers
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.model import bounds
@@ -12,7 +12,6 @@ from qyard.model.destinations import queue_towards
 from qyard.model.errors import Cause, QyardError
 from qyard.model.setting_values import check_user_name
 from qyard.model.site import Peer
-from qyard.model.task import Outcome, State
 from qyard.model.text import check_identifier, counted, unknown
 from qyard.model.validation import check_range
 
@@ -70,11 +69,11 @@ def put(cluster: Cluster, peer: Peer) -> None:
 def jobs_with(cluster: Cluster, name: str) -> tuple[int, int]:
     """The live ones that were sent there, and that came from there."""
     traffic = cluster.traffic
-    sent, guests = (
+    sent, came = (
         len({job for (peer, _), job in passages.items() if peer == name})
         for passages in (traffic.sent, traffic.guests)
     )
-    return sent, guests
+    return sent, came
 
 
 def remove(cluster: Cluster, name: str, *, force: bool) -> None:
@@ -88,8 +87,7 @@ def remove(cluster: Cluster, name: str, *, force: bool) -> None:
     for passage in [each for each in traffic.sent if each[0] == name]:
         transfers.give_up(cluster, passage, detail)
     for passage in [each for each in traffic.arriving if each[0] == name]:
-        for task in cluster.live_rows(traffic.guests[passage]):
-            lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=detail))
+        guests.turn_away(cluster, passage, detail)
     peering.link_down(cluster, name)
     del cluster.site.peers[name]
     cluster.site_changed()

@@ -88,15 +88,13 @@ def _line_up(cluster: Cluster, job: int) -> None:
 
 def _route(cluster: Cluster, queue: Queue, first: Task, full: set[Destination]) -> _Step:
     """`full` collects the destinations at which no job of this pass may overtake another."""
-    traffic, rows = cluster.traffic, []
-    for task in reversed(cluster.jobs[first.job]):
-        if task.spec.queue == queue.name and task.state is State.PENDING and not task.away:
-            if not cluster.is_free_to_go(task):
-                detail = f"waits for task {task.id}: an array leaves a pipe queue in one piece"
-                return _park(cluster, [first], traffic.journey(first), detail)
-            rows.append(task)
-    rows.reverse()
+    traffic = cluster.traffic
+    waiting = (task for task in cluster.jobs[first.job] if task.state is State.PENDING)
+    rows = [task for task in waiting if task.spec.queue == queue.name and not task.away]
     journey = traffic.journey(rows[-1])
+    if kept := next((task for task in rows if not cluster.is_free_to_go(task)), None):
+        detail = f"waits for task {kept.id}: an array leaves a pipe queue in one piece"
+        return _park(cluster, rows, journey, detail)
     listed = _listed(cluster, queue, first)
     needs_choice = bool(queue.router) and journey.choice is None and not first.spec.destination
     if needs_choice or (journey.caller is None and _needs_groups(cluster, listed)):

@@ -18,7 +18,7 @@ from qyard.model import bounds
 from qyard.model.changes import Happening
 from qyard.model.destinations import ATTACHED_STAYS, LOOP, Destination
 from qyard.model.indices import Indices
-from qyard.model.peering import Follow, Offer, Verdict
+from qyard.model.peering import Follow, Offer, Unwanted, Verdict
 from qyard.model.task import Away, Outcome, State, Task, Transfer
 from qyard.model.text import printable
 from qyard.model.units import format_size
@@ -85,6 +85,8 @@ def _packed(task: Task, hops: tuple[str, ...]) -> Task:
 
 def judged(cluster: Cluster, peer: str, verdict: Verdict) -> None:
     passage, traffic = (peer, verdict.transfer), cluster.traffic
+    if verdict.job and passage not in traffic.sent:
+        cluster.post(peer, Unwanted(verdict.transfer))
     if (doubt := traffic.doubts.pop(passage, None)) is None or doubt.away is None:
         return
     rows, destination = rows_of(cluster, passage), Destination(doubt.away.queue, peer)

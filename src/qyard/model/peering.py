@@ -60,6 +60,12 @@ class Unknown(Struct, frozen=True, tag=True):
     transfer: Transfer
 
 
+class Unwanted(Struct, frozen=True, tag=True):
+    """The answer to an acceptance from a sender that no longer has the job."""
+
+    transfer: Transfer
+
+
 class Room(Struct, frozen=True, tag=True):
     queue: str
 
@@ -95,5 +101,16 @@ class Ping(Struct, frozen=True, tag=True):
 
 
 PeerMessage = (
-    Offer | Verdict | Follow | News | Unknown | Room | Pull | Command | Answer | Ping | Enforcement
+    Offer
+    | Verdict
+    | Follow
+    | News
+    | Unknown
+    | Unwanted
+    | Room
+    | Pull
+    | Command
+    | Answer
+    | Ping
+    | Enforcement
 )
