@@ -16,7 +16,11 @@ from qyard.model.errors import QyardError
 from qyard.model.site import Slurm
 from qyard.model.text import printable
 
-_SSH = ("-T", "-a", "-x", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=20")
+_SSH = (
+    *("-T", "-a", "-x", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=20"),
+    # It may use a shared connection, but must not start one that would end with its errand.
+    *("-oControlMaster=no", "-oClearAllForwardings=yes", "-oRemoteCommand=none"),
+)
 _LINE_BYTES = 1 << 20
 _COMPLAINT_BYTES = 600
 
