@@ -242,3 +242,19 @@ def test_the_owner_opens_the_device_and_no_job_writes_where_they_could_not(share
     assert "belongs to" in shared.user(ALICE).fails("qyard", "device", "data", job)
     shared.client.edit_queue("print", {"users": [ALICE]})
     assert "only for" in shared.user(BOB).fails("qyard", "device", "send", input="x")
+
+
+def test_a_device_on_another_host_waits_for_it_and_fetches_large_data(site, scratch):
+    head, bench = site.create().head, site.join("bench")
+    (device := scratch / "device").touch()
+    device.chmod(0o666)
+    create(head, "meter", "--path", device, "--server", "wc -c", "--host", "bench")
+    eventually(lambda: states(head) == {"meter": "enabled/inactive"})
+    bench.ok("qyard", "down")
+    eventually(lambda: states(head) == {"meter": "enabled/failed"})
+    size = bounds.INLINE_DATA_BYTES + 1
+    job = send(head.user(ALICE), "x" * size)
+    assert "host bench is down" in head.ok("qyard", "why", job)
+    bench.ok("qyard", "up")
+
+    assert (head.ended(job).node, device.read_text()) == ("bench", f"{size}\n")

@@ -277,3 +277,12 @@ def test_a_warning_signal_reaches_the_script_and_a_retry_is_submitted_anew(local
 
     ran_once(local, job)
     assert not Path(local.read(f"qyard-{job}.out").split()[-1]).exists()
+
+
+def test_a_job_that_a_slurm_without_accounting_has_forgotten_is_lost(local, gates):
+    gates.write("squeue.instead", "")
+    gates.write("sacct.instead", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+    outcome = local.ended(there(local, "true")).outcome
+
+    assert (outcome.state, calls(gates, "sbatch")) == ("lost", 1)
+    assert "no longer known to Slurm" in outcome.detail
