@@ -181,6 +181,19 @@ def test_failed_tasks_are_rerun_while_the_rest_of_their_array_is_still_away(pair
     assert [task.restarts for task in desk.client.job(job)] == [1, 0]
 
 
+def test_kept_output_is_fetched_while_the_rest_of_its_array_is_still_away(pair):
+    desk = pair.desk
+    script = f"echo kept; [ $QYARD_TASK_INDEX = 1 ] || {UNTIL('fetched')}"
+    options = ("-q", "@north", "--array", "1-2", "--keep-output", "--output", "kept.{index}")
+    job = desk.submit(*options, "--", "sh", "-c", script)
+    desk.ended(f"{job}_1")
+
+    assert desk.client.control(actions.Deliver(), [job])[0].cause is None
+    assert eventually(lambda: desk.read("kept.1")) == "kept\n"
+    desk.write("fetched", "")
+    desk.ok("qyard", "wait", job)
+
+
 def test_pbs_routes_and_moves_jobs_to_another_server(pair):
     pbs, far = pair.desk.dialect("pbs"), pair.north.dialect("pbs")
     pair.north.ok("qyard", "queue", "create", "slow")

@@ -58,6 +58,8 @@ class Controlling:
         if sent and isinstance(action, actions.Requeue):  # Tasks that have ended are ours again.
             here = here or replace(action, states=action.states - LIVE)
             action = replace(action, states=action.states & LIVE)
+        if isinstance(action, actions.Deliver) and _has_kept(core.cluster, ref):
+            here = action  # Only a row that is live again answers the peer's calls.
         if here:
             with core.changing() as cluster:
                 results.append(controls.control(cluster, caller.owner, here, ref))
@@ -101,6 +103,13 @@ def _rows(cluster: Cluster, ref: Ref) -> list[Task]:
     ref = cluster.resolve(ref)
     spans = normalise(ref.indices)
     return [task for span in spans or [None] for task in cluster.live_rows(ref.job, span)]
+
+
+def _has_kept(cluster: Cluster, ref: Ref) -> bool:
+    """Of the tasks that have ended."""
+    ref = cluster.resolve(ref)
+    ended = (task for span in ref.indices or [None] for task in cluster.ended_rows(ref.job, span))
+    return any(task.delivery and task.delivery.outstanding for task in ended)
 
 
 def _control_here(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> Result | Action:
