@@ -89,6 +89,8 @@ def test_a_cancel_outlasts_the_absence_of_the_peer(pair):
     desk, north = pair.desk, pair.north
     job = desk.submit("-q", "@north", "--", "sleep", "600")
     desk.await_state(job, "running")
+    for options in (["-f"], ["-f", "-xml"]):
+        assert desk.dialect("sge").ok("qstat", *options).count("sleep") == 1
     kill(north.pid_of("server"))
     pair.await_link("unreachable")
     later = desk.submit("-q", "@north", "--", "true")

@@ -135,6 +135,11 @@ def _by_queue(
             yield view, {n: offered[n] for n in offered if not wanted or n in wanted}, own
 
 
+def _in_no_queue(jobs: Sequence[Entry]) -> list[Entry]:
+    """For -f. A job that runs on another cluster is on none of this one's hosts."""
+    return [entry for entry in jobs if not entry.running or entry.row.away]
+
+
 def _text(
     jobs: list[Entry], queues: list[instances.View], views: set[str], options: Options, site: Site
 ) -> Iterator[str]:
@@ -150,7 +155,7 @@ def _text(
             yield f"\thost is {view.node.state}{': ' if view.node.note else ''}{view.node.note}"
         yield from (f"\t{source}:{name}={value}" for name, (source, value) in offered.items())
         yield from table.lines(own)
-    if waiting := [entry for entry in jobs if not entry.running]:
+    if waiting := _in_no_queue(jobs):
         yield from _PENDING_BANNER
         yield from table.lines(waiting)
 
@@ -167,7 +172,8 @@ def _xml(
             running += branch("Queue-List", [*view.elements(), *values, *job_lists(own, views)])
     else:
         running += job_lists((entry for entry in jobs if entry.running), views)
-    waiting = job_lists((entry for entry in jobs if not entry.running), views)
+    rest = _in_no_queue(jobs) if "-f" in views else [each for each in jobs if not each.running]
+    waiting = job_lists(rest, views)
     children = [*branch("queue_info", running), *branch("job_info", waiting)]
     yield from document("job_info", "qstat/qstat", children)
 
