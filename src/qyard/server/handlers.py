@@ -184,7 +184,8 @@ class Handlers:
         )
         jobs = self._accepted(key)
         if jobs is None:
-            if not (cluster.capacities or cluster.site.peers):
+            only_batch = all(queue.kind == "batch" for queue in cluster.site.queues.values())
+            if only_batch and not cluster.capacities:
                 raise QyardError("no node has joined the cluster yet", Cause.UNREACHABLE)
             if problem := self.core.store.problem():
                 raise QyardError(problem, Cause.STORE)

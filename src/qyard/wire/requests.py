@@ -224,13 +224,14 @@ class Status(_Message):
     """By their start."""
     warnings: list[str] = []
     """Of policy files with faults, and of resource commands that fail."""
-
-    def nodes_of(self, queue: Queue) -> list[NodeStatus]:
-        names = nodes_of(queue, self.settings, (node.name for node in self.nodes))
-        return [node for node in self.nodes if node.name in names]
-
     devices: list[DeviceStatus] = []
     slurms: list[Slurm] = []
+
+    def nodes_of(self, queue: Queue) -> list[NodeStatus]:
+        if queue.kind != "batch":
+            return []
+        names = nodes_of(queue, self.settings, (node.name for node in self.nodes))
+        return [node for node in self.nodes if node.name in names]
 
     @property
     def job_queues(self) -> list[Queue]:

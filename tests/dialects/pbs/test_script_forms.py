@@ -84,7 +84,6 @@ REFUSED = {
     "-l select=1:ib=false": "without a feature",
     "-l nodes=1::fast": "is not like",
     "-W x=nodeset:ONEOF": "Moab's extensions",
-    "-W stagein=a@b:c": "is no submit host",
     "-W depend=afterok:": "names no job",
     "-W depend=afterok:$FIRST": "illegally formed job identifier",
     "-I": "must be a terminal",
@@ -115,6 +114,7 @@ def test_refusals_name_the_line_and_the_fix(pbs):
     for directive, fix in REFUSED.items():
         status, message = pbs.failure("qsub", input=f"#!/bin/sh\n#PBS {directive}\ntrue\n")
         assert status == 2 and message.startswith("qsub: line 2: ") and fix in message, message
+    assert "is no submit host" in pbs.failure("qsub", "-W", "stagein=a@b:c", input="true\n")[1]
     assert pbs.ok("qstat", "-x") == ""
 
 

@@ -58,6 +58,7 @@ def test_refusals_have_slurms_words_and_the_fix(cluster, slurm):
         return slurm.fails("sbatch", *options, "--wrap", "true")
 
     assert "queue_alias" in refusal("-p", "theirs")
+    slurm.ok("sacctmgr", "-i", "add", "account", "physics")
     assert "submission failed: Invalid account" in refusal("-A", "physics")
     assert "the largest node has 2" in refusal("-c", "3")
     assert "at most 2" in refusal("-n", "3")

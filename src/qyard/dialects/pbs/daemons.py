@@ -15,7 +15,7 @@ GRAMMARS = {
         "pbs_server [-t create|warm|hot]",
         (Option("-t", "TYPE", "all three keep the jobs and queues that exist"), *frame.COMMON),
     ),
-    "pbs_sched": Grammar("pbs_sched", frame.COMMON),
+    "pbs_sched": Grammar("pbs_sched [--version]", frame.COMMON),
     "pbs_mom": Grammar(
         "pbs_mom [-p]",
         (Option("-p", "", "keep the jobs that run, which it always does"), *frame.COMMON),

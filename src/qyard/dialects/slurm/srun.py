@@ -5,11 +5,12 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from qyard.client.jobs import command_summary, default_name, packed
-from qyard.client.session import Session, exit_status
+from qyard.client.session import Session, exit_status, spans_nodes
 from qyard.command.attached import cancelling, follow_step_signals
 from qyard.command.context import Context
 from qyard.command.lines import relay_lines
@@ -121,7 +122,7 @@ def _srun(given: Options, context: Context) -> int:
         else:
             if wants_x11(options):
                 forward_x11(session, context)
-            task = allocate(session, _own_job(options, context), options, context)
+            task = allocate(session, _resumable_job(options, context), options, context)
             spec = task.spec
         follow_step_signals(session, task, context)
         if "--pty" in options:
@@ -191,6 +192,20 @@ def _own_job(options: Options, context: Context) -> Submission:
     job = Submission(spec, payload, holds=request.holds(options))
     if "--pty" in options:
         job = with_terminal(replace(job, spec=replace(spec, when_detached="freeze")), context)
+    return job
+
+
+def _resumable_job(options: Options, context: Context) -> Submission:
+    """A terminal can be returned to only if all tasks share a node, so they do where they can."""
+    job = _own_job(options, context)
+    if "--pty" not in options or "--nodes" in options or not spans_nodes(job.spec):
+        return job
+    one_node = from_environment(GRAMMAR, {"nodes": "--nodes"}, {"nodes": "1"}).then(options)
+    with suppress(QyardError):
+        together = _own_job(one_node, context)
+        context.client.start()
+        context.client.examine(replace(together, payload=Payload(argv=together.payload.argv)))
+        return together
     return job
 
 
