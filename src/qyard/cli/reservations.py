@@ -80,7 +80,9 @@ def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
     parser.add_argument("name", type=printable, metavar="NAME")
     add("--start", type=moment, metavar="WHEN", help="such as now, +2h or 2030-01-31T08:00")
     ending = partial(parser.add_mutually_exclusive_group().add_argument, default=SUPPRESS)
-    ending("--end", type=moment, metavar="WHEN", help="when it ends, and with it its jobs")
+    ending(
+        "--end", metavar="WHEN", help="when it and its jobs end; 12:00 or +2h count from --start"
+    )
     about = "how long it lasts, such as 4h"
     ending("-t", "--time", dest="length", type=checked(period), metavar="TIME", help=about)
     count = checked(partial(parse_integer, least=1))
@@ -90,7 +92,10 @@ def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
     for who in ("users", "accounts"):
         add(f"--{who}", type=checked(_names), help="whose jobs may run in it: a list, or none")
     add("--note", type=printable, metavar="TEXT", help="shown with it")
-    return vars(parser.parse(argv))
+    fields = vars(parser.parse(argv))
+    if "end" in fields:
+        fields["end"] = parse_moment(fields["end"], fields.get("start", time.time()))
+    return fields
 
 
 def _create(argv: Sequence[str], context: Context) -> int:
