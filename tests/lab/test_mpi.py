@@ -22,6 +22,9 @@ ALLREDUCE = r"""
 #include <string.h>
 #include <unistd.h>
 
+/* Over TCP, MPICH 4.0 can wait for ever here, for a rank that is already in PMI's last barrier. */
+void *ucp_disconnect_nb(void *endpoint) { return NULL; }
+
 int main(int argc, char **argv) {
     int rank, sum;
     char host[256];

@@ -2,6 +2,9 @@
 #include <mpi.h>
 #include <stdio.h>
 
+/* Over TCP, MPICH 4.0 can wait for ever here, for a rank that is already in PMI's last barrier. */
+void *ucp_disconnect_nb(void *endpoint) { return NULL; }
+
 int main(int argc, char **argv) {
     int rank, size, own, sum;
     MPI_Init(&argc, &argv);
