@@ -144,7 +144,8 @@ def test_the_worst_task_of_any_node_counts(slurm):
 
 
 def test_a_signal_to_srun_reaches_every_node(slurm):
-    script = "trap 'echo $SLURMD_NODENAME; exit' USR1; echo ready; sleep 600 & wait"
+    waits = "while :; do sleep 600 & wait; done"  # The signal may reach the sleep first.
+    script = f"trap 'echo $SLURMD_NODENAME; exit' USR1; echo ready; {waits}"
     with slurm.popen("srun", "-N3", "sh", "-c", script) as process:
         assert [process.stdout.readline() for _ in NODES] == [b"ready\n"] * 3
         process.send_signal(signal.SIGUSR1)

@@ -121,6 +121,8 @@ def written(field: str, value: Any) -> Any:
             return {name: written(name, getattr(value, name)) for name in value.__struct_fields__}
         case bytes():
             return os.fsdecode(value)
+        case bool():
+            return value
         case int() if field == "role":
             return Role(value).name.lower()
         case int() if unit := _UNITS.get(field.rpartition("_")[2]):
