@@ -12,7 +12,7 @@ from qyard.formats.limit_values import limit_text, read_limit
 from qyard.model.accounts import Accounts
 from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, OTHER_MEASURES
-from qyard.model.site import Queue
+from qyard.model.site import Device, Queue
 
 SITE = """\
 settings:
@@ -205,7 +205,8 @@ def other_value(kind, default):
 def test_every_field_of_a_queue_survives_the_file():
     fields = inspect.type_info(Queue).fields
     queue = Queue(**{field.name: other_value(field.type, field.default) for field in fields})
-    declared = structs.replace(read(SITE), queues={"normal": queue, **read(SITE).queues})
+    queues, devices = {"normal": queue, **read(SITE).queues}, {"HOST": Device("HOST", "HOST")}
+    declared = structs.replace(read(SITE), queues=queues, devices=devices)
     assert read(writer.write(declared)) == declared
 
 

@@ -9,8 +9,8 @@ from qyard.cli.parser import Parser, checked
 from qyard.cli.views import Summary, headings, print_json, print_table, summaries
 from qyard.command.context import Context
 from qyard.local.identity import user_name
-from qyard.model.changes import Event
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Event
 from qyard.model.filters import Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.task import LIVE, State

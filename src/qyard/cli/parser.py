@@ -12,6 +12,8 @@ from qyard.model.text import printable, quoted, suggestion
 
 Value = TypeVar("Value")
 
+vars(argparse)["_"] = str  # Its search for translations, of which we have none, takes 3 ms.
+
 
 def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
     """A parser of the model as an argument's type."""

@@ -10,8 +10,8 @@ from qyard.client.channel import REPLY_SECONDS, Channel
 from qyard.local.home import Home
 from qyard.model import bounds
 from qyard.model.actions import Action, Result
-from qyard.model.changes import Event
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Event
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.plan import Prospect

@@ -10,10 +10,11 @@ from qyard.engine.edits import edited
 from qyard.model import account_edits as edits
 from qyard.model import bounds
 from qyard.model.account_tree import find, in_effect
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
+from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
 from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import check_limit
 from qyard.model.setting_values import check_user_name
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import check_identifier, quoted, unknown
 from qyard.model.validation import check_length, check_range
 

@@ -10,7 +10,6 @@ from qyard.engine.entitlement import check_room_in_queue, entitled
 from qyard.engine.fitting import check_request, fit
 from qyard.model import bounds
 from qyard.model.access import Caller
-from qyard.model.changes import Happening
 from qyard.model.destinations import (
     ATTACHED_STAYS,
     LOOP,
@@ -19,6 +18,7 @@ from qyard.model.destinations import (
     queue_towards,
 )
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.indices import Indices, normalise
 from qyard.model.sets import names_of_user, selects
 from qyard.model.site import Queue

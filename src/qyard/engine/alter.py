@@ -13,8 +13,8 @@ from qyard.engine.entitlement import check_room_in_queue, check_room_to_move
 from qyard.engine.fitting import check_request
 from qyard.model.actions import Alter
 from qyard.model.ceilings import TAPE, TAPES
-from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.reports import Steer
 from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, State, Task

@@ -21,9 +21,10 @@ from sortedcontainers import SortedList
 
 from qyard.engine.traffic import Question, Traffic
 from qyard.model import bounds
-from qyard.model.changes import Archive, Changes, Event, Happening, Snapshot
+from qyard.model.changes import Archive, Changes, Snapshot
 from qyard.model.delivery import Delivery
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Event, Happening
 from qyard.model.gpus import offered_gpus
 from qyard.model.indices import Indices, Ref, normalise
 from qyard.model.peering import PeerMessage

@@ -9,8 +9,8 @@ from qyard.engine.cluster import Cluster
 from qyard.engine.entitlement import check_room_in_queue, entitled
 from qyard.model import actions, bounds
 from qyard.model.actions import Action, Result
-from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.indices import Ref
 from qyard.model.past import IMPORTED_AS
 from qyard.model.reports import Message, Signal, Steer

@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from qyard.engine import errands, lifecycle, parcels
 from qyard.engine.cluster import Cluster
 from qyard.model import report
-from qyard.model.changes import Happening
 from qyard.model.delivery import EVENT_NUMBERS, Call, Delivery, Item, Leg, Parcel, Receipt
 from qyard.model.errand import Errand
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.site import DEFAULT_NETWORK_QUEUE, Queue
 from qyard.model.task import LIVE, Ending, Outcome, State, Task
 from qyard.model.text import check_identifier

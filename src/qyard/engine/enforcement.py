@@ -5,7 +5,7 @@ import math
 from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster
 from qyard.engine.limit_words import describe_cap
-from qyard.model.changes import Happening
+from qyard.model.events import Happening
 from qyard.model.reports import Steer
 from qyard.model.task import SCHEDULER, State, Stop, Task
 from qyard.model.units import format_duration
@@ -74,7 +74,7 @@ def end_overtime(cluster: Cluster) -> float:
     grace, due = cluster.settings.cplant_grace, math.inf
     if grace is not None and grace < 0:
         return due
-    needed = grace is None or cluster.scheduler.first() is not None
+    needed = grace is None or bool(cluster.scheduler.waiting_for_room())
     for task in cluster.lenient.values():
         limit = task.spec.time_limit
         if not limit or task.state is not State.RUNNING:

@@ -10,11 +10,11 @@ from qyard.engine.cluster import Cluster
 from qyard.engine.limit_words import describe_cap, describe_excess
 from qyard.engine.quotas import check_job_count, is_among
 from qyard.model.account_tree import in_effect
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Association
+from qyard.model.accounts import ROOT, Association
 from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import TIME, Kind
 from qyard.model.sets import selects
-from qyard.model.spec import JobSpec, Submission
+from qyard.model.spec import DEFAULT_QOS, JobSpec, Submission
 from qyard.model.task import Obstacle, Owner, Task
 from qyard.model.text import quoted, suggestion
 from qyard.model.units import format_duration

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster
-from qyard.model.changes import Happening
 from qyard.model.errand import Errand
+from qyard.model.events import Happening
 from qyard.model.indices import Indices
 from qyard.model.reports import Steer
 from qyard.model.spec import JobSpec, Payload

@@ -15,8 +15,8 @@ from qyard.engine.waiting import waiting_for
 from qyard.model import bounds
 from qyard.model.access import Caller
 from qyard.model.actions import Cancel, Deliver
-from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.indices import Ref
 from qyard.model.peering import Follow, News, Offer, Room, Unknown, Verdict
 from qyard.model.site import Peer

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from qyard.engine import parcels
 from qyard.engine.cluster import Cluster
-from qyard.model.changes import Happening
 from qyard.model.errand import Errand
+from qyard.model.events import Happening
 from qyard.model.spec import Hold, JobSpec
 from qyard.model.task import Ending, Outcome, Part, Share, State, Step, Task, Usage, severity
 from qyard.model.text import counted

@@ -10,8 +10,8 @@ from qyard.engine import delivery, transfers
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.engine.fitting import check_request
-from qyard.model.changes import Happening
 from qyard.model.errors import QyardError
+from qyard.model.events import Happening
 from qyard.model.indices import Ref
 from qyard.model.peering import News
 from qyard.model.spec import JobSpec

@@ -22,10 +22,10 @@ from qyard.engine.desks import Desk, Desks
 from qyard.engine.traffic import LONGEST_PAUSE, Rebuff
 from qyard.model import bounds, overflow, templates
 from qyard.model.actions import Action, Release
-from qyard.model.changes import Happening
 from qyard.model.destinations import ATTACHED_STAYS, Destination
 from qyard.model.errand import Errand
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.indices import normalise
 from qyard.model.overflow import Handover, News, Receipt, Run, Sighting, Watch, Watched
 from qyard.model.peering import Verdict

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
 from qyard.model import bounds
-from qyard.model.accounts import DEFAULT_QOS
 from qyard.model.past import PastJob
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.task import Task
 from qyard.model.validation import check_range
 from qyard.policy.limits import amounts_of

@@ -12,9 +12,9 @@ from qyard.engine.cluster import Cluster
 from qyard.engine.traffic import LONGEST_PAUSE, Journey, Question, Rebuff
 from qyard.model import bounds
 from qyard.model.access import Caller
-from qyard.model.changes import Happening
 from qyard.model.destinations import Destination, parse_destination
 from qyard.model.errors import QyardError
+from qyard.model.events import Happening
 from qyard.model.site import Queue
 from qyard.model.task import Obstacle, Outcome, State, Task, Waiting
 from qyard.model.text import quoted

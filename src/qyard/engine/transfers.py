@@ -15,8 +15,8 @@ from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster
 from qyard.engine.traffic import LONGEST_PAUSE, Passage, Rebuff
 from qyard.model import bounds
-from qyard.model.changes import Happening
 from qyard.model.destinations import ATTACHED_STAYS, LOOP, Destination
+from qyard.model.events import Happening
 from qyard.model.indices import Indices
 from qyard.model.peering import Follow, Offer, Unwanted, Verdict
 from qyard.model.task import Away, Outcome, State, Task, Transfer

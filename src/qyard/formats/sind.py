@@ -19,9 +19,9 @@ from qyard.formats.sind_slurm import Translation
 from qyard.formats.sind_yaml import Fields, Value, section
 from qyard.formats.slurm_conf import ENFORCE
 from qyard.model.account_edits import Edit, PutAssociation
-from qyard.model.accounts import DEFAULT_QOS
 from qyard.model.errors import QyardError
 from qyard.model.setting_values import enforced
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import quoted
 from qyard.model.units import parse_flag, parse_integer, parse_size
 from qyard.model.users import IdentityMode

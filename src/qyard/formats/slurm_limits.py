@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from qyard.formats.slurm_time import time_limit
 from qyard.model import bounds
 from qyard.model.access import Role
-from qyard.model.accounts import DEFAULT_QOS, Association, Qos
+from qyard.model.accounts import Association, Qos
 from qyard.model.errors import QyardError
 from qyard.model.limits import CPUS, GPUS, JOBS, MEMORY, NODES, TIME, TIMED, Kind, Limits
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import check_identifier, quoted
 from qyard.model.units import exact_size, parse_integer, parse_size
 

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Standing
+from qyard.model.accounts import ROOT, Accounts, Association, Standing
 from qyard.model.errors import QyardError
 from qyard.model.limits import POOLED, split_limit
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import quoted, unknown
 
 

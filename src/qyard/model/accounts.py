@@ -4,10 +4,9 @@ from msgspec import Struct
 
 from qyard.model.access import Role
 from qyard.model.limits import Limits
-from qyard.model.spec import JobSpec
+from qyard.model.spec import DEFAULT_QOS
 
 ROOT = "root"
-DEFAULT_QOS = "normal"
 
 
 class Association(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -68,11 +67,6 @@ class Qos(Struct, frozen=True, omit_defaults=True):
     deny_on_limit: bool = False
     """A job that is too large on its own is refused, and does not wait."""
     labels: dict[str, str] = {}
-
-
-def qos_of(spec: JobSpec) -> str:
-    """A job in an account has the usual one unless it has another."""
-    return spec.qos or (DEFAULT_QOS if spec.account else "")
 
 
 class Accounts(Struct):

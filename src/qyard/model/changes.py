@@ -1,49 +1,19 @@
 """What passes between the engine and the store."""
 
 from collections.abc import Iterable
-from enum import StrEnum
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from msgspec import Struct, field
 
+from qyard.model.account_edits import Amendment
 from qyard.model.accounts import Accounts, Consumption
 from qyard.model.declared import Declared
+from qyard.model.events import Event
 from qyard.model.indices import Indices
+from qyard.model.peering import Verdict
 from qyard.model.settings import Assignment
 from qyard.model.site import Device, Member, Node, Peer, Queue, Reservation, Slurm
 from qyard.model.task import Step, Task
-
-if TYPE_CHECKING:  # Every command imports this module.
-    from qyard.model.account_edits import Amendment
-    from qyard.model.peering import Verdict
-
-
-class Happening(StrEnum):
-    SUBMITTED = "submitted"
-    STARTED = "started"
-    ENDED = "ended"
-    REQUEUED = "requeued"
-    CANCELLING = "cancelling"
-    HELD = "held"
-    RELEASED = "released"
-    ALTERED = "altered"
-    SUSPENDED = "suspended"
-    RESUMED = "resumed"
-    SIGNALLED = "signalled"
-    ROUTED = "routed"
-    EXITING = "exiting"
-    DELIVERED = "delivered"
-    KEPT = "kept"
-
-
-class Event(Struct, frozen=True, array_like=True, gc=False):
-    """A line of a job's history. It is for people: nothing is ever rebuilt from it."""
-
-    job: int
-    indices: Indices | None
-    at: float
-    happening: Happening
-    detail: str = ""
 
 
 class Site(Struct):
@@ -91,11 +61,11 @@ class Changes(Struct):
     site: Site | None = None
     next_job: int | None = None
     accounts: Accounts | None = None
-    amendments: "list[Amendment]" = []
+    amendments: list[Amendment] = []
     earlier_runs: list[Task] = []
     """Rows as they were when an attempt ended and was not the last, for reports of usage."""
     consumption: dict[str, Consumption] = {}
-    verdicts: "dict[str, Verdict]" = {}
+    verdicts: dict[str, Verdict] = {}
     """On the latest offer of each job that a peer has offered."""
     guests: dict[tuple[str, int], int] = {}
     """By origin and number there, the number here."""

@@ -10,6 +10,8 @@ from qyard.model.delivery import Staged
 from qyard.model.indices import Indices
 from qyard.model.users import Entry
 
+DEFAULT_QOS = "normal"
+
 MailEvent = Literal["start", "end", "fail"]
 Hold = Literal["user", "operator", "system", "error"]
 SignalTarget = Literal["all", "main", "steps"]
@@ -213,6 +215,11 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     def total_gpus(self) -> float:
         chunks = self.layout.chunks if self.layout else ()
         return self.gpus * self.least_nodes + sum(each.count * each.gpus for each in chunks)
+
+
+def qos_of(spec: JobSpec) -> str:
+    """A job in an account has the usual one unless it has another."""
+    return spec.qos or (DEFAULT_QOS if spec.account else "")
 
 
 class Ticket(Struct, frozen=True, array_like=True):

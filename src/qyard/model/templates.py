@@ -10,9 +10,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from qyard.model.accounts import qos_of
 from qyard.model.limits import POOL
-from qyard.model.spec import JobSpec
+from qyard.model.spec import JobSpec, qos_of
 from qyard.model.task import Task
 
 Facts = Mapping[bytes, bytes | int]

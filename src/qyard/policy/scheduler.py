@@ -172,7 +172,7 @@ class Scheduler:
     def awaited_resources(self) -> set[str]:
         meters = self.backlog.awaited_meters
         names = {meter.scope for meter in meters if meter.obstacle is Obstacle.COUNTED_RESOURCE}
-        names.update(*(entry.task.spec.resources for entry in self.last_turn.kept_waiting.values()))
+        names.update(*(entry.task.spec.resources for entry in self.waiting_for_room()))
         return names & self.settings.server_dyn_res.keys()
 
     # Rows
@@ -311,6 +311,11 @@ class Scheduler:
         """When a row counts as having begun to wait, with both of its head starts."""
         head_start = self._order.weigh(task)[0] + self.fair_share_head_start(self.terms(task))
         return waits_since(task) - head_start
+
+    def waiting_for_room(self) -> list[Entry]:
+        """The first row of each want that lacks nodes or a counted resource."""
+        heads = (*self.last_turn.kept_waiting.values(), *self.last_turn.unsupplied.values())
+        return [entry for entry in heads if entry.line]
 
     def first(self, want: Want | None = None) -> Entry | None:
         """The first row that the last pass found no room for."""

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from qyard.model.accounts import DEFAULT_QOS, Accounts, Association
+from qyard.model.accounts import Accounts, Association
 from qyard.model.settings import Settings
 from qyard.model.site import Queue, Reservation
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.task import Owner, Task
 from qyard.policy import limits
 from qyard.policy.quotas import Quotas

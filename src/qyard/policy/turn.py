@@ -56,6 +56,8 @@ class Turn:
         self.budget = budget
         self.kept_waiting: dict[Want, Entry] = {}
         """The first row of each want that found no room, in order."""
+        self.unsupplied: dict[Want, Entry] = {}
+        """Likewise, of those that need a counted resource of which none is free."""
         self.full_queues: dict[str, Entry] = {}
         self.preempted = False
         self._unpromised: list[Entry] = []
@@ -84,7 +86,7 @@ class Turn:
             if line.want in self.kept_waiting:
                 self._behind.append(line)
                 continue
-            if not line.key[0].queue.started:
+            if line.want in self.unsupplied or not line.key[0].queue.started:
                 continue
             yield from self._try_head(line)
             if line.want not in self.kept_waiting:
@@ -124,6 +126,9 @@ class Turn:
             self._backlog.set_aside(entry, until, lacks_nodes=True)
         elif scheduler.preempts and (found := self._victims(entry)):
             yield from self._preempt(entry, line.want, *found)
+        elif not all(map(scheduler.free, entry.task.spec.resources)):
+            # Nobody can take from it meanwhile, and nobody behind it could fill a gap.
+            self.unsupplied[line.want] = entry
         else:
             self.kept_waiting[line.want] = entry
             self._behind.append(line)

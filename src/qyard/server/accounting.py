@@ -10,7 +10,8 @@ from qyard.engine.cluster import Effects
 from qyard.formats import accounting as records
 from qyard.formats.accounting_fields import clock, job_id
 from qyard.local.home import Home
-from qyard.model.changes import Changes, Event, Happening
+from qyard.model.changes import Changes
+from qyard.model.events import Event, Happening
 from qyard.model.task import Task
 from qyard.server.core import Core
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from qyard.engine.cluster import Effects
 from qyard.local.hook import HookError
-from qyard.model.changes import Changes, Happening
+from qyard.model.changes import Changes
 from qyard.model.errors import QyardError
+from qyard.model.events import Happening
 from qyard.model.text import quoted
 from qyard.server.core import Core
 from qyard.server.site_commands import first_line

@@ -8,8 +8,9 @@ import logging
 from contextlib import suppress
 
 from qyard.engine.cluster import Effects
-from qyard.model.changes import Changes, Happening
+from qyard.model.changes import Changes
 from qyard.model.errors import QyardError
+from qyard.model.events import Happening
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
 from qyard.model.task import State, Task

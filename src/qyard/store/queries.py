@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from qyard.model.changes import Event
+from qyard.model.events import Event
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.task import LIVE, State, Task, resolve_ref

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from qyard.model.actions import Action, Result
-from qyard.model.changes import Event
 from qyard.model.errors import Cause
+from qyard.model.events import Event
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.plan import Prospect

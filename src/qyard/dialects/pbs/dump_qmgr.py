@@ -12,12 +12,13 @@ from qyard.dialects.pbs import qmgr_language as language
 from qyard.dialects.pbs.qmgr_language import Setting
 from qyard.formats.migration.inventory import File, Inventory, Place
 from qyard.model import setting_values
-from qyard.model.accounts import DEFAULT_QOS, Qos
+from qyard.model.accounts import Qos
 from qyard.model.ceilings import CEILINGS, TIME
 from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, CPUS, GPUS, JOBS, MEMORY, NODES, Kind
 from qyard.model.settings import Assignment, resolve
 from qyard.model.site import Queue
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import printable, quoted
 from qyard.model.units import exact_size, parse_flag, parse_integer
 

@@ -10,8 +10,8 @@ from qyard.dialects.pbs import frame
 from qyard.dialects.pbs.ids import Server
 from qyard.formats import accounting as records
 from qyard.formats import accounting_fields as fields
-from qyard.model.changes import Event, Happening
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Event, Happening
 from qyard.model.task import Task
 from qyard.model.text import counted, printable
 from qyard.model.units import parse_integer

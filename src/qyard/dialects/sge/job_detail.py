@@ -21,8 +21,8 @@ from qyard.dialects.sge.frontend import items
 from qyard.dialects.sge.job_table import memory_integral
 from qyard.dialects.sge.request import EXIT_ERROR, MAIL_EVENTS, SIGUSR2
 from qyard.dialects.sge.values import format_time, scaled
-from qyard.model.changes import Happening
 from qyard.model.errors import Cause, QyardError
+from qyard.model.events import Happening
 from qyard.model.spec import Payload, Submission, unpack_environment
 from qyard.model.task import ON_NODE, ArrayShape, Owner, Task
 from qyard.model.templates import output_paths

@@ -14,11 +14,10 @@ from qyard.dialects.slurm.notation import NULL, Calendar
 from qyard.dialects.slurm.shape import Shape, main_step
 from qyard.dialects.slurm.values import CONDITIONS, NORMAL_PRIORITY
 from qyard.formats import hostlist
-from qyard.model.accounts import qos_of
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, Ref, parse_ref
 from qyard.model.plan import Prospect
-from qyard.model.spec import Condition
+from qyard.model.spec import Condition, qos_of
 from qyard.model.task import ON_NODE, Obstacle, Outcome, State, Task
 from qyard.model.templates import expand_path, facts, output_paths
 from qyard.model.text import printable, quoted

@@ -6,9 +6,9 @@ from qyard.dialects.slurm import values
 from qyard.formats import hostlist
 from qyard.formats.migration.logs import NEVER_RAN, state_of
 from qyard.formats.slurm_time import time_limit
-from qyard.model.accounts import DEFAULT_QOS
 from qyard.model.errors import QyardError
 from qyard.model.past import PastJob
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.task import State
 from qyard.model.text import quoted
 from qyard.model.units import parse_integer

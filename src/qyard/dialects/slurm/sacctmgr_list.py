@@ -16,8 +16,9 @@ from qyard.formats import slurm_limits as slurm
 from qyard.formats.declaration import amendments
 from qyard.model.account_edits import Amendment
 from qyard.model.account_tree import in_effect, walk
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Association, Person, Qos
+from qyard.model.accounts import ROOT, Association, Person, Qos
 from qyard.model.limits import Limits
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import printable, quoted
 
 _OF_USER = "Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS"

@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from qyard.model.account_edits import Edit, edits_between
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
+from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
 from qyard.model.settings import Assignment, Settings, check_key
 from qyard.model.site import DEFAULT_NETWORK_QUEUE, Device, Queue, Slurm
+from qyard.model.spec import DEFAULT_QOS
 
 Record = TypeVar("Record")
 

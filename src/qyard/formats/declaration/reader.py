@@ -12,12 +12,13 @@ from qyard.formats.declaration.model import Declaration, User
 from qyard.formats.sind_yaml import Value, load
 from qyard.model import bounds
 from qyard.model.account_edits import PutAssociation, PutPerson
-from qyard.model.accounts import DEFAULT_QOS, ROOT, Accounts, Association, Person, Qos
+from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos
 from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, JOBS, TIME, split_limit
 from qyard.model.setting_values import check_user_name, parse_names
 from qyard.model.settings import KEYS, check_key, usual_key
 from qyard.model.site import Device, Queue, Slurm
+from qyard.model.spec import DEFAULT_QOS
 from qyard.model.text import check_identifier, quoted, suggestion
 from qyard.model.validation import check_length
 

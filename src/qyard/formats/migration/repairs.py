@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from qyard.formats.migration.inventory import Inventory
 from qyard.model import bounds
-from qyard.model.accounts import DEFAULT_QOS, Qos
+from qyard.model.accounts import Qos
 from qyard.model.ceilings import NICE
 from qyard.model.limits import AMOUNTS, JOBS, TIME, Limits, split_limit
+from qyard.model.spec import DEFAULT_QOS
 
 
 def repair(site: Inventory) -> None:
