@@ -173,6 +173,27 @@ def test_openpbs(cluster):
     applies_once_and_for_all(cluster)
 
 
+def test_a_script_that_adjusts_a_fresh_openpbs(cluster):
+    script = """\
+#!/bin/sh
+#qmgr -c "create queue retired"
+  #/usr/pbs/bin/qmgr -c 'set server operators = bob'
+qmgr -c "create resource ngpus type=long"
+qmgr -c "set queue workq resources_max.walltime = 2:00:00"
+qmgr -c "set queue night started = false"
+qmgr -c "create queue later"
+"""
+    site, said = imported(cluster, "pbs", {"setup.sh": script})
+
+    assert site["queues"] == {
+        "workq": {"max_time": "2h"},
+        "night": {"started": False},
+        "later": {"enabled": False, "started": False},
+    }
+    assert "operators" not in site["settings"] and "ngpus" not in said
+    applies_once_and_for_all(cluster)
+
+
 @pytest.mark.parametrize(("system", "files"), [("slurm", SLURM), ("torque", TORQUE)])
 def test_files_saved_on_windows_mean_the_same(unstarted, system, files):
     def saved(text):

@@ -48,7 +48,7 @@ _CEILINGS = {
     "pvmem": "process_memory",
     "file": "process_file_size",
 }
-_COMMAND = re.compile(r"""\s*(?:sudo\s+)?\S*qmgr\s+(?:-e\s+)?-c\s*(["'])(.*)\1\s*(?:#.*)?$""")
+_COMMAND = re.compile(r"""\s*(?:sudo\s+)?[^\s#]*qmgr\s+(?:-e\s+)?-c\s*(["'])(.*)\1\s*(?:#.*)?$""")
 _ACCESS = {"acl_users": "acl_user_enable", "acl_groups": "acl_group_enable"}
 _BY_PROPERTY = ("resources_default.neednodes", "default_chunk.qlist")
 _ANYWAY = re.compile(
@@ -115,6 +115,9 @@ class Objects:
             name = name.partition("@")[0]
             if kind == "queue" and verb != "create" and name not in self._all[kind]:
                 self._site.omit(f"no earlier line creates queue {quoted(name)}, so this one does")
+                # It was there before, as OpenPBS's workq is, which comes ready for jobs.
+                ready = Value(self._site.place, "True")
+                self._all[kind][name] = {"enabled": ready, "started": ready}
             attributes = self._all[kind].setdefault(name, {})
             if verb == "delete" and kind != "server":
                 del self._all[kind][name]
@@ -140,9 +143,8 @@ class Objects:
                     with site.at(*value.place), site.about(key):
                         self._of_node(node, key, value.text)
         for name, attributes in self._all["resource"].items():
-            if (
-                kind := attributes.get("type")
-            ) and f"resources_available.{name}" not in self._server:
+            is_counted = name in _MEASURES or f"resources_available.{name}" in self._server
+            if (kind := attributes.get("type")) and not is_counted:
                 with site.at(*kind.place):
                     site.omit(f"resource {quoted(name)}: it is not counted, only a node's feature")
         for key, value in self._each(self._server):
