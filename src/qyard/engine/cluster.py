@@ -25,17 +25,14 @@ from qyard.model.changes import Archive, Changes, Snapshot
 from qyard.model.delivery import Delivery
 from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Event, Happening
-from qyard.model.gpus import offered_gpus
 from qyard.model.indices import Indices, Ref, normalise
 from qyard.model.peering import PeerMessage
 from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
-from qyard.model.site import Machine
 from qyard.model.spec import Dependency
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, Waiting, resolve_ref
 from qyard.model.validation import check_rows
 from qyard.policy.backlog import Shape
-from qyard.policy.cores import rotated
 from qyard.policy.errand_lines import ErrandLines
 from qyard.policy.room import Capacity
 from qyard.policy.scheduler import Scheduler
@@ -192,7 +189,7 @@ class Cluster:
         host, machine = self.hosts[name], self.site.nodes[name].machine
         host.settings = settings
         host.overloaded &= settings.max_load is not None
-        _equip(host.capacity, machine, settings)
+        host.capacity.equip(machine, settings)
         if machine.compute:
             self.capacities[name], self.empty_nodes[name] = host.capacity, host.capacity.emptied()
         elif self.capacities.pop(name, None):
@@ -480,16 +477,6 @@ class Cluster:
 
 def _is_arriving(task: Task) -> bool:
     return task.guest is not None and task.guest.arriving
-
-
-def _equip(node: Capacity, machine: Machine, settings: Settings) -> None:
-    node.cpus, node.memory = settings.cpus or machine.cpus, settings.memory or machine.memory
-    node.features, node.time_shared = frozenset(settings.features), settings.time_shared
-    node.gpu_types = tuple(gpu.type for gpu in offered_gpus(machine.gpus, settings))
-    real_cpus = sum(len(core) for cores in machine.topology for core in cores)
-    pins = settings.pin_cpus and node.cpus <= real_cpus and not node.time_shared
-    node.topology = rotated(machine.topology, machine.incarnation) if pins else ()
-    node.kernel = machine.incarnation.partition(" ")[0]
 
 
 def _within(rows: list[Task], span: Indices) -> list[Task]:

@@ -5,10 +5,12 @@ from copy import copy
 from msgspec import Struct
 
 from qyard.model import bounds
+from qyard.model.gpus import offered_gpus
 from qyard.model.settings import Settings, nodes_of
-from qyard.model.site import Queue, Topology
+from qyard.model.site import Machine, Queue, Topology
 from qyard.model.spec import Features, JobSpec
 from qyard.model.task import WHOLE_GPU, Share
+from qyard.policy.cores import rotated
 
 
 class Capacity(Struct):
@@ -63,6 +65,15 @@ class Capacity(Struct):
             if free[position] >= part and (not wanted_type or word in _as_words(kind))
         ]
         return sorted(found, key=free.__getitem__)
+
+    def equip(self, machine: Machine, settings: Settings) -> None:
+        self.cpus, self.memory = settings.cpus or machine.cpus, settings.memory or machine.memory
+        self.features, self.time_shared = frozenset(settings.features), settings.time_shared
+        self.gpu_types = tuple(gpu.type for gpu in offered_gpus(machine.gpus, settings))
+        real_cpus = sum(len(core) for cores in machine.topology for core in cores)
+        pins = settings.pin_cpus and self.cpus <= real_cpus and not self.time_shared
+        self.topology = rotated(machine.topology, machine.incarnation) if pins else ()
+        self.kernel = machine.incarnation.partition(" ")[0]
 
     def has(self, features: Features) -> bool:
         return not any(map(self.features.isdisjoint, features))
