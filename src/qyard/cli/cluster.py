@@ -11,6 +11,7 @@ from qyard.cli.control import live_jobs
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
 from qyard.client import daemons
+from qyard.client.cluster_json import status_json
 from qyard.command.context import Context
 from qyard.local import site
 from qyard.local.delegation import step_aside
@@ -18,7 +19,7 @@ from qyard.local.home import host_name
 from qyard.model.actions import Cancel
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
-from qyard.model.task import LIVE, State
+from qyard.model.task import LIVE
 from qyard.model.text import counted, printable
 from qyard.model.units import format_size, parse_integer
 from qyard.wire.requests import Status
@@ -143,22 +144,7 @@ def status(argv: Sequence[str], context: Context) -> int:
     found, counts = client.status(), client.counts(Filter(states=LIVE))
     totals = found.settings.resource
     if options.json:
-        server = {"pid": found.pid, "version": found.version, "host": found.host}
-        free = found.free_resources
-        report = {
-            "name": found.settings.cluster_name,
-            "home": client.home.path,
-            "server": server | {"started": found.started, "problem": found.problem or None},
-            "warnings": found.warnings,
-            "nodes": list(map(nodes.to_json, found.nodes)),
-            "queues": [queues.to_json(queue, found, counts) for queue in found.queues],
-            "reservations": list(map(reservations.to_json, found.reservations)),
-            "resources": {name: {"total": totals[name], "free": free[name]} for name in totals},
-            "tasks": {
-                s.value: sum(c.tasks for c in counts if c.state is s) for s in State if s in LIVE
-            },
-        }
-        print_json(context, report)
+        print_json(context, status_json(found, counts, client.home.path))
         return 0
     context.print(f"qyard {found.version} in {printable(client.home.path)}, server pid {found.pid}")
     if found.problem:

@@ -5,10 +5,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from qyard.cli.job_options import add_job_options, spec_changes
-from qyard.cli.job_shape import SHAPING, shaped
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
 from qyard.client.api import Client
+from qyard.client.job_shape import SHAPING, shaped
 from qyard.command.context import Context, Main
 from qyard.model import actions
 from qyard.model.errors import Cause

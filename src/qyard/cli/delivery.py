@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, checked
-from qyard.cli.views import Summary, parcel_json, print_json, print_table
+from qyard.cli.views import print_json, print_table
 from qyard.cli.wait import patiently
+from qyard.client.summary import Summary, parcel_json
 from qyard.command.context import Context
 from qyard.local.identity import user_name
 from qyard.model.actions import Deliver

@@ -8,25 +8,21 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import asdict
 
 from qyard.cli.parser import Parser, checked
-from qyard.cli.views import Summary, hosts_of, print_json
+from qyard.cli.views import print_json
+from qyard.client.summary import Summary, hosts_of, step_json, summary_of
 from qyard.command.columns import table
 from qyard.command.context import Context
 from qyard.formats import hostlist
 from qyard.model import ceilings
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
-from qyard.model.indices import Ref, parse_ref
+from qyard.model.indices import parse_ref
 from qyard.model.plan import Prospect
 from qyard.model.spec import JobSpec, Payload, unpack_environment
 from qyard.model.task import ON_NODE, WHOLE_GPU, Obstacle, Share, State, Step, Task
 from qyard.model.templates import output_paths
 from qyard.model.text import counted, printable
 from qyard.model.units import format_duration, format_moment, format_signal, format_size
-
-
-def _summary(rows: list[Task], ref: Ref) -> Summary:
-    number = rows[0].guest.job if ref.origin and rows[0].guest else rows[0].job
-    return Summary(rows, whole=number == ref.job and (not ref.indices or len(rows) > 1))
 
 
 def show(argv: Sequence[str], context: Context) -> int:
@@ -38,7 +34,7 @@ def show(argv: Sequence[str], context: Context) -> int:
     parser.add_argument("--env", action="store_true", help="also show its environment")
     parser.add_json()
     options = parser.parse(argv)
-    summary = _summary(context.client.job(options.id), options.id)
+    summary = summary_of(context.client.job(options.id), options.id)
     payload = context.client.payload(options.id)
     environment = unpack_environment(payload.environment) if options.env else {}
     steps = _steps(summary, context)
@@ -54,13 +50,13 @@ def show(argv: Sequence[str], context: Context) -> int:
             "retries": spec.retries,
             "labels": {name: os.fsdecode(value) for name, value in spec.labels.items()},
             "warnings": spec.warnings,
-            "steps": list(map(_step_json, steps)),
+            "steps": list(map(step_json, steps)),
         }
         if options.env:
             details["environment"] = {
                 os.fsdecode(k): os.fsdecode(v) for k, v in environment.items()
             }
-        print_json(context, summary.to_json(time.time()) | details)
+        print_json(context, {**summary.to_json(time.time()), **details})
     else:
         variables = [("env", printable(b"=".join(entry))) for entry in environment.items()]
         print_fields(context, [*_fields(summary, payload), *map(_step_field, steps), *variables])
@@ -81,22 +77,6 @@ def _step_field(step: Step) -> tuple[str, str]:
     how = (outcome.detail or "completed") if outcome else "is running"
     where = f"{counted(step.ranks, 'rank')} on {hosts}"
     return f"step {step.number}", f"{printable(step.name)}, {where}, {lasted}; it {how}"
-
-
-def _step_json(step: Step) -> dict[str, object]:
-    outcome = step.outcome
-    return {
-        "number": step.number,
-        "name": os.fsdecode(step.name),
-        "state": outcome.state.value if outcome else "running",
-        "exit_code": outcome.exit_code if outcome else None,
-        "ranks": {place.node: place.ranks for place in step.places},
-        "cpus": step.cpus,
-        "started": step.started,
-        "ended": outcome.at if outcome else None,
-        "cpu_seconds": step.usage.cpu_seconds,
-        "peak_memory": step.usage.peak_memory,
-    }
 
 
 def print_fields(context: Context, fields: Sequence[tuple[str, str]]) -> None:
@@ -243,7 +223,7 @@ def why(argv: Sequence[str], context: Context) -> int:
     options = parser.parse(argv)
     rows = context.client.job(options.id)
     waiting = [task for task in rows if task.waiting]
-    summary = Summary(waiting[:1], whole=False) if waiting else _summary(rows, options.id)
+    summary = Summary(waiting[:1], whole=False) if waiting else summary_of(rows, options.id)
     task = summary.task
     if summary.is_many and not (waiting or task.unknown):
         words = f"waits for nothing: {summary.tally}"

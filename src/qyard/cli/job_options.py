@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from qyard.cli.job_shape import parse_count, parse_node_range
 from qyard.cli.parser import Parser, checked
+from qyard.client.job_shape import parse_count, parse_node_range
 from qyard.client.jobs import checked_directory
 from qyard.command.context import Context
 from qyard.model import bounds

@@ -6,7 +6,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, checked
-from qyard.cli.views import Summary, headings, print_json, print_table, summaries
+from qyard.cli.views import print_json, print_table
+from qyard.client.summary import Summary, headings, summaries
 from qyard.command.context import Context
 from qyard.local.identity import user_name
 from qyard.model.errors import Cause, QyardError

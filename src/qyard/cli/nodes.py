@@ -2,32 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import asdict
-
 from qyard.cli.parser import Parser, Verb, dispatch
 from qyard.cli.views import print_json, print_table
+from qyard.client.cluster_json import node_json
 from qyard.command.context import Context
 from qyard.formats import hostlist
 from qyard.model.task import WHOLE_GPU
 from qyard.model.text import printable
 from qyard.model.units import format_size
 from qyard.wire.requests import GpuStatus, NodeStatus
-
-
-def to_json(node: NodeStatus) -> dict[str, object]:
-    fields = asdict(node) | {"gpus": list(map(_gpu_json, node.gpus))}
-    del fields["settings"]
-    return {"name": node.name, "state": node.state, "features": node.settings.features} | fields
-
-
-def _gpu_json(gpu: GpuStatus) -> dict[str, object]:
-    return {
-        "id": gpu.device.id,
-        "type": gpu.device.type,
-        "memory": gpu.device.memory or None,
-        "busy_outside": gpu.foreign,
-        "holders": [asdict(each) | {"part": each.part / WHOLE_GPU} for each in gpu.holders],
-    }
 
 
 def _gpu_count(node: NodeStatus) -> str:
@@ -92,7 +75,7 @@ def _list(argv: Sequence[str], context: Context) -> int:
     as_json = parser.parse(argv).json
     found = context.client.status().nodes
     if as_json:
-        print_json(context, list(map(to_json, found)))
+        print_json(context, list(map(node_json, found)))
     else:
         print_nodes(context, found)
         print_gpus(context, found)

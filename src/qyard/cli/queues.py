@@ -1,22 +1,20 @@
 """`qyard queue`."""
 
-import os
 from argparse import SUPPRESS, BooleanOptionalAction
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from msgspec.structs import asdict
-
 from qyard.cli.job_options import limit_of, parse_hosts, parse_resources
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
+from qyard.client.cluster_json import queue_json, queue_load
 from qyard.command.context import Context
 from qyard.model import bounds, ceilings
 from qyard.model.filters import Count, Filter
 from qyard.model.setting_values import members
 from qyard.model.site import Queue
-from qyard.model.task import LIVE, ON_NODE, State
+from qyard.model.task import LIVE
 from qyard.model.text import printable
 from qyard.model.units import (
     format_duration,
@@ -81,23 +79,6 @@ def _slots(text: str) -> dict[str, int | None]:
     }
 
 
-def _load(queue: Queue, counts: Sequence[Count]) -> tuple[int, int]:
-    own = [count for count in counts if count.queue == queue.name]
-    running = sum(count.tasks for count in own if count.state in ON_NODE)
-    return running, sum(count.tasks for count in own if count.state is State.PENDING)
-
-
-def to_json(queue: Queue, status: Status, counts: Sequence[Count]) -> dict[str, Any]:
-    running, pending = _load(queue, counts)
-    return asdict(queue) | {
-        **{field: getattr(queue, field) or None for field in _LIMITS},
-        "labels": {name: os.fsdecode(value) for name, value in queue.labels.items()},
-        "default": queue.name == status.settings.default_queue,
-        "running": running,
-        "pending": pending,
-    }
-
-
 def _routing(queue: Queue) -> list[str]:
     words = [f"pipe to {' '.join(queue.destinations) or 'nowhere'}"] * (queue.kind == "pipe")
     words += [f"network to {queue.host or 'any host'}"] * (queue.kind == "network")
@@ -137,7 +118,7 @@ def print_queues(context: Context, status: Status, counts: Sequence[Count]) -> N
                 ("enabled, " if each.enabled else "disabled, ")
                 + ("started" if each.started else "stopped"),
                 str(each.priority),
-                *map(str, _load(each, counts)),
+                *map(str, queue_load(each, counts)),
                 ", ".join(limits) or "-",
             )
         )
@@ -153,7 +134,7 @@ def _list(argv: Sequence[str], context: Context) -> int:
         context.client.counts(Filter(states=LIVE, errands=True)),
     )
     if as_json:
-        print_json(context, [to_json(each, status, counts) for each in status.queues])
+        print_json(context, [queue_json(each, status, counts) for each in status.queues])
     else:
         print_queues(context, status, counts)
     return 0

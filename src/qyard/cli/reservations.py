@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from msgspec.structs import asdict
-
 from qyard.cli.job_options import parse_hosts
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
+from qyard.client.cluster_json import reservation_json
 from qyard.command.context import Context
 from qyard.command.reservations import warn_of_jobs
 from qyard.formats import hostlist
@@ -19,11 +18,6 @@ from qyard.model.setting_values import parse_names, period
 from qyard.model.site import Reservation
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_moment, parse_integer, parse_moment
-
-
-def to_json(reservation: Reservation) -> dict[str, Any]:
-    active = reservation.start <= time.time()
-    return asdict(reservation) | {"maintenance": reservation.is_maintenance, "active": active}
 
 
 def _audience(reservation: Reservation) -> str:
@@ -55,7 +49,7 @@ def _list(argv: Sequence[str], context: Context) -> int:
     as_json = parser.parse(argv).json
     found = context.client.status().reservations
     if as_json:
-        print_json(context, list(map(to_json, found)))
+        print_json(context, list(map(reservation_json, found)))
     else:
         print_reservations(context, found)
     return 0

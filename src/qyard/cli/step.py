@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from qyard.cli.job_options import limit_of, parse_hosts
-from qyard.cli.job_shape import parse_count
 from qyard.cli.parser import Parser, checked
+from qyard.client.job_shape import parse_count
 from qyard.client.jobs import make_job
 from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling, follow_step_signals

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from qyard.cli.job_options import add_job_options, spec_changes
-from qyard.cli.job_shape import shaped
 from qyard.cli.parser import Parser, checked
+from qyard.client.job_shape import shaped
 from qyard.client.jobs import default_name, make_job, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script, read_script

@@ -6,8 +6,9 @@ from functools import partial
 from typing import TypeVar
 
 from qyard.cli.parser import Parser, checked
-from qyard.cli.views import print_json, summaries
+from qyard.cli.views import print_json
 from qyard.client.api import PATIENCE_SECONDS
+from qyard.client.summary import summaries
 from qyard.command.context import Context
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
