@@ -20,6 +20,7 @@ from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
 from qyard.wire import accounts, peers
 from qyard.wire import requests as rq
+from qyard.wire.news import Follow
 from sites import ALICE, BOB, CAROL
 
 MANAGER = "nobody"
@@ -83,6 +84,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.Submit(b"key", [job]), EVERYONE),
         (rq.Examine(job), EVERYONE),
         (rq.Wait([ref], 0), EVERYONE),
+        (Follow([Ref(10**9)]), EVERYONE),
         (rq.ListTasks(Filter()), EVERYONE),
         (rq.ListSteps(Filter()), EVERYONE),
         (rq.ListEvents(ref), EVERYONE),
@@ -137,7 +139,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
     }
 
     assert {type(request) for request, _ in expected} == set(LEAST_ROLE)
-    assert declared - REPLIES - {rq.Credential} == set(LEAST_ROLE)
+    assert declared - REPLIES - {rq.Credential} | {Follow} == set(LEAST_ROLE)
     for request, allowed in expected:
         assert who_may(shared, request) == allowed, request
     owners = [task.owner.name for task in shared.client.tasks(Filter())]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
-from qyard.cli.wait import patiently
+from qyard.client.channel import patiently
 from qyard.client.summary import Summary, parcel_json
 from qyard.command.context import Context
 from qyard.local.identity import user_name

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
-from qyard.client.api import PATIENCE_SECONDS
 from qyard.client.summary import summaries
+from qyard.client.channel import patiently
 from qyard.command.context import Context
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
@@ -23,19 +23,6 @@ _FAILURES_SHOWN = 10
 _REDRAW_SECONDS = 0.25
 _LONGEST_PAUSE = 10
 
-Answer = TypeVar("Answer")
-
-
-def patiently(ask: Callable[[], Answer], deadline: float = float("inf")) -> Answer:
-    """For a command that has begun to watch jobs, and so outlasts a restart of the server."""
-    deadline = min(deadline, time.monotonic() + PATIENCE_SECONDS)
-    while True:
-        try:
-            return ask()
-        except QyardError as error:
-            if error.cause is not Cause.UNREACHABLE or time.monotonic() >= deadline:
-                raise
-        time.sleep(_REDRAW_SECONDS)
 
 
 def wait(argv: Sequence[str], context: Context) -> int:

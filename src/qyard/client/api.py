@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
+from qyard.client.channel import PATIENCE_SECONDS as PATIENCE_SECONDS
 from qyard.client.channel import REPLY_SECONDS, Channel
 from qyard.local.home import Home
 from qyard.model import bounds
@@ -23,12 +24,13 @@ from qyard.wire import requests as rq
 if TYPE_CHECKING:
     from qyard.client.accounts import AccountsClient
     from qyard.client.devices import DevicesClient
+    from qyard.client.feed import Feed
+    from qyard.client.logs import Log
     from qyard.client.peers import PeersClient
+    from qyard.model.efficiency import Efficiency
+    from qyard.model.output import Stream
 
 JobId = int | str | Ref
-
-PATIENCE_SECONDS = 60
-"""How long a wait that has begun outlasts the absence of the server."""
 
 _SUBMIT_TRIES = 5
 _SITE_RETRY_SECONDS = 1
@@ -50,6 +52,8 @@ class Client:
         if not isinstance(home, Home):
             home = Home.find(os.environ) if home is None else Home(os.fspath(home))
         self.home = home
+        self.reads_files = True
+        """Whether this process is the user, and so may open their files itself."""
         self._channel = Channel(home)
 
     def __enter__(self) -> Self:
@@ -151,6 +155,47 @@ class Client:
                     raise
                 time.sleep(0.1)
 
+    def follow(
+        self,
+        jobs: Iterable[JobId] | None = None,
+        *,
+        users: Iterable[str] = (),
+        idle: float | None = None,
+    ) -> "Feed":
+        """Changes as they are committed, across restarts of the server.
+
+        Of given jobs it has every event from their submission on, and ends when they have. Else
+        it has those of all jobs, or all of `users`, from now on, and says if it missed some.
+        With `idle` an empty update comes after so many seconds without any other.
+        """
+        from qyard.client.feed import Feed
+
+        names = [users] if isinstance(users, str) else list(users)
+        if names and jobs is not None:
+            raise QyardError("follow either given jobs or given users")
+        refs = None if jobs is None else list(map(to_ref, jobs))
+        return Feed(self._channel.another(), refs, names, idle)
+
+    # Reading output
+
+    def log(self, job: JobId, stream: "Stream" = "stdout") -> "Log":
+        """The output of one task, to read from an offset or to follow. Close it afterwards.
+
+        A file that this process cannot see is read on its host, as its owner and only for them.
+        """
+        from qyard.client.logs import Log
+
+        task, *others = self.job(job)
+        if others or task.count > 1:
+            raise QyardError(f"job {to_ref(job)} is an array: name one of its tasks")
+        return Log(self, task, stream)
+
+    def output(self, job: JobId, stream: "Stream" = "stdout", *, tail: int | None = None) -> str:
+        """What one task has written so far, or its last `tail` lines."""
+        with self.log(job, stream) as log:
+            pieces = log.pieces(0 if tail is None else log.tail(tail))
+            return b"".join(piece.data for piece in pieces).decode(errors="replace")
+
     # Asking
 
     def tasks(self, wanted: Filter) -> Iterator[Task]:
@@ -170,6 +215,12 @@ class Client:
         if not rows:
             raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
         return rows
+
+    def efficiency(self, job: JobId) -> "list[Efficiency]":
+        """What each task that has started used, against what it asked for."""
+        from qyard.model.efficiency import efficiency
+
+        return [found for task in self.job(job) if (found := efficiency(task, time.time()))]
 
     def prospects(self, jobs: Iterable[int], *, if_quick: bool = False) -> dict[int, Prospect]:
         """By `Task.key`, for those rows of the jobs that are in line."""

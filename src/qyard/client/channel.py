@@ -1,7 +1,8 @@
 """Requests and replies over the connection to a server."""
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from qyard.local import sockets
@@ -12,8 +13,22 @@ from qyard.wire.link import Link
 from qyard.wire.requests import Done, Hello, Prove, Refusal
 
 REPLY_SECONDS = 60
+PATIENCE_SECONDS = 60
+"""How long a wait that has begun outlasts the absence of the server."""
 
 Reply = TypeVar("Reply")
+
+
+def patiently(ask: Callable[[], Reply], deadline: float = float("inf")) -> Reply:
+    """For a caller that has begun to watch jobs, and so outlasts a restart of the server."""
+    deadline = min(deadline, time.monotonic() + PATIENCE_SECONDS)
+    while True:
+        try:
+            return ask()
+        except QyardError as error:
+            if error.cause is not Cause.UNREACHABLE or time.monotonic() >= deadline:
+                raise
+        time.sleep(0.25)
 
 
 class Channel:
@@ -59,6 +74,19 @@ class Channel:
                 self._link = link
             elif link:
                 link.close()
+
+    def another(self) -> "Channel":
+        """To the same server as the same user, for another thread."""
+        other = object.__new__(Channel)
+        vars(other).update(vars(self), _link=None)
+        return other
+
+    def open(self, request: object, expected: type[Reply]) -> tuple[Link[Any], Reply]:
+        """The first reply, and the connection on which others follow, which is the caller's."""
+        reply = self.call(request, expected)
+        link, self._link = self._link, None
+        assert link
+        return link, reply
 
     def _connect(self) -> Link[Any]:
         where = printable(self._home.path)

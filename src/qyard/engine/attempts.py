@@ -34,7 +34,8 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
     cluster.update_accepting(name)
 
     # After the store was replaced, no new job may be mistaken for one that the node still has.
-    if (highest := max((report.attempt[0] for report in reports), default=0)) >= cluster.next_job:
+    keys = (report.attempt[0] for report in reports if report.attempt[0] < bounds.READER_ID)
+    if (highest := max(keys, default=0)) >= cluster.next_job:
         cluster.next_job = cluster.changes.next_job = highest + 1
 
     known = {report.attempt: report for report in reports}

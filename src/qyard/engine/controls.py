@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from qyard.engine import delivery, lifecycle
+from qyard.engine import delivery, lifecycle, peeking
 from qyard.engine.alter import alter
 from qyard.engine.cluster import Cluster
 from qyard.engine.entitlement import check_room_in_queue, entitled
@@ -219,9 +219,9 @@ def _deliver(cluster: Cluster, _: Owner, __: actions.Deliver, rows: list[Task]) 
 
 
 def _peek(cluster: Cluster, _: Owner, action: actions.Peek, rows: list[Task]) -> None:
-    if len(rows) > 1:
+    if len(rows) > 1 or rows[0].count > 1:
         raise QyardError(f"job {rows[0].job} is an array: name one of its tasks")
-    delivery.peek(cluster, rows[0], action.label)
+    peeking.peek(cluster, rows[0], action)
 
 
 class _Verb(NamedTuple):

@@ -22,14 +22,12 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Happening
 from qyard.model.site import DEFAULT_NETWORK_QUEUE, Queue
 from qyard.model.task import LIVE, Ending, Outcome, State, Task
-from qyard.model.text import check_identifier
 
 PURPOSES = DISPATCH, ANSWER, BRIDGE, PEEK = "dispatch", "answer", "bridge", "peek"
 """Each is also the name of the program."""
 
 RETRY_WAIT = 120
 RETRY_TIME = 3600
-_PEEKS = 4
 
 
 def _set(cluster: Cluster, task: Task, plan: Delivery) -> None:
@@ -312,7 +310,7 @@ def answer_ended(cluster: Cluster, errand: Task) -> None:
 
 
 def peek_ended(cluster: Cluster, errand: Task) -> None:
-    if (task := errands.parent(cluster, errand, ended_too=True)) and task.delivery:
+    if (task := errands.parent(cluster, errand, ended_too=True)) and task.delivery and task.guest:
         calls = tuple(call for call in task.delivery.calls if call.label != _leg(errand).label)
         _set(cluster, task, replace(task.delivery, calls=calls))
 
@@ -367,20 +365,6 @@ def deliver(cluster: Cluster, rows: list[Task]) -> None:
                 errand.spec = replace(errand.spec, start_after=0)
 
 
-def peek(cluster: Cluster, task: Task, label: str) -> None:
-    """Have the node wait for a command that is to read the spool."""
-    check_identifier("label", label)
-    spooled = list(task.delivery.spooled.items()) if task.delivery else []
-    if not spooled:
-        raise QyardError(f"job {task.id} has no output on its node", Cause.WRONG_STATE)
-    node = spooled[-1][1].node
-    if task.away:
-        message = f"its output is on {task.away.peer}; to fetch it: qyard deliver {task.id}"
-        raise QyardError(f"job {task.id} has ended, and {message}", Cause.WRONG_STATE)
-    if node not in cluster.hosts or not cluster.hosts[node].connected:
-        raise QyardError(f"the output of job {task.id} is on {node}, which is down", Cause.BUSY)
-    if len(errands.of(cluster, task, PEEK)) >= _PEEKS:
-        raise QyardError(f"{_PEEKS} commands read job {task.id} already", Cause.BUSY)
-    items = tuple(Item(n, each.kind, each.local) for n, each in spooled if each.node == node)
-    _send_at_once(cluster, task, node, PEEK, Leg(label, items))
+def call_for_a_command(cluster: Cluster, task: Task, label: str) -> None:
+    """So that each cluster on a guest's way bridges the connection of a command that reads."""
     _set(cluster, task, replace(_plan(task), calls=(*_plan(task).calls, Call(label))))

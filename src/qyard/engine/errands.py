@@ -28,10 +28,12 @@ def send(
     name: bytes,
     time_limit: int = 0,
     after: float = 0,
+    number: int = 0,
 ) -> Task:
     """Queue one for a task, whose owner, priority and payload it gets."""
-    job = cluster.next_job
-    cluster.next_job = cluster.changes.next_job = job + 1
+    job = number or cluster.next_job
+    if not number:
+        cluster.next_job = cluster.changes.next_job = job + 1
     spec = JobSpec(
         name=name,
         directory=b"/",
@@ -120,10 +122,11 @@ def _is_ready(cluster: Cluster, name: str) -> bool:
 
 
 def waiting_for(cluster: Cluster, task: Task) -> Waiting:
-    queue, host = cluster.site.queues[task.spec.queue], task.spec.nodes[0]
+    host = task.spec.nodes[0]
     if not _is_ready(cluster, host):
         return Waiting(Obstacle.NO_NODE, f"waits for host {host}, which is down")
-    if 0 < queue.run_limit <= cluster.errands.in_queue[queue.name]:
+    queue = cluster.site.queues.get(task.spec.queue)
+    if queue and 0 < queue.run_limit <= cluster.errands.in_queue[queue.name]:
         rule = f"queue {queue.name} runs at most {counted(queue.run_limit, 'job')}"
     else:
         rule = f"host {host} runs at most {PER_HOST} errands"

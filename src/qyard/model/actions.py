@@ -1,6 +1,6 @@
 """What can be done to a job after its submission."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -71,9 +71,10 @@ class Deliver(_Action, frozen=True):
 
 
 class Peek(_Action, frozen=True):
-    """Have its node wait for a command that is to read the spooled output."""
+    """Have its node wait for a command that is to read its output."""
 
     label: str
+    stream: Literal["stdout", "stderr"] = "stdout"
 
 
 Action = (

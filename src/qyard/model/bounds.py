@@ -22,9 +22,16 @@ ARRAY_RANGES = 100_000
 """Separate runs of indices in one array, or in one selection of its tasks."""
 DEPENDENCIES = 100_000
 JOBS_PER_REQUEST = 1000
+FOLLOWED = 100_000
+NEWS_BYTES = 4 * MIB
+"""What the server keeps for a follower that does not read."""
+READERS_PER_USER = 32
+"""Errands that read a log on a node."""
 JOB_ID = 2**53
 GIVEN_JOB_ID = 10**15
 """One that an old system brings. It leaves room to go on counting."""
+READER_ID = 2 * 10**15
+"""From here on are the numbers of the errands that read logs."""
 FILTER_SECONDS = 45
 """For all runs of the submit filter for one request, whose sender waits for a minute."""
 FILTER_ANSWER_BYTES = MIB

@@ -78,7 +78,7 @@ def parse_ref(text: str) -> Ref:
     own, _, origin = text.strip().partition(".")
     if not origin[:1].isalpha():  # Steps are written like that.
         own, origin = text.strip(), ""
-    match = re.fullmatch(r"([0-9]{1,15})(?:_(?:\[(.+?)(?:%[0-9]+)?\]|(.+)))?", own)
+    match = re.fullmatch(r"([0-9]{1,16})(?:_(?:\[(.+?)(?:%[0-9]+)?\]|(.+)))?", own)
     if not match:
         raise QyardError(f"{quoted(text)} is not a job id such as 12, 12_3 or 12_[1-5]")
     tasks = match[2] or match[3]

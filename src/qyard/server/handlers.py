@@ -34,6 +34,7 @@ from qyard.model.version import __version__
 from qyard.server import accounts, listings, meetings, peers, permissions
 from qyard.server.controlling import Controlling
 from qyard.server.core import Core
+from qyard.server.followers import Followers
 from qyard.server.hosting import Hosting
 from qyard.server.nodes import node_status
 from qyard.server.peer_links import PeerLinks
@@ -43,6 +44,7 @@ from qyard.server.uploads import Uploads
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
+from qyard.wire.news import Follow
 
 
 class Handlers:
@@ -52,6 +54,7 @@ class Handlers:
         self.core = core
         self._policy, self._warnings = policy, warnings
         self._waiters = Waiters(core)
+        self._followers = Followers(core)
         self._filter = SubmitFilter(core, warnings)
         self._uploads = Uploads(core)
         self.links = PeerLinks(core, hosting)
@@ -72,6 +75,8 @@ class Handlers:
         match request:
             case rq.ListTasks(filter=wanted):
                 return await listings.tasks(core, wanted, send)
+            case Follow():
+                return await self._followers.serve(request, send)
             case rq.ListSteps(filter=wanted):
                 return await listings.steps(core, wanted, send)
             case rq.ListEvents(ref=ref):
@@ -121,7 +126,7 @@ class Handlers:
             case rq.GetPayload(ref=ref):
                 task = access.owned_row(cluster, caller, ref, Role.MANAGER)
                 payload = self.core.store.payload(task.payload)
-                if task.delivery and task.owner.uid == caller.owner.uid:
+                if task.attempt + task.transfers and task.owner.uid == caller.owner.uid:
                     payload = meetings.with_meetings(
                         cluster, task, payload, caller.host, encrypted=self.core.encrypted
                     )

@@ -3,7 +3,7 @@
 from qyard.engine import access
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller, Role
-from qyard.wire import accounts, peers
+from qyard.wire import accounts, news, peers
 from qyard.wire import requests as rq
 
 LEAST_ROLE: dict[type, tuple[Role, str]] = {
@@ -11,6 +11,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.Submit: (Role.USER, "submit"),
     rq.Examine: (Role.USER, "submit"),
     rq.Wait: (Role.USER, "wait"),
+    news.Follow: (Role.USER, "follow jobs"),
     rq.ListTasks: (Role.USER, "list jobs"),
     rq.ListSteps: (Role.USER, "list jobs"),
     rq.ListEvents: (Role.USER, "list jobs"),

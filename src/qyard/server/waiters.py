@@ -2,10 +2,16 @@
 
 import asyncio
 
-from qyard.engine.cluster import Effects
+from qyard.engine.cluster import Cluster, Effects
 from qyard.model.changes import Changes
 from qyard.model.indices import Ref
 from qyard.server.core import Core
+
+
+def is_live(cluster: Cluster, ref: Ref) -> bool:
+    if not ref.indices:
+        return ref.job in cluster.jobs
+    return any(cluster.live_rows(ref.job, span) for span in reversed(ref.indices))
 
 
 class Waiters:
@@ -16,7 +22,7 @@ class Waiters:
 
     async def until_ended(self, ref: Ref) -> None:
         """For a resolved reference."""
-        while self._is_live(ref):
+        while is_live(self._core.cluster, ref):
             future = asyncio.get_running_loop().create_future()
             waiting = self._by_job.setdefault(ref.job, {})
             waiting[future] = ref
@@ -27,14 +33,8 @@ class Waiters:
                 if not waiting:
                     del self._by_job[ref.job]
 
-    def _is_live(self, ref: Ref) -> bool:
-        cluster = self._core.cluster
-        if not ref.indices:
-            return ref.job in cluster.jobs
-        return any(cluster.live_rows(ref.job, span) for span in reversed(ref.indices))
-
     def _wake(self, changes: Changes, _: Effects) -> None:
         for job in changes.tasks if self._by_job else ():
             for future, ref in self._by_job.get(job, {}).items():
-                if not future.done() and not self._is_live(ref):
+                if not future.done() and not is_live(self._core.cluster, ref):
                     future.set_result(None)

@@ -18,6 +18,7 @@ from qyard.wire.parcels import Hail, ParcelMessage
 SILENCE_SECONDS = 300
 """A receiver is silent while it syncs a large file."""
 PAUSE_SECONDS = 0.5
+_FIRST_PAUSE_SECONDS = 0.01
 _HAIL_SECONDS = 20
 _FRAME_BYTES = 1 << 20
 
@@ -31,7 +32,8 @@ class Line:
         self._unpacker: Unpacker[ParcelMessage] = Unpacker(ParcelMessage)
         self._unpacker.limit = _FRAME_BYTES
         try:
-            sockets.keep_alive(connection)
+            if connection.family != socket.AF_UNIX:
+                sockets.keep_alive(connection)
             connection.settimeout(_HAIL_SECONDS)
             if ticket.identity:
                 context = tls.context(ticket.identity, ticket.identity, server=server)
@@ -96,15 +98,32 @@ def wait_at_relay(ticket: Ticket, seconds: float) -> socket.socket:
     return connection
 
 
+def _on_one_machine(ticket: Ticket, seconds: float, on_node: bool) -> socket.socket:
+    """There is no relay, so the node's end listens, under a name that only the ticket gives."""
+    name = b"\0qyard-" + hmac.digest(ticket.token, b"address", "sha256").hex().encode()
+    with socket.socket(socket.AF_UNIX) as end:
+        end.settimeout(seconds)
+        if not on_node:
+            end.connect(name)
+            return end.dup()
+        end.bind(name)
+        end.listen()
+        return end.accept()[0]
+
+
 def meet(ticket: Ticket, seconds: float, *, on_node: bool) -> Line:
     deadline, why = time.monotonic() + seconds, ""
+    pause = _FIRST_PAUSE_SECONDS
     while (left := deadline - time.monotonic()) > 0:
         try:
+            if not ticket.relay:
+                return Line(_on_one_machine(ticket, left, on_node), ticket, server=on_node)
             if on_node:
                 return Line(wait_at_relay(ticket, left), ticket, server=True)
             return Line(network.to_relay(ticket, is_command=False), ticket, server=False)
         except OSError as error:
             unreached = isinstance(error, ConnectionRefusedError | socket.gaierror)
-            why = f"; the relay cannot be reached: {error.strerror}" * unreached
-            time.sleep(PAUSE_SECONDS)
+            why = f"; the relay cannot be reached: {error.strerror}" if unreached and ticket.relay else ""
+            time.sleep(pause)
+            pause = min(1.5 * pause, PAUSE_SECONDS)
     raise QyardError(f"the other host did not answer in {seconds:.0f} s{why}", Cause.UNREACHABLE)

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from qyard.model.delivery import Receipt
+from qyard.model.errors import Cause
 from qyard.model.spec import Ticket
 
 
@@ -61,11 +62,21 @@ class Taken(Struct, tag=True):
 
 
 class Read(Struct, tag=True):
-    """From a command. The answer is a `Chunk`, or `End` if there is no such file."""
+    """From a command. The answer is an `Excerpt` or `Unreadable`."""
 
-    position: int
     offset: int
+    limit: int
+
+
+class Excerpt(Struct, tag=True):
+    found: tuple[bytes, int] | None
+    """The data and the size of the whole, if there is such a file."""
+
+
+class Unreadable(Struct, tag=True):
+    cause: Cause
+    message: str
 
 
 Piece = Entry | Chunk | Sum | End
-ParcelMessage = Hail | Start | Piece | Receipt | Done | Shortcut | Taken | Read
+ParcelMessage = Hail | Start | Piece | Receipt | Done | Shortcut | Taken | Read | Excerpt | Unreadable

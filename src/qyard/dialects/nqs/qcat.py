@@ -1,15 +1,15 @@
 """`qcat`."""
 
+import os
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
-from functools import partial
 
+from qyard.client.logs import Log
 from qyard.command.context import Context
-from qyard.command.spooled import open_spool, wanted_parcels
 from qyard.dialects.nqs import frame, requests
 from qyard.dialects.options import Option, Options
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref
+from qyard.model.output import STREAMS
 from qyard.model.task import Task
 from qyard.model.templates import output_paths
 from qyard.model.text import quoted
@@ -51,13 +51,10 @@ def _output(task: Task, stream: int, context: Context) -> Iterable[bytes]:
         raise QyardError(f"request {requests.request_id(task)} has not started")
     if (path := output_paths(task)[stream]) is None:
         raise QyardError(f"request {requests.request_id(task)} writes to no file")
-    if spool := open_spool(context, task):
-        with closing(spool), suppress(FileNotFoundError):  # It may have been delivered just now.
-            if parcels := wanted_parcels(spool, task, stream):
-                yield from (piece for position, _ in parcels for piece in spool.read(position))
-                return
-    try:
-        with open(path, "rb") as file:
-            yield from iter(partial(file.read, 1 << 20), b"")
-    except OSError as error:
-        raise QyardError(f"cannot read {quoted(path, 200)}: {error.strerror}") from None
+    if path == os.devnull.encode():
+        return
+    with Log(context.client, task, STREAMS[stream]) as log:
+        for piece in log.pieces():
+            if not piece.exists:
+                raise QyardError(f"cannot read {quoted(path, 200)}: No such file or directory")
+            yield piece.data

@@ -1,14 +1,13 @@
-"""Lets the owner's command read a job's spooled output, until it hangs up."""
+"""Lets the owner's command read a job's output, until it hangs up."""
 
-import os
 from contextlib import suppress
 
+from qyard.local.growing import GrowingFiles
 from qyard.model.delivery import Leg
-from qyard.node import carrying
+from qyard.model.errors import QyardError
 from qyard.node.errand import request_of
-from qyard.node.packing import CHUNK_BYTES, failure
 from qyard.stream import meeting
-from qyard.wire.parcels import Chunk, Read
+from qyard.wire.parcels import Excerpt, Read, Unreadable
 from qyard.wire.shepherd import Run
 
 _MEET_SECONDS = 30
@@ -16,27 +15,16 @@ _MEET_SECONDS = 30
 
 def main(run: Run) -> bytes:
     leg = request_of(run, Leg)
-    paths = {item.position: item.path for item in leg.items}
-    opened: dict[int, int] = {}
-    """They stay open, so that the command can read on after their delivery."""
-
-    def descriptor(position: int) -> int:
-        if position not in opened:
-            opened[position] = os.open(paths.get(position, b""), os.O_RDONLY | os.O_NONBLOCK)
-        return opened[position]
-
-    for position in paths:
-        with suppress(OSError):
-            descriptor(position)
-    ticket = meeting.for_call(carrying.the_ticket(run.payload.meetings), leg.label)
+    files = GrowingFiles([item.path for item in leg.items])
+    with suppress(QyardError):
+        files.read(0, 0)  # Opened at once, so that the command can read on after their delivery.
+    ticket = meeting.for_call(run.payload.meetings[0], leg.label)
     line = meeting.meet(ticket, _MEET_SECONDS, on_node=True)
     line.be_patient()
     with suppress(OSError):
         while read := line.expect(Read):
             try:
-                data = os.pread(descriptor(read.position), CHUNK_BYTES, read.offset)
-            except OSError as error:
-                line.send(failure("read", paths.get(read.position, b""), error))
-            else:
-                line.send(Chunk(data))
+                line.send(Excerpt(files.read(read.offset, read.limit)))
+            except QyardError as error:
+                line.send(Unreadable(error.cause, str(error)))
     return b""
