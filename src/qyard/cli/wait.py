@@ -1,16 +1,14 @@
 """`qyard wait`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
-from qyard.client.summary import summaries
 from qyard.client.channel import patiently
+from qyard.client.summary import summaries
 from qyard.command.context import Context
-from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Ref
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State
@@ -22,7 +20,6 @@ TIMED_OUT = 124
 _FAILURES_SHOWN = 10
 _REDRAW_SECONDS = 0.25
 _LONGEST_PAUSE = 10
-
 
 
 def wait(argv: Sequence[str], context: Context) -> int:
