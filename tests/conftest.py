@@ -6,8 +6,17 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "peers", "sites")
 
-from harness import Cluster, require_root  # noqa: E402
+from harness import LAUNCHER, Cluster, require_root  # noqa: E402
 from sites import Site  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--plain", action="store_true", help="run commands without a warm process")
+
+
+def pytest_configure(config):
+    if config.getoption("--plain"):
+        LAUNCHER["QYARD_WARM"] = "no"
 
 
 @pytest.fixture

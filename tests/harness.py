@@ -19,6 +19,9 @@ ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 BIN = Path(sys.executable).parent
 PATIENCE = 60
+WARM = ("qyard-warm", "qyard-command")
+LAUNCHER = {}
+"""What every cluster's commands have in their environment: `--plain` turns the warm path off."""
 
 
 def require(condition, reason):
@@ -62,7 +65,7 @@ def kill(pid):
 
 
 def processes_naming(path):
-    """Names by pid of the daemons, shepherds and runners of the clusters at or below a path."""
+    """Names by pid of the daemons and all other processes of the clusters at or below a path."""
     found, wanted = {}, os.fsencode(path)
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -137,6 +140,7 @@ class Cluster(Shell):
             "HOME": str(self.user_home),
             "LANG": "C.UTF-8",
             "QYARD_HOME": str(self.home),
+            **LAUNCHER,
         }
         super().__init__(self.base / "work", environment)
         self.client = qyard.Client(self.home)
@@ -174,7 +178,8 @@ class Cluster(Shell):
         return locks.holder(self.client.home.lock(daemon))
 
     def processes(self):
-        return processes_naming(self.home)
+        """Daemons, shepherds and runners."""
+        return {pid: name for pid, name in processes_naming(self.home).items() if name not in WARM}
 
     def tear_down(self):
         """Fails the test if a process stays behind or a daemon logged a traceback."""
@@ -183,7 +188,7 @@ class Cluster(Shell):
             if self.processes() or (self.home / "spool").exists():
                 self.run("qyard", "down", "--cancel")
             eventually(lambda: not processes_naming(self.base), "the cluster's processes to end")
-            for log in self.home.glob("*.log"):
+            for log in (*self.home.glob("*.log"), *self.home.glob("warm-*/*.log")):
                 assert "Traceback" not in (text := log.read_text(errors="replace")), text
         finally:
             for pid in processes_naming(self.base):

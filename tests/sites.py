@@ -11,7 +11,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from harness import BIN, Cluster, Shell, eventually, processes_naming
+from harness import BIN, LAUNCHER, Cluster, Shell, eventually, processes_naming
 from qyard import Client
 
 SERVICE, ALICE, BOB, CAROL = "daemon", "bin", "sys", "games"
@@ -55,7 +55,7 @@ class Host(Cluster):
         return output
 
     def user(self, name):
-        environment = {"PATH": f"{BIN}:/usr/bin:/bin", "QYARD_HOME": str(self.home)}
+        environment = {"PATH": f"{BIN}:/usr/bin:/bin", "QYARD_HOME": str(self.home), **LAUNCHER}
         return User(self.directory, environment | {"HOME": str(self.directory)}, name)
 
     def server_log(self):

@@ -1,3 +1,3 @@
-from qyard.cli.main import entry
+from qyard.cli.main import plain_entry
 
-entry()
+plain_entry()

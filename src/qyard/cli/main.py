@@ -1,14 +1,18 @@
 """Finding the subcommand. Only its own module is imported."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
+from qyard import launcher
+from qyard.local.home import Home
+
 gc.disable()  # Collections during imports cost a short command a tenth of its time.
 
-from qyard.command.context import Context, exit_with  # noqa: E402
-from qyard.model.text import quoted, suggestion  # noqa: E402
-from qyard.model.version import __version__  # noqa: E402
+TYPE_CHECKING = False  # The rest is imported only if no warm process takes the command.
+if TYPE_CHECKING:
+    from qyard.command.context import Context
 
 COMMANDS = {
     "Running jobs": {
@@ -87,7 +91,10 @@ def _usage() -> str:
     return "\n".join([*lines, _EXAMPLES])
 
 
-def main(argv: Sequence[str], context: Context) -> int:
+def main(argv: Sequence[str], context: "Context") -> int:
+    from qyard.model.text import quoted, suggestion
+    from qyard.model.version import __version__
+
     modules = {name: row[0] for commands in COMMANDS.values() for name, row in commands.items()}
     if list(argv[:1]) == ["help"]:
         argv = [*argv[1:2], "--help"]
@@ -109,4 +116,11 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 
 def entry() -> None:
+    launcher.hand_over(Home.find(os.environ).path, "", "qyard", sys.argv[1:])
+    plain_entry()
+
+
+def plain_entry() -> None:
+    from qyard.command.context import exit_with
+
     exit_with("qyard", main, sys.argv[1:])

@@ -102,10 +102,15 @@ def guarded(name: str, main: Main, argv: Sequence[str], context: Context) -> int
     return 1
 
 
-def exit_with(name: str, main: Main, argv: Sequence[str], home: Home | None = None) -> None:
-    """Be the process. Leaving without Python's own clean-up saves a tenth of a short command."""
+def run_here(name: str, main: Main, argv: Sequence[str], home: Home | None = None) -> int:
+    """With the streams and environment of this process."""
     context = Context.of_this_process(home)
     status = guarded(name, main, argv, context)
     with suppress(OSError):
         context.stderr.flush()
-    os._exit(status)
+    return status
+
+
+def exit_with(name: str, main: Main, argv: Sequence[str], home: Home | None = None) -> None:
+    """Be the process. Leaving without Python's own clean-up saves a tenth of a short command."""
+    os._exit(run_here(name, main, argv, home))

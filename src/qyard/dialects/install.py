@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 
+from qyard import launcher
 from qyard.dialects import registry
 from qyard.local.home import Home
 from qyard.model.errors import QyardError
@@ -11,6 +12,24 @@ from qyard.model.text import quoted
 
 _SIGNATURE = b"from qyard.dialects.launch import launch"
 _LONGEST_SHEBANG = 127
+# Python starts without `site`, which only the plain path needs.
+_BODY = """
+import gc, sys
+gc.disable()
+sys.path.append({packages!a})
+try:
+    from qyard.launcher import hand_over
+except ImportError:
+    pass
+else:
+    hand_over({home!a}, {dialect!a}, {command!a}, sys.argv[1:])
+sys.path.pop()
+sys.modules.pop("qyard", None)
+import site
+site.main()
+from qyard.dialects.launch import launch
+launch({dialect!a}, {command!a}, {home!a})
+"""
 
 
 def commands_directory(home: Home, dialect: str) -> str:
@@ -52,11 +71,12 @@ def _contents(path: str) -> bytes:
 
 def _program(home: Home, dialect: str, command: str) -> bytes:
     # A shell on the way would drop variables with odd names, such as exported functions.
-    start = os.fsencode(f"#!{sys.executable} -EP")
+    start = os.fsencode(f"#!{sys.executable} -EPS")
     if len(start) > _LONGEST_SHEBANG or len(start.split()) != 2:
         import shlex
 
         python = shlex.quote(sys.executable)
-        start = os.fsencode(f"#!/bin/sh\n'''exec' {python} -EP \"$0\" \"$@\"\n' '''")
-    call = f"launch({dialect!a}, {command!a}, {home.path!a})"
-    return b"\n".join((start, b"import gc; gc.disable()", _SIGNATURE, call.encode(), b""))
+        start = os.fsencode(f"#!/bin/sh\n'''exec' {python} -EPS \"$0\" \"$@\"\n' '''")
+    packages = os.path.dirname(os.path.dirname(launcher.__file__))
+    body = _BODY.format(packages=packages, home=home.path, dialect=dialect, command=command)
+    return start + body.encode()
