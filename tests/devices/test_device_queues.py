@@ -4,11 +4,14 @@ import hashlib
 import os
 import pwd
 import random
+from contextlib import closing
 
 import pytest
 
 from harness import eventually, kill
 from qyard.model import bounds
+from qyard.store import pieces
+from qyard.store.location import locate
 from sites import ALICE, BOB
 
 
@@ -166,7 +169,8 @@ def test_large_data_outlasts_a_restart_and_is_dropped_with_its_job(cluster):
     assert cluster.ended(job).state == "completed"
     printed = (cluster.directory / "lp").read_bytes()
     assert hashlib.sha256(printed).digest() == hashlib.sha256(data + b"end").digest()
-    eventually(lambda: not os.listdir(cluster.home / "uploads"))
+    with closing(locate(cluster.client.home, None)) as database:
+        eventually(lambda: not pieces.sizes(database, os.getuid()))
     cluster.ok("qyard", "requeue", job)
     assert "is gone" in cluster.ended(job).outcome.detail
 

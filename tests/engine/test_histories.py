@@ -305,7 +305,7 @@ class Histories(RuleBasedStateMachine):
     @invariant()
     def listings_count_every_task_and_each_pending_one_says_what_it_waits_for(self):
         counted, expected = Counter(), Counter()
-        for count in queries.counts(self.rig.real.path, Filter()):
+        for count in queries.counts(self.rig.real.database, Filter()):
             counted[count.state] += count.tasks
         for job in self.indices:
             expected += self.rig.tally(job)

@@ -33,6 +33,7 @@ _PASSED_ON = (
     "PYTHONHOME",
     "PYTHONUSERBASE",
     "LD_LIBRARY_PATH",
+    "QYARD_STORE",
 )
 _USABLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
@@ -123,7 +124,7 @@ def _has_units(home: Home) -> bool:
 def _set_nodes(home: Home, count: int) -> None:
     wanted = [f"node-{n}" for n in range(1, count + 1)] if count > 1 else [""]
     surplus = [label for label in node_labels(home) if label not in wanted]
-    if surplus and os.path.exists(home.store):
+    if surplus and home.has_store:
         _start_directly(
             home,
             {} if locks.holder(home.lock("server")) else {"server": daemons_of(home)["server"]},

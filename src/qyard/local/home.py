@@ -26,6 +26,9 @@ class Home:
         self.config = self.file("qyard.toml")
         self.is_site = os.path.exists(self.config)
         self.store = self.file("sched_priv/qyard.db" if self.is_site else "qyard.db")
+        self.passfile = self.file("sched_priv/pgpass" if self.is_site else "pgpass")
+        self.store_url = self.file("store.url")
+        """Of a personal cluster whose store is in PostgreSQL."""
         self.queue_list = self.file("public/queues")
         self.claim = self.file("host")
         self.spool = self.file("spool")
@@ -42,6 +45,11 @@ class Home:
         user_home = environment.get("HOME") or os.path.expanduser("~")
         state = environment.get("XDG_STATE_HOME") or os.path.join(user_home, ".local", "state")
         return cls(os.path.join(state, "qyard", host_name()))
+
+    @property
+    def has_store(self) -> bool:
+        """For a site, see `SiteConfig.head`."""
+        return os.path.exists(self.store) or os.path.exists(self.store_url)
 
     @property
     def python(self) -> list[str]:

@@ -34,8 +34,12 @@ class SiteConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     identity: IdentityMode = "local"
     service_user: str = "root"
     host_number: int = 0
+    store: str = ""
+    """The URL of a PostgreSQL database; empty for the file in the state directory."""
 
     def __post_init__(self) -> None:
+        if self.store:
+            check_store_url(self.store)
         if self.identity == "clientIds" and self.auth != "key":
             raise ValueError("identity clientIds needs auth key: its tokens carry the accounts")
 
@@ -46,6 +50,23 @@ class SiteConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def relay_port(self) -> int:
         return self.port + 1
+
+
+def check_store_url(url: str) -> str:
+    from urllib.parse import unquote
+
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("postgresql", "postgres") or not url.isprintable():
+        raise ValueError("the store must be a URL such as postgresql://qyard@db.example/qyard")
+    place, _, options = rest.partition("?")
+    keys = {unquote(option.partition("=")[0]) for option in options.split("&")}
+    user = rest.partition("/")[0].rpartition("@")[0] or place.rpartition("@")[0]
+    if ":" in user or not keys.isdisjoint({"password", "sslpassword"}):
+        raise ValueError(
+            "the store's URL must hold no password, since every user can read it: put the line "
+            "*:*:*:*:PASSWORD in sched_priv/pgpass (pgpass for a personal cluster), with mode 600"
+        )
+    return url
 
 
 def load(home: Home) -> SiteConfig:

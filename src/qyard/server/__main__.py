@@ -26,6 +26,7 @@ from qyard.server.mail import Mailer
 from qyard.server.policy_files import PolicyFiles
 from qyard.server.routers import Routers
 from qyard.server.watch import Watch
+from qyard.store.location import locate
 from qyard.store.writer import Store
 
 _LAST_MAIL_SECONDS = 5
@@ -46,7 +47,7 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     presets = (
         [] if config else [Assignment("ijs_reconnect_timeout", "24h", "", "qyard", time.time())]
     )
-    with closing(Store(home.store, *presets)) as store:
+    with closing(Store(locate(home, config), *presets)) as store:
         core, directory = Core(store), Directory(home)
         core.encrypted = config is not None and config.security == "tls"
         warnings: dict[str, str] = {}

@@ -30,16 +30,16 @@ Request = (
 
 
 async def answer(core: Core, request: Request, caller: Caller, send: listings.SendPart) -> object:
-    path = core.store.path
+    database = core.store.database
     if isinstance(request, rq.ListAmendments):
         return await listings.stored(
-            charges.amendments(path, request.since), rq.AmendmentPage, send
+            charges.amendments(database, request.since), rq.AmendmentPage, send
         )
     if isinstance(request, rq.GetCharges):
         period = request.start, request.end
         for moment in period:
             check_range("a time", moment, 0, bounds.EPOCH_SECONDS)
-        return rq.Charges(await asyncio.to_thread(charges.charges, path, *period, time.time()))
+        return rq.Charges(await asyncio.to_thread(charges.charges, database, *period, time.time()))
     with core.changing() as cluster:
         reply: object
         match request:

@@ -18,7 +18,7 @@ from qyard.model.reports import Report
 from qyard.model.spec import Payload
 from qyard.model.task import ON_NODE, Outcome, Part, State, Task
 from qyard.server import meetings
-from qyard.store.schema import StoreError
+from qyard.store.errors import StoreError
 from qyard.store.writer import Intake, Store
 from qyard.wire.agent import ForShepherd, Launch
 

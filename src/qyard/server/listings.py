@@ -38,16 +38,18 @@ async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
         waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
         return TaskPage(_verbatim([row.data for row in rows]), waiting, down, more)
 
-    rows = queries.tasks(core.store.path, _checked(core, wanted))
+    rows = queries.tasks(core.store.database, _checked(core, wanted))
     return await _paged(rows, lambda row: len(row.data), page, send)
 
 
 async def steps(core: Core, wanted: Filter, send: SendPart) -> StepPage:
-    return await stored(queries.steps(core.store.path, _checked(core, wanted)), StepPage, send)
+    return await stored(queries.steps(core.store.database, _checked(core, wanted)), StepPage, send)
 
 
 async def events(core: Core, ref: Ref, send: SendPart) -> EventPage:
-    return await stored(queries.events(core.store.path, core.cluster.resolve(ref)), EventPage, send)
+    return await stored(
+        queries.events(core.store.database, core.cluster.resolve(ref)), EventPage, send
+    )
 
 
 async def stored(
@@ -67,7 +69,9 @@ async def prospects(core: Core, request: ListProspects, send: SendPart) -> Prosp
 
 
 async def counts(core: Core, wanted: Filter) -> Counts:
-    return Counts(await asyncio.to_thread(queries.counts, core.store.path, _checked(core, wanted)))
+    return Counts(
+        await asyncio.to_thread(queries.counts, core.store.database, _checked(core, wanted))
+    )
 
 
 def _checked(core: Core, wanted: Filter) -> Filter:

@@ -1,1 +1,1 @@
-"""The database: commit, load and history queries."""
+"""SQLite or PostgreSQL: commit, load and history queries."""

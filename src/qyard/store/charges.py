@@ -7,7 +7,7 @@ import msgspec
 from qyard.model.account_edits import Charge
 from qyard.model.task import Task
 from qyard.model.usage import held_by
-from qyard.store.queries import snapshot
+from qyard.store.database import Database
 
 _decode_task = msgspec.msgpack.Decoder(Task).decode
 
@@ -18,17 +18,17 @@ UNION ALL SELECT data FROM earlier_runs WHERE ended >= ?1
 """
 
 
-def amendments(path: str, since: float) -> Generator[bytes, None, None]:
-    with snapshot(path) as db:
-        query = "SELECT data FROM amendments WHERE at >= ? ORDER BY rowid"
-        yield from (data for (data,) in db.execute(query, (since,)))
+def amendments(database: Database, since: float) -> Generator[bytes, None, None]:
+    with database.snapshot() as db:
+        query = "SELECT data FROM amendments WHERE at >= ? ORDER BY sequence"
+        yield from (data for (data,) in db.stream(query, (since,)))
 
 
-def charges(path: str, start: float, end: float, now: float) -> list[Charge]:
+def charges(database: Database, start: float, end: float, now: float) -> list[Charge]:
     """A run that reaches beyond the period counts with its part inside."""
     found: dict[tuple[str, str], Charge] = {}
-    with snapshot(path) as db:
-        for (data,) in db.execute(_RUNS, (start,)):
+    with database.snapshot() as db:
+        for (data,) in db.stream(_RUNS, (start,)):
             task = _decode_task(data)
             if (
                 task.started is None

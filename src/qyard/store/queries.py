@@ -1,8 +1,6 @@
 """Listings and history. Each reads one snapshot on a connection of its own, in any thread."""
 
-import sqlite3
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +10,7 @@ from qyard.model.events import Event
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.task import LIVE, State, Task, resolve_ref
-from qyard.store.schema import open_for_reading, translating_errors
+from qyard.store.database import Connection, Database
 
 _decode_task = msgspec.msgpack.Decoder(Task).decode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
@@ -33,46 +31,38 @@ class Row(NamedTuple):
 _COLUMNS = "key, job, last_index, count, state, queue, data"
 
 
-@contextmanager
-def snapshot(path: str) -> Iterator[sqlite3.Connection]:
-    with translating_errors(path), closing(open_for_reading(path)) as db:
-        db.execute("PRAGMA temp_store = MEMORY")  # Queries must work on a full disk.
-        db.execute("BEGIN")
-        yield db
-
-
-def tasks(path: str, wanted: Filter) -> Generator[Row, None, None]:
+def tasks(database: Database, wanted: Filter) -> Generator[Row, None, None]:
     """By job and index. A row that is only partly selected is cut down to that part."""
-    with snapshot(path) as db:
+    with database.snapshot() as db:
         yield from _rows(db, wanted)
 
 
-def steps(path: str, wanted: Filter) -> Generator[bytes, None, None]:
-    with snapshot(path) as db:
+def steps(database: Database, wanted: Filter) -> Generator[bytes, None, None]:
+    with database.snapshot() as db:
         for row in _rows(db, wanted):
             query = "SELECT data FROM steps WHERE task = ? ORDER BY number"
             yield from (data for (data,) in db.execute(query, (row.key,)))
 
 
-def events(path: str, ref: Ref) -> Generator[bytes, None, None]:
+def events(database: Database, ref: Ref) -> Generator[bytes, None, None]:
     """Of a resolved reference, oldest first."""
-    with snapshot(path) as db:
+    with database.snapshot() as db:
         query = "SELECT data FROM events WHERE job = ? ORDER BY sequence"
-        for (data,) in db.execute(query, (ref.job,)):
+        for (data,) in db.stream(query, (ref.job,)):
             indices = _decode_event(data).indices if ref.indices else None
             if indices is None or any(map(indices.overlap, ref.indices)):
                 yield data
 
 
-def counts(path: str, wanted: Filter) -> list[Count]:
+def counts(database: Database, wanted: Filter) -> list[Count]:
     totals: dict[tuple[str, str], int] = {}
-    for row in tasks(path, wanted):
+    for row in tasks(database, wanted):
         totals[row.queue, row.state] = totals.get((row.queue, row.state), 0) + row.size
     return [Count(queue, State(state), total) for (queue, state), total in totals.items()]
 
 
-def _rows(db: sqlite3.Connection, wanted: Filter) -> Iterator[Row]:
-    conditions, values = ["1"], list[object]()
+def _rows(db: Connection, wanted: Filter) -> Iterator[Row]:
+    conditions, values = ["TRUE"], list[object]()
     for column, choices in (
         ("state", [state.value for state in wanted.states]),
         ("owner", wanted.users),
@@ -83,7 +73,7 @@ def _rows(db: sqlite3.Connection, wanted: Filter) -> Iterator[Row]:
             conditions.append(f"{column} IN ({', '.join('?' * len(choices))})")
             values += choices
     if wanted.undelivered:
-        conditions.append("undelivered")
+        conditions.append("undelivered = 1")
     if wanted.refs:
         if wanted.ended_after is not None:
             conditions.append("(ended IS NULL OR ended >= ?)")
@@ -91,7 +81,7 @@ def _rows(db: sqlite3.Connection, wanted: Filter) -> Iterator[Row]:
         yield from _referred_rows(db, wanted.refs, " AND ".join(conditions), values)
         return
     if not wanted.errands:
-        conditions.append("NOT internal")
+        conditions.append("internal = 0")
     if wanted.states and wanted.states <= LIVE:
         conditions.append("ended IS NULL")
     elif wanted.ended_after is not None:
@@ -101,11 +91,11 @@ def _rows(db: sqlite3.Connection, wanted: Filter) -> Iterator[Row]:
         )
         values.append(wanted.ended_after)
     query = f"SELECT {_COLUMNS} FROM tasks WHERE {' AND '.join(conditions)} ORDER BY key"
-    yield from map(Row._make, db.execute(query, values))
+    yield from map(Row._make, db.stream(query, values))
 
 
 def _referred_rows(
-    db: sqlite3.Connection, refs: Iterable[Ref], condition: str, values: list[object]
+    db: Connection, refs: Iterable[Ref], condition: str, values: list[object]
 ) -> Iterator[Row]:
     selected: dict[int, set[Indices | None]] = {}
     for ref in filter(None, (resolve_ref(ref, partial(row_with_key, db)) for ref in refs)):
@@ -116,11 +106,11 @@ def _referred_rows(
     )
     for job, spans in sorted(selected.items()):
         if None in spans:
-            yield from map(Row._make, db.execute(query, (job, 0, *values)))
+            yield from map(Row._make, db.stream(query, (job, 0, *values)))
             continue
         parts: dict[tuple[int, Indices], Row] = {}
         for span in sorted(filter(None, spans)):
-            for row in map(Row._make, db.execute(query, (job, span.first, *values))):
+            for row in map(Row._make, db.stream(query, (job, span.first, *values))):
                 task = _decode_task(row.data)
                 if task.array and (part := task.indices.overlap(span)):
                     task.position += (part.first - task.indices.first) // task.indices.step
@@ -132,7 +122,7 @@ def _referred_rows(
         yield from (row for _, row in sorted(parts.items()))
 
 
-def row_with_key(db: sqlite3.Connection, key: int) -> Task | None:
+def row_with_key(db: Connection, key: int) -> Task | None:
     query = "SELECT data FROM tasks WHERE key >= ? ORDER BY key LIMIT 1"
     row = db.execute(query, (key,)).fetchone()
     task = _decode_task(row[0]) if row else None

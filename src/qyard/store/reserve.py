@@ -11,10 +11,13 @@ class Reserve:
         self._path = path
         self.held = False
 
-    def release(self) -> None:
+    def release(self) -> bool:
+        """Says whether there was any."""
         self.held = False
         with suppress(FileNotFoundError):
             os.unlink(self._path)
+            return True
+        return False
 
     def restore(self) -> bool:
         """Set the space aside if as much again is left for new jobs; say whether it is held."""

@@ -1,30 +1,36 @@
-"""The tables, and the opening of a database file."""
+"""The tables, and the steps from each format of them to the next."""
 
 import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 
 from qyard.model.accounts import Accounts
 from qyard.model.changes import Site
-from qyard.model.errors import Cause, QyardError
 from qyard.model.settings import Assignment, Settings
 from qyard.model.site import Queue
-from qyard.model.text import printable
+from qyard.store.database import Connection, Database
+from qyard.store.errors import StoreError, damaged
 
-FORMAT_VERSION = 1
-
-_APPLICATION_ID = int.from_bytes(b"qyrd")
+MIGRATIONS: list[Callable[[Connection], None]] = []
+"""The first leads from format 1 to 2. None may drop or rename a column of `leader`."""
 
 # `data` is a model record in MessagePack. The other columns repeat parts of it for queries.
 _TABLES = """
+CREATE TABLE leader (
+    epoch INTEGER NOT NULL,
+    writer INTEGER UNIQUE,
+    holder TEXT NOT NULL,
+    address TEXT NOT NULL,
+    lease_end REAL NOT NULL,
+    successor TEXT NOT NULL
+);
 CREATE TABLE site (next_job INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE accounts (data BLOB NOT NULL);
 CREATE TABLE consumption (key TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
-CREATE TABLE amendments (at REAL NOT NULL, data BLOB NOT NULL);
+CREATE TABLE amendments (sequence INTEGER PRIMARY KEY, at REAL NOT NULL, data BLOB NOT NULL);
 CREATE TABLE earlier_runs (ended REAL NOT NULL, data BLOB NOT NULL);
 CREATE INDEX earlier_runs_by_end ON earlier_runs (ended);
 CREATE TABLE tasks (
@@ -57,96 +63,75 @@ CREATE TABLE guests (
 ) WITHOUT ROWID;
 CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE retry_keys (key BLOB PRIMARY KEY, at REAL NOT NULL, jobs BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE pieces (
+    owner INTEGER NOT NULL,
+    upload BLOB NOT NULL,
+    start INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    at REAL NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (owner, upload, start)
+);
 """
 
 
-class StoreError(QyardError):
-    def __init__(self, message: str, *, out_of_space: bool = False) -> None:
-        super().__init__(message, Cause.STORE)
-        self.out_of_space = out_of_space
+def format_version() -> int:
+    return 1 + len(MIGRATIONS)
 
 
-def damaged(path: str, detail: str) -> StoreError:
-    return StoreError(
-        f"the store {printable(path)} is damaged ({printable(detail[:200])}). It was left as it "
-        "is: run 'qyard down', then restore a copy, or move it away to start an empty cluster"
-    )
+def prepare(database: Database, presets: Sequence[Assignment] = ()) -> None:
+    """Make the store if there is none, with the settings in `presets`, and check it."""
+    with database.translating_errors():
+        if not database.exists():
+            database.create(partial(_fill, presets))
+    check(database)
 
 
-@contextmanager
-def translating_errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        name = getattr(error, "sqlite_errorname", "")
-        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            raise damaged(path, str(error)) from None
-        # Quotas and limits on file size surface as failed writes, not as a full database.
-        full = name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
-        reason = "the disk is full or cannot be written" if full else str(error)
-        message = f"cannot use the store {printable(path)}: {reason}"
-        raise StoreError(message, out_of_space=full) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise damaged(path, str(error)) from None
+def check(database: Database) -> None:
+    """Refuse a store that this release cannot use, even after `migrate`."""
+    database.check()
+    with database.snapshot() as db:
+        _version(database, db)
 
 
-def open_for_writing(path: str, presets: list[Assignment]) -> sqlite3.Connection:
-    """A new store starts with the settings in `presets`."""
-    if not os.path.exists(path):
-        _create(path, presets)
-    if not os.path.getsize(path):
-        raise damaged(path, "it is empty")  # SQLite would delete its journal.
-    # A reader cannot fold the journal into a file that may turn out not to be ours to change.
-    with closing(open_for_reading(path)) as reader:
-        _check(reader, path)
-    connection = sqlite3.connect(path, isolation_level=None)
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA journal_size_limit = 8388608")
-    return connection
+def migrate(database: Database, db: Connection) -> None:
+    """All steps in one transaction. Only for the one who may write."""
+    if _version(database, db) < format_version():
+        with db.transaction():
+            for step in MIGRATIONS[_version(database, db) - 1 :]:
+                step(db)
+            db.set_format_version(format_version())
 
 
-def open_for_reading(path: str) -> sqlite3.Connection:
-    return sqlite3.connect(
-        f"{Path(path).as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False
-    )
-
-
-def _check(connection: sqlite3.Connection, path: str) -> None:
-    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise damaged(path, "it is empty or not qyard's")
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT_VERSION:
+def _version(database: Database, db: Connection) -> int:
+    version = db.format_version()
+    if version < 1:
+        raise damaged(database.name, "its format version is missing")
+    if version > format_version():
         raise StoreError(
-            f"the store {printable(path)} has format version {version}, and this qyard knows "
-            f"only up to {FORMAT_VERSION}: it was written by a newer release, so upgrade qyard"
+            f"the store {database.name} has format version {version}, and this qyard knows only "
+            f"up to {format_version()}: it was written by a newer release, so upgrade qyard"
         )
-    (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
-        raise damaged(path, verdict)
+    return version
 
 
-def _create(path: str, presets: list[Assignment]) -> None:
-    """Built aside and renamed, so that an empty file is damage and never a new cluster."""
-    draft = f"{path}.new"
-    for leftover in (draft, f"{draft}-journal", f"{path}-wal", f"{path}-shm"):
-        Path(leftover).unlink(missing_ok=True)
+def create_tables(db: Connection) -> None:
+    for statement in _TABLES.split(";")[:-1]:
+        db.execute(statement)
+    db.set_format_version(format_version())
+
+
+def begin_epoch(db: Connection, after: int = 0) -> None:
+    """Agents obey no lower epoch than they have seen, even one of a store that is lost."""
+    db.execute("DELETE FROM leader")
+    epoch = max(after + 1, int(time.time()))
+    db.execute("INSERT INTO leader VALUES (?, NULL, '', '', 0, '')", (epoch,))
+
+
+def _fill(presets: Sequence[Assignment], db: Connection) -> None:
+    create_tables(db)
+    begin_epoch(db)
     queue = Queue(Settings().default_queue)
-    site = msgspec.msgpack.encode(
-        Site({queue.name: queue}, assignments=presets, secret=os.urandom(32))
-    )
-    with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-        connection.executescript(
-            f"BEGIN; PRAGMA application_id = {_APPLICATION_ID};"
-            f"PRAGMA user_version = {FORMAT_VERSION}; {_TABLES}"
-        )
-        connection.execute("INSERT INTO site VALUES (1, ?)", (site,))
-        accounts = msgspec.msgpack.encode(Accounts.initial())
-        connection.execute("INSERT INTO accounts VALUES (?)", (accounts,))
-        connection.execute("COMMIT")
-    os.rename(draft, path)
-    directory = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    site = Site({queue.name: queue}, assignments=list(presets), secret=os.urandom(32))
+    db.execute("INSERT INTO site VALUES (1, ?)", (msgspec.msgpack.encode(site),))
+    db.execute("INSERT INTO accounts VALUES (?)", (msgspec.msgpack.encode(Accounts.initial()),))

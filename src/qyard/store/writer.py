@@ -1,9 +1,9 @@
 """The server's own connection to the store."""
 
-import os
-import sqlite3
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -15,25 +15,36 @@ from qyard.model.peering import Verdict
 from qyard.model.settings import Assignment
 from qyard.model.spec import Payload
 from qyard.model.task import Task
-from qyard.model.text import printable
-from qyard.store import payloads, queries
-from qyard.store.reserve import Reserve
-from qyard.store.schema import StoreError, damaged, open_for_writing, translating_errors
+from qyard.store import payloads, queries, schema
+from qyard.store.database import Batch, Connection, Database
+from qyard.store.election import current_leader
+from qyard.store.errors import StoreError, Unreachable, damaged
+from qyard.store.sqlite import SQLite
 
 _RETRY_KEY_SECONDS = 86400
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_task = msgspec.msgpack.Decoder(Task).decode
 
-_PUT_TASK = """
+PUT_TASK = """
 INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-ON CONFLICT DO UPDATE SET count = excluded.count, state = excluded.state, queue = excluded.queue,
-    name = excluded.name, ended = excluded.ended, undelivered = excluded.undelivered,
-    data = excluded.data
+ON CONFLICT (key) DO UPDATE SET count = excluded.count, state = excluded.state,
+    queue = excluded.queue, name = excluded.name, ended = excluded.ended,
+    undelivered = excluded.undelivered, data = excluded.data
 """
-_ADD_EVENT = """
+ADD_EVENT = """
 INSERT INTO events
 VALUES (?1, coalesce((SELECT max(sequence) FROM events WHERE job = ?1), 0) + 1, ?2)
+"""
+_ADD_AMENDMENT = """
+INSERT INTO amendments VALUES (coalesce((SELECT max(sequence) FROM amendments), 0) + 1, ?, ?)
+"""
+_NEW_DATA = "DO UPDATE SET data = excluded.data"
+_PUT_STEP = f"INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT (task, number) {_NEW_DATA}"
+_PUT_CONSUMPTION = f"INSERT INTO consumption VALUES (?, ?) ON CONFLICT (key) {_NEW_DATA}"
+_PUT_VERDICT = f"INSERT INTO verdicts VALUES (?, ?) ON CONFLICT (name) {_NEW_DATA}"
+_PUT_GUEST = """
+INSERT INTO guests VALUES (?, ?, ?) ON CONFLICT (origin, number) DO UPDATE SET job = excluded.job
 """
 
 
@@ -45,56 +56,77 @@ class Intake(Struct):
 
 
 class Store:
-    def __init__(self, path: str, *presets: Assignment) -> None:
-        self._presets = list(presets)
-        self.path = path
-        self.reserve = Reserve(f"{path}.reserve")
+    """Once a call has raised `Unreachable`, all do, until `load` succeeds."""
+
+    def __init__(self, where: Database | str, *presets: Assignment, epoch: int = 0) -> None:
+        """`epoch` is the one that was won in an election. A new store starts with `presets`."""
+        self.database = SQLite(where) if isinstance(where, str) else where
+        self.epoch = epoch
         self.payload = lru_cache(maxsize=8)(self._payload)
+        self._db: Connection | None = None
         self._pruned_at = 0.0
         try:
-            self._open()
+            schema.prepare(self.database, presets)
+            self._connect()
         except StoreError as error:
-            if not error.out_of_space:
+            if not (error.out_of_space and self.database.release_reserve()):
                 raise
-            self.reserve.release()
-            self._open()
-        self._inode = os.stat(path).st_ino
-        self.reserve.restore()
+            schema.prepare(self.database, presets)
+            self._connect()
+        self.problem()  # It sets the reserve aside.
+
+    def _connect(self) -> None:
+        database = self.database
+        with database.translating_errors():
+            db = database.connect()
+            try:
+                if not self.epoch:
+                    leader = current_leader(database, db)
+                    if leader.seconds_left > 0:
+                        raise StoreError(f"the store {database.name} is led by {leader.holder}")
+                    self.epoch = leader.epoch
+                db.become_writer(self.epoch)
+                schema.migrate(database, db)
+            except BaseException:
+                db.close()
+                raise
+        self._db = db
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        if self._db is None:
+            raise Unreachable(f"cannot reach the store {self.database.name}")
+        try:
+            with self.database.translating_errors():
+                yield self._db
+        except Unreachable:
+            self.close()
+            raise
 
     def problem(self) -> str:
         """Why no new job should be accepted, if there is a reason."""
-        where = printable(self.path)
-        if not os.path.exists(self.path) or os.stat(self.path).st_ino != self._inode:
-            return f"the store {where} was moved or removed; run 'qyard down' and 'qyard up'"
-        if not self.reserve.restore():
-            return (
-                f"the disk that holds {where} is full, so no new jobs are taken until there is "
-                "room; those already accepted are safe"
-            )
-        return ""
-
-    def _open(self) -> None:
-        with translating_errors(self.path):
-            self._db = open_for_writing(self.path, self._presets)
+        return self.database.problem()
 
     def close(self) -> None:
-        with suppress(sqlite3.Error):
+        if self._db:
             self._db.close()
+            self._db = None
+        self.database.close()
 
     def load(self) -> Snapshot:
-        with translating_errors(self.path):
-            found = self._db.execute(
-                "SELECT next_job, site.data, accounts.data FROM site, accounts"
-            ).fetchone()
-            if found is None:
-                raise damaged(self.path, "its queues and settings are missing")
+        if self._db is None:
+            self._connect()
+        with self._connection() as db, db.transaction():
+            query = "SELECT next_job, site.data, accounts.data FROM site, accounts"
+            if (found := db.execute(query).fetchone()) is None:
+                raise damaged(self.database.name, "its queues and settings are missing")
             next_job, site, accounts = found
-            rows = self._db.execute("SELECT data FROM tasks WHERE ended IS NULL ORDER BY key")
+            rows = db.stream("SELECT data FROM tasks WHERE ended IS NULL ORDER BY key")
             tasks = [_decode_task(data) for (data,) in rows]
             decode = msgspec.msgpack.decode
             consumption = {
                 key: decode(data, type=Consumption)
-                for key, data in self._db.execute("SELECT key, data FROM consumption")
+                for key, data in db.execute("SELECT key, data FROM consumption")
             }
             return Snapshot(
                 decode(site, type=Site),
@@ -105,103 +137,103 @@ class Store:
             )
 
     def commit(self, changes: Changes, intake: Intake, now: float) -> None:
-        """Returns once all of it is on the disk; after a `StoreError`, none of it counts."""
+        """Returns once all of it is on the disk. See `store.errors` for what a failure means."""
+        self.write(lambda: self._batches(changes, intake, now), is_new_work=bool(intake.blobs))
+
+    def write(self, batches: Callable[[], Iterable[Batch]], *, is_new_work: bool = False) -> None:
+        """One transaction. On a full disk it has the reserve, unless it brings new work."""
         try:
-            self._commit(changes, intake, now)
+            with self._connection() as db:
+                db.commit(batches())
         except StoreError as error:
-            if not (error.out_of_space and self.reserve.held):
+            if not (error.out_of_space and self.database.release_reserve()) or is_new_work:
                 raise
-            self.reserve.release()
-            if intake.blobs:
-                raise  # The reserve is not for new jobs.
-            self._commit(changes, intake, now)
+            with self._connection() as db:
+                db.commit(batches())
 
-    def _commit(self, changes: Changes, intake: Intake, now: float) -> None:
-        db = self._db
-        with translating_errors(self.path), db:
-            db.execute("BEGIN IMMEDIATE")
-            rows = (_columns(task) for job in changes.tasks.values() for task in job.values())
-            db.executemany(_PUT_TASK, rows)
-            db.executemany(_ADD_EVENT, ((event.job, _encode(event)) for event, _ in changes.events))
-            for step in changes.steps:
-                values = (step.task, step.number, _encode(step))
-                db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?)", values)
-            if changes.site:
-                db.execute("UPDATE site SET data = ?", (_encode(changes.site),))
-            if changes.accounts:
-                db.execute("UPDATE accounts SET data = ?", (_encode(changes.accounts),))
-                lines = ((each.at, _encode(each)) for each in changes.amendments)
-                db.executemany("INSERT INTO amendments VALUES (?, ?)", lines)
-            for run in changes.earlier_runs:
-                ended = run.outcome.at if run.outcome else now
-                db.execute("INSERT INTO earlier_runs VALUES (?, ?)", (ended, _encode(run)))
-            for key, used in changes.consumption.items():
-                db.execute("INSERT OR REPLACE INTO consumption VALUES (?, ?)", (key, _encode(used)))
-            if changes.next_job:
-                db.execute("UPDATE site SET next_job = ?", (changes.next_job,))
-            for name, verdict in changes.verdicts.items():
-                db.execute(
-                    "INSERT OR REPLACE INTO verdicts VALUES (?, ?)", (name, _encode(verdict))
-                )
-            for guest, job in changes.guests.items():
-                db.execute("INSERT OR REPLACE INTO guests VALUES (?, ?, ?)", (*guest, job))
-            if intake.blobs:
-                self._take_in(intake, now)
+    def _batches(self, changes: Changes, intake: Intake, now: float) -> Iterator[Batch]:
+        if changes.tasks:
+            yield PUT_TASK, (columns(t) for job in changes.tasks.values() for t in job.values())
+        if changes.events:
+            yield ADD_EVENT, ((event.job, _encode(event)) for event, _ in changes.events)
+        if changes.steps:
+            yield _PUT_STEP, ((step.task, step.number, _encode(step)) for step in changes.steps)
+        if changes.site:
+            yield "UPDATE site SET data = ?", [(_encode(changes.site),)]
+        if changes.accounts:
+            yield "UPDATE accounts SET data = ?", [(_encode(changes.accounts),)]
+            yield _ADD_AMENDMENT, ((each.at, _encode(each)) for each in changes.amendments)
+        for run in changes.earlier_runs:
+            ended = run.outcome.at if run.outcome else now
+            yield "INSERT INTO earlier_runs VALUES (?, ?)", [(ended, _encode(run))]
+        if changes.consumption:
+            yield _PUT_CONSUMPTION, ((k, _encode(used)) for k, used in changes.consumption.items())
+        if changes.next_job:
+            yield "UPDATE site SET next_job = ?", [(changes.next_job,)]
+        if changes.verdicts:
+            yield _PUT_VERDICT, ((name, _encode(each)) for name, each in changes.verdicts.items())
+        if changes.guests:
+            yield _PUT_GUEST, ((*guest, job) for guest, job in changes.guests.items())
+        if intake.blobs:
+            yield "INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", intake.blobs.items()
+            keys = ((key, now, _encode(jobs)) for key, jobs in intake.retry_keys.items())
+            yield "INSERT INTO retry_keys VALUES (?, ?, ?)", keys
+            if now - self._pruned_at > _RETRY_KEY_SECONDS:
+                self._pruned_at = now
+                yield "DELETE FROM retry_keys WHERE at < ?", [(now - _RETRY_KEY_SECONDS,)]
 
-    def _take_in(self, intake: Intake, now: float) -> None:
-        db = self._db
-        db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", intake.blobs.items())
-        keys = ((key, now, _encode(jobs)) for key, jobs in intake.retry_keys.items())
-        db.executemany("INSERT INTO retry_keys VALUES (?, ?, ?)", keys)
-        if now - self._pruned_at > _RETRY_KEY_SECONDS:
-            self._pruned_at = now
-            db.execute("DELETE FROM retry_keys WHERE at < ?", (now - _RETRY_KEY_SECONDS,))
+    def _value(self, query: str, *values: object, encoded: type | None = None) -> Any:
+        with self._connection() as db:
+            if (row := db.execute(query, values).fetchone()) is None:
+                return None
+            return msgspec.msgpack.decode(row[0], type=encoded) if encoded else row[0]
 
     def jobs_of_retry_key(self, key: bytes) -> list[int] | None:
-        with translating_errors(self.path):
-            row = self._db.execute("SELECT jobs FROM retry_keys WHERE key = ?", (key,)).fetchone()
-            return msgspec.msgpack.decode(row[0], type=list[int]) if row else None
+        query = "SELECT jobs FROM retry_keys WHERE key = ?"
+        jobs: list[int] | None = self._value(query, key, encoded=list[int])
+        return jobs
 
     def verdict(self, name: str) -> Verdict | None:
-        with translating_errors(self.path):
-            row = self._db.execute("SELECT data FROM verdicts WHERE name = ?", (name,)).fetchone()
-            return msgspec.msgpack.decode(row[0], type=Verdict) if row else None
+        query = "SELECT data FROM verdicts WHERE name = ?"
+        verdict: Verdict | None = self._value(query, name, encoded=Verdict)
+        return verdict
 
     def guest(self, origin: str, job: int) -> int | None:
         query = "SELECT job FROM guests WHERE origin = ? AND number = ?"
-        with translating_errors(self.path):
-            row = self._db.execute(query, (origin, job)).fetchone()
-            return int(row[0]) if row else None
+        here: int | None = self._value(query, origin, job)
+        return here
 
     def _payload(self, digest: bytes) -> Payload:
-        with translating_errors(self.path):
-            return payloads.put_together(digest, self._blob)
+        with self._connection() as db:
 
-    def _blob(self, digest: bytes) -> bytes:
-        row = self._db.execute("SELECT data FROM blobs WHERE digest = ?", (digest,)).fetchone()
-        if row is None or payloads.digest_of(row[0]) != digest:
-            raise damaged(self.path, "a script or environment is missing or altered")
-        return bytes(row[0])
+            def blob(digest: bytes) -> bytes:
+                row = db.execute("SELECT data FROM blobs WHERE digest = ?", (digest,)).fetchone()
+                if row is None or payloads.digest_of(row[0]) != digest:
+                    detail = "a script or environment is missing or altered"
+                    raise damaged(self.database.name, detail)
+                return bytes(row[0])
+
+            return payloads.put_together(digest, blob)
 
     def row_with_key(self, key: int) -> Task | None:
-        with translating_errors(self.path):
-            return queries.row_with_key(self._db, key)
+        with self._connection() as db:
+            return queries.row_with_key(db, key)
 
     def ended_rows(self, job: int, span: Indices | None, unsuccessful: bool) -> list[Task]:
-        query = "SELECT data FROM tasks WHERE job = ? AND last_index >= ? AND ended IS NOT NULL"
+        rows = "FROM tasks WHERE job = ?1 AND ended IS NOT NULL"
         if unsuccessful:
-            query += " AND state != 'completed'"
-        found = []
-        with translating_errors(self.path):
-            values = (job, span.first if span else 0)
-            for (data,) in self._db.execute(f"{query} ORDER BY last_index", values):
-                found.append(_decode_task(data))
-                if span and found[-1].indices.last >= span.last:
-                    break
-        return found
+            rows += " AND state != 'completed'"
+        values: tuple[int, ...] = (job,)
+        if span:
+            last = f"SELECT last_index {rows} AND last_index >= ?3 ORDER BY last_index LIMIT 1"
+            rows += f" AND last_index BETWEEN ?2 AND coalesce(({last}), ?3)"
+            values = job, span.first, span.last
+        with self._connection() as db:
+            found = db.execute(f"SELECT data {rows} ORDER BY last_index", values)
+            return [_decode_task(data) for (data,) in found]
 
 
-def _columns(task: Task) -> tuple[object, ...]:
+def columns(task: Task) -> tuple[object, ...]:
     spec = task.spec
     return (
         task.key,
