@@ -8,6 +8,7 @@ from pathlib import Path
 from commands.support import PASS_GATE, await_text, pid_in, queue
 
 from harness import eventually, is_alive
+from qyard.node import processes
 
 MIB = 1 << 20
 PYTHON = f"{sys.executable} -S"
@@ -24,6 +25,22 @@ def test_cancel_sends_term_then_kill_to_every_process_even_one_in_its_own_sessio
     *_, term, notice = contained.read(f"qyard-{job}.out").splitlines()
     assert term == "got TERM"
     assert notice.startswith(f"qyard: job {job} was cancelled by ")
+
+
+def test_a_cancelled_script_never_goes_on_to_its_next_line(unstarted):
+    """Each of the nested shells would, if its child got the signal before it did."""
+    unstarted.write(
+        "nest.sh",
+        "if [ $1 = 0 ]; then echo >deepest; exec sleep 600; fi\n"
+        "sh nest.sh $(($1 - 1))\necho $1 >>on",
+    )
+    with unstarted.popen("sh", "nest.sh", 100) as script:
+        await_text(unstarted, "deepest")
+        youngest_first = sorted({script.pid, *processes.descendants(script.pid)}, reverse=True)
+        processes.send_signal(youngest_first, signal.SIGTERM)
+        script.communicate()
+
+    assert unstarted.read("on") == ""
 
 
 def test_what_a_job_leaves_running_is_ended_and_does_not_change_its_outcome(contained):

@@ -106,6 +106,18 @@ def test_a_closed_terminal_keeps_the_session_for_the_time_set_at_its_start(clust
     assert "has ended" in cluster.fails("qyard", "attach", "1")
 
 
+def test_a_terminal_that_closes_amid_output_never_cancels_its_session(cluster):
+    for job in range(1, 7):
+        with Terminal(cluster, "qyard", "shell", "--", "yes") as terminal:
+            eventually(lambda terminal=terminal: terminal.is_raw)
+            terminal.hang_up()
+            terminal.process.wait()
+        eventually(lambda job=job: cluster.task(job).detached or cluster.task(job).outcome)
+
+        assert cluster.task(job).outcome is None
+        cluster.ok("qyard", "cancel", job)
+
+
 def test_term_restores_the_terminal_and_the_escape_stops_only_the_command(cluster):
     with Terminal(cluster) as terminal:
         terminal.enter_session("sh -c 'echo $$ >command; exec qyard shell'")

@@ -53,6 +53,8 @@ class Session:
         self.ref: Ref | None = None
         self.step: Step | None = None
         self.watching = False
+        self.parted = False
+        """The command has left the job to its grace period, so no later mishap may cancel it."""
         self.display: LocalDisplay | None = None
         self.on_link: Callable[[bool], None] = lambda up: None
         """Told when the connection is lost, and when it is back."""

@@ -43,6 +43,8 @@ def cancelling(session: Session) -> Iterator[list[int]]:
     received: list[int] = []
 
     def on_signal(number: int, _: object) -> None:
+        if session.parted:
+            return  # A terminal that closes ends the input, and sends its hang-ups after that.
         received.append(number)
         if len(received) > 1 or session.ref is None:
             raise KeyboardInterrupt
@@ -57,7 +59,8 @@ def cancelling(session: Session) -> Iterator[list[int]]:
         yield received
     except BaseException:
         with suppress(QyardError):
-            session.cancel()
+            if not session.parted:
+                session.cancel()
         raise
     finally:
         for number, handler in before.items():

@@ -1,5 +1,6 @@
 """A session at a terminal: raw mode, escapes, window size, suspension, and leaving."""
 
+import errno
 import os
 import signal
 import termios
@@ -92,7 +93,9 @@ def interact(
     with ExitStack() as stack:
         for number in {signal.SIGHUP, signal.SIGTERM, *ending}:
             stack.enter_context(_handling(number, partial(on_signal, number)))
-        return _Console(session, context, suspends, suspend_remote).run(with_input, redraw)
+        result = _Console(session, context, suspends, suspend_remote).run(with_input, redraw)
+        session.parted = isinstance(result, Break)
+        return result
 
 
 def part(session: Session, why: Break, context: Context, way_back: str = "qyard attach") -> int:
@@ -138,9 +141,15 @@ class _Console:
                 self._make_raw()
             session.on_link = self._link_changed
             self._resize(redraw)
-            return session.carry(
-                context.stdin.fileno() if with_input else None, plain_sink(context)
-            )
+            try:
+                return session.carry(
+                    context.stdin.fileno() if with_input else None, plain_sink(context)
+                )
+            except OSError as error:
+                if not (raw and error.errno == errno.EIO):
+                    raise
+                end.leave()  # Output has found the terminal closed before its hang-up came.
+                return Break.LEFT
 
     def _make_raw(self) -> None:
         descriptor = self._context.stdin.fileno()

@@ -79,9 +79,7 @@ class Containment:
             return
         signalled: set[int] = set()
         while fresh := self.pids() - signalled:  # They may fork until they are stopped.
-            # Parents stop first and go on last, so that a shell never sees its job stopped.
-            ordered = sorted(fresh, reverse=not frozen)
-            processes.send_signal(ordered, signal.SIGSTOP if frozen else signal.SIGCONT)
+            processes.send_signal(fresh, signal.SIGSTOP if frozen else signal.SIGCONT)
             signalled |= fresh
             if not frozen:
                 return

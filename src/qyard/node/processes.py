@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import signal
 from collections.abc import Iterable
 from contextlib import suppress
+from graphlib import TopologicalSorter
 
 from qyard.model.task import Usage
 
@@ -60,9 +62,25 @@ def with_variable(entry: bytes) -> set[int]:
 
 
 def send_signal(pids: Iterable[int], number: int) -> None:
-    for pid in pids:
+    """Parents first: a shell that saw its child die would go on to its script's next line.
+
+    They are continued last, so that a shell never sees its job stopped.
+    """
+    for pid in _parents_first(pids)[:: -1 if number == signal.SIGCONT else 1]:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def _parents_first(pids: Iterable[int]) -> list[int]:
+    """Not by number, for pids wrap around."""
+    family = TopologicalSorter[int]()
+    for pid in (wanted := set(pids)):
+        family.add(pid, *wanted.intersection(map(int, _stat(pid)[1:2])))
+    return list(family.static_order())
+
+
+def _stat(pid: int) -> list[bytes]:
+    return read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
 
 
 def reap() -> None:
@@ -75,7 +93,7 @@ def sample(pids: set[int], known_peak: int) -> Usage:
     """CPU time so far, and the memory now in use if that may be above `known_peak`."""
     user = system = resident = 0
     for pid in pids:
-        if fields := read(f"/proc/{pid}/stat").rpartition(b") ")[2].split():
+        if fields := _stat(pid):
             user += int(fields[11]) + int(fields[13])
             system += int(fields[12]) + int(fields[14])
             resident += int(fields[21]) * _PAGE
