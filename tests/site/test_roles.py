@@ -13,12 +13,12 @@ from qyard.client.channel import Channel
 from qyard.model import actions
 from qyard.model.account_edits import ChangeAssociation
 from qyard.model.errors import Cause
-from qyard.model.filters import Filter
+from qyard.model.filters import Filter, Window
 from qyard.model.indices import Ref
 from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
-from qyard.wire import accounts, peers
+from qyard.wire import accounts, pages, peers
 from qyard.wire import requests as rq
 from qyard.wire.news import Follow
 from sites import ALICE, BOB, CAROL
@@ -32,7 +32,7 @@ REPLIES = {
     *(rq.GpuHolder, rq.ProspectPage, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
-    *(peers.Peers, peers.PeerStatus),
+    *(peers.Peers, peers.PeerStatus, pages.JobPage, pages.Bookings),
     *(accounts.Imported, accounts.Standings, accounts.Charges, accounts.Quotas),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
 }
@@ -86,6 +86,8 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.Wait([ref], 0), EVERYONE),
         (Follow([Ref(10**9)]), EVERYONE),
         (rq.ListTasks(Filter()), EVERYONE),
+        (pages.ListJobs(Filter(), Window(0, 1)), EVERYONE),
+        (pages.ListBookings([], 1), EVERYONE),
         (rq.ListSteps(Filter()), EVERYONE),
         (rq.ListEvents(ref), EVERYONE),
         (rq.ListProspects(frozenset()), EVERYONE),
@@ -133,7 +135,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
     ]
     declared = {
         each
-        for module in (rq, accounts, peers)
+        for module in (rq, accounts, pages, peers)
         for name, each in inspect.getmembers(module, inspect.isclass)
         if issubclass(each, Struct) and each.__module__ == module.__name__ and name[0] != "_"
     }

@@ -13,12 +13,12 @@ from qyard.model import bounds
 from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Event
-from qyard.model.filters import Count, Filter
+from qyard.model.filters import Count, Filter, Window
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.plan import Prospect
 from qyard.model.site import Queue, Reservation
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
-from qyard.model.task import ON_NODE, Step, Task
+from qyard.model.task import Step, Task
 from qyard.wire import requests as rq
 
 if TYPE_CHECKING:
@@ -26,9 +26,12 @@ if TYPE_CHECKING:
     from qyard.client.devices import DevicesClient
     from qyard.client.feed import Feed
     from qyard.client.logs import Log
+    from qyard.client.pages import Page
     from qyard.client.peers import PeersClient
+    from qyard.client.summary import Summary
     from qyard.model.efficiency import Efficiency
     from qyard.model.output import Stream
+    from qyard.wire.pages import Bookings
 
 JobId = int | str | Ref
 
@@ -201,12 +204,37 @@ class Client:
     def tasks(self, wanted: Filter) -> Iterator[Task]:
         """Rows by job and index, from one snapshot. Pending ones say what they wait for."""
         for page in self._channel.pages(rq.ListTasks(wanted), rq.TaskPage):
-            for task, waiting in zip(page.tasks, page.waiting, strict=True):
-                task.waiting = waiting
-                if page.nodes_down and task.state in ON_NODE:
-                    task.unknown = any(share.node in page.nodes_down for share in task.held)
-                    task.unknown |= bool(task.away and f"@{task.away.peer}" in page.nodes_down)
-            yield from page.tasks
+            yield from page.annotated()
+
+    def job_page(
+        self, wanted: Filter, offset: int = 0, limit: int = 100, *, newest_first: bool = False
+    ) -> "Page":
+        """Some of the jobs that have a wanted row, each summed up over all of its rows."""
+        from qyard.client.pages import page
+
+        return page(self._channel, wanted, Window(offset, limit, newest_first), by_task=False)
+
+    def task_page(self, wanted: Filter, offset: int = 0, limit: int = 100) -> "Page":
+        """Some of the wanted rows."""
+        from qyard.client.pages import page
+
+        return page(self._channel, wanted, Window(offset, limit), by_task=True)
+
+    def job_summary(self, job: JobId) -> "Summary":
+        """Of a job or of some of its tasks. A whole array's rows are counted, not listed."""
+        from qyard.client.summary import summary_of
+
+        ref = to_ref(job)
+        for found in () if ref.indices else self.job_page(Filter(refs=(ref,))).jobs:
+            if ref.origin or found.task.job == ref.job:
+                return found
+        return summary_of(self.job(ref), ref)
+
+    def bookings(self, nodes: Iterable[str], most: int) -> "Bookings":
+        """For each node, the `most` widest jobs that run there and the next that are planned."""
+        from qyard.wire.pages import Bookings, ListBookings
+
+        return self._channel.call(ListBookings(list(nodes), most), Bookings)
 
     def job(self, job: JobId) -> list[Task]:
         """All the rows of one job, or of the tasks named. Refuses an unknown id."""

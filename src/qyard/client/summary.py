@@ -1,13 +1,14 @@
 """Jobs as qyard shows them: one summary for tables, JSON and the REST API alike."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
 from qyard.client.job_json import FileView, JobView, ShareView, StepView
 from qyard.formats import hostlist
 from qyard.model.delivery import EVENT_NUMBERS, Parcel
+from qyard.model.filters import Tally
 from qyard.model.indices import Ref
 from qyard.model.task import LIVE, ON_NODE, WHOLE_GPU, Share, State, Step, Task
 from qyard.model.templates import output_paths
@@ -21,7 +22,8 @@ _LONGEST_NAME = 32
 class Summary:
     """A job or one of its rows. An array is shown by its most telling row, and counts."""
 
-    def __init__(self, rows: Iterable[Task], *, whole: bool) -> None:
+    def __init__(self, rows: Iterable[Task], *, whole: bool, tallies: Sequence[Tally] = ()) -> None:
+        """With `tallies`, one row of each state stands for the rest."""
         remaining = iter(rows)
         self.task = first = next(remaining)
         self.id = first.job_id() if whole else first.id
@@ -35,6 +37,9 @@ class Summary:
             if task.started:
                 self.started = min(task.started, self.started or task.started)
             self.ended = max(self.ended, task.outcome.at) if self.ended and task.outcome else None
+        if tallies:
+            self.counts = {tally.state: tally.tasks for tally in tallies}
+            self.ended = self.ended and max(tally.ended or 0 for tally in tallies)
         counted = sum(self.counts.values())
         self.is_many = counted > 1 or (whole and first.array is not None)
         self._size = first.array.size if whole and first.array and first.array.size > counted else 0

@@ -31,7 +31,7 @@ from qyard.model.spec import Submission
 from qyard.model.text import printable
 from qyard.model.validation import check_length, check_range
 from qyard.model.version import __version__
-from qyard.server import accounts, listings, meetings, peers, permissions
+from qyard.server import accounts, listings, meetings, pages, peers, permissions
 from qyard.server.controlling import Controlling
 from qyard.server.core import Core
 from qyard.server.followers import Followers
@@ -68,6 +68,8 @@ class Handlers:
         permissions.check(core.cluster, caller, request)
         if isinstance(request, accounts.Request):
             return await accounts.answer(core, request, caller, send)
+        if isinstance(request, pages.Request):
+            return await pages.answer(core, request, send)
         if isinstance(request, peers.Request):
             return await self.peers.answer(request)
         if core.cluster.settings.submit_filter:

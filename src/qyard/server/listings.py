@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 from qyard.engine import overflow
 from qyard.engine.waiting import prospects as plan
 from qyard.engine.waiting import waiting_for
+from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.task import Obstacle, State, Waiting
-from qyard.model.validation import check_range
+from qyard.model.validation import check_length, check_range
 from qyard.server.core import Core
 from qyard.store import queries
 from qyard.wire.requests import Counts, EventPage, ListProspects, ProspectPage, StepPage, TaskPage
@@ -29,21 +31,21 @@ Page = TypeVar("Page")
 SendPart = Callable[[object], Awaitable[None]]
 
 
-async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
+def task_page(core: Core, rows: list[queries.Row], more: bool) -> TaskPage:
     down = frozenset(name for name, host in core.cluster.hosts.items() if not host.connected)
     down |= {f"@{name}" for name in core.cluster.site.peers.keys() - core.cluster.traffic.linked}
     down |= {f"@{name}" for name in overflow.out_of_reach(core.cluster)}
+    waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
+    return TaskPage(_verbatim([row.data for row in rows]), waiting, down, more)
 
-    def page(rows: list[queries.Row], more: bool) -> TaskPage:
-        waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
-        return TaskPage(_verbatim([row.data for row in rows]), waiting, down, more)
 
-    rows = queries.tasks(core.store.database, _checked(core, wanted))
-    return await _paged(rows, lambda row: len(row.data), page, send)
+async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
+    rows = queries.tasks(core.store.database, checked(core, wanted))
+    return await paged(rows, lambda row: len(row.data), partial(task_page, core), send)
 
 
 async def steps(core: Core, wanted: Filter, send: SendPart) -> StepPage:
-    return await stored(queries.steps(core.store.database, _checked(core, wanted)), StepPage, send)
+    return await stored(queries.steps(core.store.database, checked(core, wanted)), StepPage, send)
 
 
 async def events(core: Core, ref: Ref, send: SendPart) -> EventPage:
@@ -55,7 +57,7 @@ async def events(core: Core, ref: Ref, send: SendPart) -> EventPage:
 async def stored(
     found: Generator[bytes, None, None], page: Callable[[list[Any], bool], Page], send: SendPart
 ) -> Page:
-    return await _paged(found, len, lambda items, more: page(_verbatim(items), more), send)
+    return await paged(found, len, lambda items, more: page(_verbatim(items), more), send)
 
 
 async def prospects(core: Core, request: ListProspects, send: SendPart) -> ProspectPage:
@@ -65,18 +67,19 @@ async def prospects(core: Core, request: ListProspects, send: SendPart) -> Prosp
         found = plan(cluster, request.jobs)
     await core.committed()
     items = (each for each in found)
-    return await _paged(items, lambda each: sum(map(len, each.nodes)), ProspectPage, send)
+    return await paged(items, lambda each: sum(map(len, each.nodes)), ProspectPage, send)
 
 
 async def counts(core: Core, wanted: Filter) -> Counts:
     return Counts(
-        await asyncio.to_thread(queries.counts, core.store.database, _checked(core, wanted))
+        await asyncio.to_thread(queries.counts, core.store.database, checked(core, wanted))
     )
 
 
-def _checked(core: Core, wanted: Filter) -> Filter:
+def checked(core: Core, wanted: Filter) -> Filter:
     values = len(wanted.users) + len(wanted.queues) + len(wanted.names)
     check_range("the number of users, queues and names in a query", values, 0, _FILTER_VALUES)
+    check_length("text to search for", len(wanted.search), bounds.SEARCH_BYTES)
     if any(ref.origin for ref in wanted.refs):
         return replace(wanted, refs=tuple(_by_local_number(core, ref) for ref in wanted.refs))
     return wanted
@@ -100,7 +103,7 @@ def _waiting(core: Core, row: queries.Row) -> Waiting:
     return Waiting(Obstacle.PRIORITY, "is leaving the queue")
 
 
-async def _paged(
+async def paged(
     items: Generator[Item, None, None],
     size: Callable[[Item], int],
     page: Callable[[list[Item], bool], Page],

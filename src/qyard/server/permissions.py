@@ -3,7 +3,7 @@
 from qyard.engine import access
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller, Role
-from qyard.wire import accounts, news, peers
+from qyard.wire import accounts, news, pages, peers
 from qyard.wire import requests as rq
 
 LEAST_ROLE: dict[type, tuple[Role, str]] = {
@@ -17,6 +17,8 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.ListEvents: (Role.USER, "list jobs"),
     rq.ListProspects: (Role.USER, "list jobs"),
     rq.CountTasks: (Role.USER, "list jobs"),
+    pages.ListJobs: (Role.USER, "list jobs"),
+    pages.ListBookings: (Role.USER, "list jobs"),
     rq.ListUsers: (Role.USER, "list users"),
     rq.GetStatus: (Role.USER, "see the status"),
     rq.PutPiece: (Role.USER, "submit"),

@@ -71,6 +71,8 @@ class Database(ABC):
     """Servers on several hosts can reach it."""
     clock: str
     """An expression for the database's own time, in seconds since 1970."""
+    name_has: str
+    """A condition: the column `name`, with A to Z in lower case, has a value's bytes in it."""
 
     @abstractmethod
     def exists(self) -> bool: ...

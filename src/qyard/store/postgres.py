@@ -188,6 +188,9 @@ class _Connection(Connection):
 class Postgres(Database):
     is_shared = True
     clock = "date_part('epoch', clock_timestamp())"
+    name_has = (
+        "position(? IN convert_to(lower(convert_from(name, 'LATIN1') COLLATE \"C\"), 'LATIN1')) > 0"
+    )
 
     def __init__(self, url: str, passfile: str = "") -> None:
         self.url, self.name, self._passfile = url, printable(url), passfile

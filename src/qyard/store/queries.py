@@ -1,5 +1,6 @@
 """Listings and history. Each reads one snapshot on a connection of its own, in any thread."""
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -28,18 +29,18 @@ class Row(NamedTuple):
     data: bytes
 
 
-_COLUMNS = "key, job, last_index, count, state, queue, data"
+COLUMNS = "key, job, last_index, count, state, queue, data"
 
 
 def tasks(database: Database, wanted: Filter) -> Generator[Row, None, None]:
     """By job and index. A row that is only partly selected is cut down to that part."""
     with database.snapshot() as db:
-        yield from _rows(db, wanted)
+        yield from _rows(database, db, wanted)
 
 
 def steps(database: Database, wanted: Filter) -> Generator[bytes, None, None]:
     with database.snapshot() as db:
-        for row in _rows(db, wanted):
+        for row in _rows(database, db, wanted):
             query = "SELECT data FROM steps WHERE task = ? ORDER BY number"
             yield from (data for (data,) in db.execute(query, (row.key,)))
 
@@ -55,13 +56,23 @@ def events(database: Database, ref: Ref) -> Generator[bytes, None, None]:
 
 
 def counts(database: Database, wanted: Filter) -> list[Count]:
-    totals: dict[tuple[str, str], int] = {}
-    for row in tasks(database, wanted):
-        totals[row.queue, row.state] = totals.get((row.queue, row.state), 0) + row.size
-    return [Count(queue, State(state), total) for (queue, state), total in totals.items()]
+    if wanted.refs:
+        totals = Counter[tuple[str, str]]()
+        for row in tasks(database, wanted):
+            totals[row.queue, row.state] += row.size
+        return [Count(queue, State(state), total) for (queue, state), total in totals.items()]
+    condition, values = condition_of(database, wanted)
+    query = (
+        "SELECT queue, state, CAST(sum(count) AS BIGINT)"
+        f" FROM tasks WHERE {condition} GROUP BY queue, state"
+    )
+    with database.snapshot() as db:
+        found = db.execute(query, values)
+        return [Count(queue, State(state), total) for queue, state, total in found]
 
 
-def _rows(db: Connection, wanted: Filter) -> Iterator[Row]:
+def condition_of(database: Database, wanted: Filter) -> tuple[str, list[object]]:
+    """For all of the filter but its `refs`, with the values for its placeholders."""
     conditions, values = ["TRUE"], list[object]()
     for column, choices in (
         ("state", [state.value for state in wanted.states]),
@@ -74,24 +85,32 @@ def _rows(db: Connection, wanted: Filter) -> Iterator[Row]:
             values += choices
     if wanted.undelivered:
         conditions.append("undelivered = 1")
-    if wanted.refs:
-        if wanted.ended_after is not None:
-            conditions.append("(ended IS NULL OR ended >= ?)")
-            values.append(wanted.ended_after)
-        yield from _referred_rows(db, wanted.refs, " AND ".join(conditions), values)
-        return
-    if not wanted.errands:
+    if wanted.arrays:
+        conditions.append("key > job")
+    if search := wanted.search:
+        conditions.append(f"({database.name_has} OR job = ?)")
+        values += search.lower(), int(search) if search.isdigit() and len(search) < 19 else 0
+    if not (wanted.errands or wanted.refs):
         conditions.append("internal = 0")
-    if wanted.states and wanted.states <= LIVE:
+    if wanted.states and wanted.states <= LIVE and not wanted.refs:
         conditions.append("ended IS NULL")
     elif wanted.ended_after is not None:
         conditions.append(
-            "key IN (SELECT key FROM tasks WHERE ended IS NULL"
+            "(ended IS NULL OR ended >= ?)"
+            if wanted.refs
+            else "key IN (SELECT key FROM tasks WHERE ended IS NULL"
             " UNION ALL SELECT key FROM tasks WHERE ended >= ?)"
         )
         values.append(wanted.ended_after)
-    query = f"SELECT {_COLUMNS} FROM tasks WHERE {' AND '.join(conditions)} ORDER BY key"
-    yield from map(Row._make, db.stream(query, values))
+    return " AND ".join(conditions), values
+
+
+def _rows(database: Database, db: Connection, wanted: Filter) -> Iterator[Row]:
+    condition, values = condition_of(database, wanted)
+    if wanted.refs:
+        return _referred_rows(db, wanted.refs, condition, values)
+    query = f"SELECT {COLUMNS} FROM tasks WHERE {condition} ORDER BY key"
+    return map(Row._make, db.stream(query, values))
 
 
 def _referred_rows(
@@ -101,7 +120,7 @@ def _referred_rows(
     for ref in filter(None, (resolve_ref(ref, partial(row_with_key, db)) for ref in refs)):
         selected.setdefault(ref.job, set()).update(ref.indices or [None])
     query = (
-        f"SELECT {_COLUMNS} FROM tasks INDEXED BY tasks_by_job"
+        f"SELECT {COLUMNS} FROM tasks INDEXED BY tasks_by_job"
         f" WHERE job = ? AND last_index >= ? AND {condition} ORDER BY last_index"
     )
     for job, spans in sorted(selected.items()):

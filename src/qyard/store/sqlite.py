@@ -69,6 +69,7 @@ class _Connection(Connection):
 class SQLite(Database):
     is_shared = False
     clock = "((julianday('now') - 2440587.5) * 86400)"
+    name_has = "instr(CAST(lower(CAST(name AS TEXT)) AS BLOB), ?) > 0"
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)

@@ -17,7 +17,7 @@ from qyard.model.plan import Prospect
 from qyard.model.settings import Assignment, Settings, nodes_of
 from qyard.model.site import DeviceStatus, Gpu, Queue, Reservation, Slurm
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
-from qyard.model.task import Step, Task, Waiting
+from qyard.model.task import ON_NODE, Step, Task, Waiting
 
 
 class _Message(Struct, tag=True):
@@ -111,6 +111,15 @@ class TaskPage(_Message):
     waiting: list[Waiting | None]
     nodes_down: frozenset[str]
     more: bool
+
+    def annotated(self) -> list[Task]:
+        """The rows, with the fields that only listings have."""
+        for task, waiting in zip(self.tasks, self.waiting, strict=True):
+            task.waiting = waiting
+            if self.nodes_down and task.state in ON_NODE:
+                task.unknown = any(share.node in self.nodes_down for share in task.held)
+                task.unknown |= bool(task.away and f"@{task.away.peer}" in self.nodes_down)
+        return self.tasks
 
 
 class ListSteps(_Message):
