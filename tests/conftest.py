@@ -9,6 +9,8 @@ pytest.register_assert_rewrite("harness", "peers", "sites")
 from harness import LAUNCHER, Cluster, require_root  # noqa: E402
 from sites import Site  # noqa: E402
 
+pytest_plugins = ["stores"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--plain", action="store_true", help="run commands without a warm process")

@@ -22,6 +22,8 @@ PATIENCE = 60
 WARM = ("qyard-warm", "qyard-command")
 LAUNCHER = {}
 """What every cluster's commands have in their environment: `--plain` turns the warm path off."""
+STORE = {"shared": None}
+"""Set by `stores.py` while new clusters are to use PostgreSQL."""
 
 
 def require(condition, reason):
@@ -130,7 +132,7 @@ class Shell:
 
 
 class Cluster(Shell):
-    def __init__(self, base):
+    def __init__(self, base, *, own_store=True):
         self.base = Path(base)
         self.home, self.user_home = self.base / "state", self.base / "home"
         for directory in (self.user_home, self.base / "work"):
@@ -142,6 +144,10 @@ class Cluster(Shell):
             "QYARD_HOME": str(self.home),
             **LAUNCHER,
         }
+        self._postgres = STORE["shared"] and STORE["shared"].server
+        self.store_url = self._postgres.new_database() if self._postgres and own_store else ""
+        if self.store_url:
+            environment["QYARD_STORE"] = self.store_url
         super().__init__(self.base / "work", environment)
         self.client = qyard.Client(self.home)
 
@@ -181,6 +187,11 @@ class Cluster(Shell):
         """Daemons, shepherds and runners."""
         return {pid: name for pid, name in processes_naming(self.home).items() if name not in WARM}
 
+    def drop_store(self):
+        if self.store_url:
+            self._postgres.drop_database(self.store_url)
+            self.store_url = ""
+
     def tear_down(self):
         """Fails the test if a process stays behind or a daemon logged a traceback."""
         self.client.close()
@@ -193,3 +204,4 @@ class Cluster(Shell):
         finally:
             for pid in processes_naming(self.base):
                 os.kill(pid, signal.SIGKILL)
+            self.drop_store()

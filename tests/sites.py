@@ -46,7 +46,7 @@ class Host(Cluster):
     def __init__(self, base, work):
         base.mkdir()
         base.chmod(0o755)
-        super().__init__(base)
+        super().__init__(base, own_store=base.name == "head")
         self.directory = work
 
     def set_up(self, *argv):
@@ -78,6 +78,8 @@ class Site:
         if "--single" not in options:
             self.port = free_ports(2)
             options = ("--address", "127.0.0.1", "--port", self.port, "--no-compute", *options)
+        if self.head.store_url and "--store" not in options:
+            options = (*options, "--store", self.head.store_url)
         self.head.set_up("create", "--service-user", SERVICE, *options)
         self.head.client.configure("kill_grace", "2")
         return self
@@ -109,3 +111,4 @@ class Site:
         finally:
             for pid in processes_naming(self.base):
                 os.kill(pid, signal.SIGKILL)
+            self.head.drop_store()

@@ -5,6 +5,8 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 import qyard
 from harness import eventually, is_alive, require, require_program, require_root
 from qyard.local.delegation import own_cgroups
@@ -13,6 +15,7 @@ from qyard.store.writer import Store
 SBIN = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
 
+@pytest.mark.sqlite_only
 def test_every_accepted_job_is_on_the_disk_and_not_only_in_the_page_cache(unstarted):
     """A copy of a mounted image has what a power cut at that moment would leave."""
     require_root()

@@ -12,6 +12,8 @@ from commands.support import PASS_GATE, Gate, pid_in, queue
 import qyard
 from harness import Cluster, eventually, is_alive, kill, require_program, require_root
 
+pytestmark = pytest.mark.sqlite_only
+
 
 class ClusterOnSmallDisk(Cluster):
     """Its state is on a tmpfs that only its commands see, in the mount namespace of `keeper`."""
