@@ -72,7 +72,7 @@ class Flock:
         if not (self._unheard or warm):
             return
         self._unheard = self._unheard or {_Place(self._new_directory())}
-        for place in list(self._unheard):
+        for place in sorted(self._unheard, key=lambda place: place.directory):
             place.inherited = True
             self._revive(place)
         await self._all_heard.wait()

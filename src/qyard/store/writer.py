@@ -39,6 +39,11 @@ VALUES (?1, coalesce((SELECT max(sequence) FROM events WHERE job = ?1), 0) + 1, 
 _ADD_AMENDMENT = """
 INSERT INTO amendments VALUES (coalesce((SELECT max(sequence) FROM amendments), 0) + 1, ?, ?)
 """
+_PRUNE_RETRY_KEYS = """
+DELETE FROM retry_keys WHERE at < ?
+AND at < (SELECT min(at) FROM (SELECT at FROM retry_keys ORDER BY at DESC LIMIT 10000) AS latest)
+"""
+"""The latest stay whatever their age, which may be no more than a step of the clock."""
 _NEW_DATA = "DO UPDATE SET data = excluded.data"
 _PUT_STEP = f"INSERT INTO steps VALUES (?, ?, ?) ON CONFLICT (task, number) {_NEW_DATA}"
 _PUT_CONSUMPTION = f"INSERT INTO consumption VALUES (?, ?) ON CONFLICT (key) {_NEW_DATA}"
@@ -180,7 +185,7 @@ class Store:
             yield "INSERT INTO retry_keys VALUES (?, ?, ?)", keys
             if now - self._pruned_at > _RETRY_KEY_SECONDS:
                 self._pruned_at = now
-                yield "DELETE FROM retry_keys WHERE at < ?", [(now - _RETRY_KEY_SECONDS,)]
+                yield _PRUNE_RETRY_KEYS, [(now - _RETRY_KEY_SECONDS,)]
 
     def _value(self, query: str, *values: object, encoded: type | None = None) -> Any:
         with self._connection() as db:

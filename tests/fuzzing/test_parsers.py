@@ -1,0 +1,45 @@
+"""Every target of the fuzzer, on its samples and on mutations of them."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from fuzzing import protocols, texts  # noqa: F401
+from fuzzing.table import TARGETS
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+
+@pytest.fixture(scope="module")
+def directory():
+    with tempfile.TemporaryDirectory(prefix="qyard-test-", dir="/dev/shm") as path:
+        yield Path(path)
+
+
+def mutated(sample, edits):
+    for place, length, insertion in edits:
+        at = place % (len(sample) + 1)
+        sample = sample[:at] + insertion + sample[at + length :]
+    return sample
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_parser_accepts_its_samples_and_refuses_cleanly_what_it_cannot_read(name, directory):
+    target = TARGETS[name]
+    insertions = st.sampled_from(target.words) | st.binary(max_size=4)
+    edit = st.tuples(st.integers(0, 1000), st.integers(0, 4), insertions)
+
+    @settings(
+        max_examples=100,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.builds(mutated, st.sampled_from(target.samples), st.lists(edit, max_size=4)))
+    def survives(data):
+        target.accepts(data, directory)
+
+    for sample in target.samples:
+        target.read(sample, directory)
+    survives()
