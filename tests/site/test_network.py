@@ -11,6 +11,7 @@ import pytest
 
 from harness import eventually, require_program
 from qyard.auth import dial, keys, munge, tls
+from qyard.auth.call import greet
 from qyard.auth.tokens import parse_token
 from qyard.local import site as site_file
 from qyard.model import bounds
@@ -45,7 +46,7 @@ def converse(host, talk):
 
     async def run():
         context = dial.host_context(home, config)
-        call, challenge = await dial.open_call(config.server, config.port, context)
+        call, challenge = await greet(config.server, config.port, context)
         with closing(call):
             return await talk(call, challenge, config)
 
@@ -199,7 +200,7 @@ def test_without_a_certificate_the_right_key_is_not_enough_and_frames_are_small(
     worker = site.create().join("worker")
 
     async def talk(message):
-        call, challenge = await dial.open_call("127.0.0.1", site.port, tls.unverified())
+        call, challenge = await greet("127.0.0.1", site.port, tls.unverified())
         with closing(call):
             await call.ask(message(challenge.nonce), wire.Welcome)
 

@@ -124,6 +124,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.Assign("kill_grace", "1"), {MANAGER}),
         (rq.ReadPolicy(), {MANAGER}),
         (rq.IssueToken(1), {MANAGER}),
+        (rq.HandOver("none"), {MANAGER}),
         (rq.Revoke("none"), {MANAGER}),
         (rq.ForgetUser("none"), {MANAGER}),
         (rq.ListUsers(), EVERYONE),

@@ -12,10 +12,13 @@ from typing import NamedTuple
 
 from qyard.admin import setup
 from qyard.auth import certificates, keys
-from qyard.auth.dial import host_context, open_call, prove_host, reaching
+from qyard.auth.call import reaching
+from qyard.auth.dial import host_context, prove_host
+from qyard.auth.leader import find_leader
 from qyard.client.api import Client
 from qyard.client.daemons import daemons_of
-from qyard.local import locks, ownership, site, userdb
+from qyard.client.heads import survey
+from qyard.local import heads, locks, ownership, site, userdb
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
@@ -45,7 +48,9 @@ def examine(client: Client, *, repair: bool) -> Iterator[Finding]:
             if config.needs_userdb:
                 yield Finding("users in jobs", userdb.problem())
             yield from _daemons(home)
-        if config.server:
+        if heads.load(home).heads:
+            yield from _heads(home, config)
+        elif config.server:
             yield from _network(home, config)
     yield from _cluster(client)
 
@@ -68,6 +73,23 @@ def _daemons(home: Home) -> Iterator[Finding]:
         stopped = locks.holder(home.lock(name)) is None
         fix = f"sudo qyard up; if it stops again, read {printable(home.log(name))}"
         yield Finding(name, f"the {name} is not running" if stopped else "", fix)
+
+
+def _heads(home: Home, config: SiteConfig) -> Iterator[Finding]:
+    found = survey(home)
+    for each in found:
+        head, problem, fix = each.head, "", ""
+        if each.state == "down":
+            problem = f"the head {head.name} does not answer at {head.address}:{head.port}"
+            fix = f"run 'qyard up' there, and open TCP port {head.port} in its firewall"
+        elif each.state == "no_database":
+            problem = f"the head {head.name} cannot reach the database"
+            fix = "read sched_logs/server.log there"
+        yield Finding(f"head {head.name}" + f" ({each.state})" * (not problem), problem, fix)
+    if all(each.state != "leader" for each in found):
+        yield Finding("leader", "no head leads", "one that reaches the database does so in seconds")
+    elif os.getuid() == 0:
+        yield from _as_host(home, config)
 
 
 def _network(home: Home, config: SiteConfig) -> Iterator[Finding]:
@@ -141,8 +163,9 @@ def _names(own: str, compared: Compared) -> Iterator[Finding]:
 async def _compare(home: Home, config: SiteConfig) -> tuple[float, Compared]:
     users = {each.pw_name: each.pw_uid for each in pwd.getpwall() if is_site_id(each.pw_uid)}
     key = keys.host_secret(home, keys.CLUSTER_KEY) if config.auth == "key" else b""
-    async with reaching(config.server, config.port):
-        call, challenge = await open_call(config.server, config.port, host_context(home, config))
+    known = heads.load(home)
+    call, challenge = await find_leader(heads.addresses(known, config), host_context(home, config))
+    async with reaching(*call.address):
         skew = time.time() - challenge.now
         with closing(call):
             await prove_host(call, challenge, home, config)

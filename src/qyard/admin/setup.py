@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from qyard.auth import certificates, keys, tls, tokens
-from qyard.auth.dial import open_call, reaching
-from qyard.local import identity, ownership, site, userdb
+from qyard.auth.call import reaching
+from qyard.auth.leader import find_leader
+from qyard.local import heads, identity, ownership, site, sockets, userdb
 from qyard.local.home import Home, host_name
 from qyard.local.site import SiteConfig, write_file
 from qyard.model.errors import Cause, QyardError
@@ -75,7 +76,7 @@ def _make_directories(home: Home, config: SiteConfig) -> None:
 
 def create(home: Home, config: SiteConfig) -> Home:
     """`qyard.toml` comes last, so that a set-up that was cut short can be run again."""
-    user = identity.account(config.service_user)
+    identity.account(config.service_user)
     userdb.require(config)
     _make_directories(home, config)
     if config.server:
@@ -86,25 +87,36 @@ def create(home: Home, config: SiteConfig) -> Home:
             keys.AUTHORITY_KEY: authority_key,
             keys.AUTHORITY: authority,
         }
-        for name, secret in secrets.items():
-            write_file(home.file(f"sched_priv/{name}"), secret)
-            os.lchown(home.file(f"sched_priv/{name}"), user.pw_uid, user.pw_gid)
+        _keep_server_secrets(home, config, secrets)
         write_file(home.file(f"node_priv/{keys.CLUSTER_KEY}"), secrets[keys.CLUSTER_KEY])
     site.save(home, config)
     return Home(home.path)
 
 
-def join(home: Home, token: tokens.JoinToken, application: Application, *, compute: bool) -> Home:
+def join(
+    home: Home, token: tokens.JoinToken, application: Application, *, compute: bool, store: str = ""
+) -> Home:
+    """With an address in the application, as a head. `store` replaces the leader's own URL."""
+    server, port = application.address or (token.server, token.port)
     config = SiteConfig(
         host_name=host_name(),
+        head=bool(token.service_user),
         compute=compute,
-        server=token.server,
-        port=token.port,
+        server=server,
+        port=port,
         security=token.security,
         identity=token.identity,
+        service_user=token.service_user or "root",
     )
     userdb.require(config)
     _make_directories(home, config)
+    for each in (port, config.relay_port) if config.head else ():
+        try:
+            sockets.listen_everywhere(each).close()
+        except OSError as error:
+            raise QyardError(
+                f"cannot listen on port {each}: {os.strerror(error.errno or 0)}"
+            ) from None
     private, application.public_key = certificates.new_key_pair()
     granted = asyncio.run(_apply(token, application))
     for name, secret in {
@@ -115,19 +127,33 @@ def join(home: Home, token: tokens.JoinToken, application: Application, *, compu
     }.items():
         if secret:
             write_file(home.file(f"node_priv/{name}"), secret)
+    if granted.head:
+        _keep_server_secrets(home, config, granted.head.files)
+        config = replace(config, store=store or granted.head.store)
+    if granted.leadership.heads:
+        heads.save(home, granted.leadership)
     told = {"auth": granted.auth, "munge_socket": granted.munge_socket}
     site.save(home, replace(config, host_name=granted.name, host_number=granted.number, **told))
     return Home(home.path)
 
 
+def _keep_server_secrets(home: Home, config: SiteConfig, secrets: dict[str, bytes]) -> None:
+    user = identity.account(config.service_user)
+    for name, secret in secrets.items():
+        write_file(path := home.file(f"sched_priv/{os.path.basename(name)}"), secret)
+        os.lchown(path, user.pw_uid, user.pw_gid)
+
+
 async def _apply(token: tokens.JoinToken, application: Application) -> Membership:
-    async with reaching(token.server, token.port):
-        context = tls.unverified() if token.security == "tls" else None
-        call, challenge = await open_call(token.server, token.port, context)
+    context = tls.unverified() if token.security == "tls" else None
+    call, challenge = await find_leader([(token.server, token.port), *token.others], context)
+    async with reaching(*call.address):
         try:
             application.nonce = challenge.nonce
             sealed = tokens.seal(token.secret, application)
-            reply = await call.ask(Enrol(token.expires, token.salt, sealed), Sealed)
+            reply = await call.ask(
+                Enrol(token.expires, token.salt, sealed, bool(token.service_user)), Sealed
+            )
         finally:
             call.close()
     granted = tokens.unseal(token.secret, reply.sealed, Membership)

@@ -48,6 +48,10 @@ def sign(key: bytes, purpose: str, *parts: object) -> bytes:
     return hmac.digest(key, msgspec.msgpack.encode((purpose, parts)), "sha256")
 
 
+def host_key(server_key: bytes, name: str, serial: bytes) -> bytes:
+    return sign(server_key, "host key", name, serial)
+
+
 def host_signature(key: bytes, challenge: bytes, proof: HostProof) -> bytes:
     return sign(key, "host", challenge, proof.name, proof.nonce, proof.for_user, proof.user_token)
 

@@ -5,9 +5,11 @@ import os
 from typing import ClassVar
 
 from qyard.auth import keys, tls, tokens
-from qyard.auth.dial import Call, open_call, reaching
+from qyard.auth.call import Call, reaching
+from qyard.auth.leader import find_leader
 from qyard.local.site import Security
 from qyard.model.errors import Cause, QyardError
+from qyard.model.heads import Address
 from qyard.model.site import Contact, Peer
 from qyard.wire import site as wire
 
@@ -23,12 +25,15 @@ class Invitation(tokens.Token, frozen=True):
     guest: str
     """The names of the two clusters."""
     secret: bytes
+    others: tuple[Address, ...] = ()
+    """Its other heads."""
 
 
 async def enrol(invitation: Invitation) -> Peer:
     context = tls.unverified() if invitation.security == "tls" else None
-    async with reaching(invitation.server, invitation.port):
-        call, challenge = await open_call(invitation.server, invitation.port, context)
+    addresses = [(invitation.server, invitation.port), *invitation.others]
+    call, challenge = await find_leader(addresses, context)
+    async with reaching(*call.address):
         try:
             sealed = tokens.seal(invitation.secret, challenge.nonce)
             reply = await call.ask(wire.PeerEnrol(invitation.guest, sealed), wire.Sealed)
@@ -37,7 +42,9 @@ async def enrol(invitation: Invitation) -> Peer:
     pact = tokens.unseal(invitation.secret, reply.sealed, wire.Pact)
     if pact.nonce != challenge.nonce:
         raise QyardError("the answer was made for another connection", Cause.DENIED)
-    contact = Contact(invitation.server, invitation.port, pact.authority, pact.key)
+    contact = Contact(
+        invitation.server, invitation.port, pact.authority, pact.key, invitation.others
+    )
     return Peer(invitation.host, os.urandom(16), contact)
 
 
@@ -51,8 +58,8 @@ def signatures(key: bytes, challenge: bytes, name: str, nonce: bytes) -> tuple[b
 async def dial(own_name: str, contact: Contact) -> Call:
     """Each end shows that it knows the key."""
     context = tls.verifying(contact.authority) if contact.authority else None
-    async with reaching(contact.server, contact.port):
-        call, challenge = await open_call(contact.server, contact.port, context)
+    call, challenge = await find_leader(contact.addresses, context)
+    async with reaching(*call.address):
         try:
             nonce = os.urandom(16)
             ours, theirs = signatures(contact.key, challenge.nonce, own_name, nonce)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from qyard.auth.keys import sign
 from qyard.local.site import Security
 from qyard.model.errors import Cause, QyardError
+from qyard.model.heads import Address
 from qyard.model.users import IdentityMode
 
 Contents = TypeVar("Contents")
@@ -39,6 +40,10 @@ class JoinToken(Token, frozen=True):
     salt: bytes
     secret: bytes
     identity: IdentityMode = "local"
+    others: tuple[Address, ...] = ()
+    """The other heads."""
+    service_user: str = ""
+    """Only in a token that joins a head."""
 
 
 def parse_token(text: str) -> JoinToken:
@@ -53,8 +58,8 @@ def parse(text: str, kind: type[Kind]) -> Kind:
         raise QyardError(kind.DAMAGED) from None
 
 
-def secret_of(server_key: bytes, expires: int, salt: bytes) -> bytes:
-    return sign(server_key, "join", expires, salt)
+def secret_of(server_key: bytes, expires: int, salt: bytes, *, head: bool = False) -> bytes:
+    return sign(server_key, "join as a head" if head else "join", expires, salt)
 
 
 def seal(secret: bytes, contents: object) -> bytes:

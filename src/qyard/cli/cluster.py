@@ -151,6 +151,10 @@ def status(argv: Sequence[str], context: Context) -> int:
         context.print(f"Problem: {found.problem}")
     context.print(*(f"Warning: {warning}" for warning in found.warnings))
     context.print("")
+    if found.heads:
+        heads = ((h.head.name, f"{h.head.address}:{h.head.port}", h.state) for h in found.heads)
+        print_table(context, ("HEAD", "ADDRESS", "STATE"), heads)
+        context.print("")
     nodes.print_nodes(context, found.nodes)
     nodes.print_gpus(context, found.nodes)
     context.print("")

@@ -20,13 +20,15 @@ from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client import daemons
 from qyard.client.api import Client
+from qyard.client.heads import survey
 from qyard.command.context import Context
 from qyard.dialects import registry
 from qyard.dialects.install import install
 from qyard.formats.pbs_conf import parse_pbs_conf
 from qyard.local.home import SITE_HOME, Home, host_name
-from qyard.local.site import DEFAULT_PORT, Auth, Security, SiteConfig, load
+from qyard.local.site import DEFAULT_PORT, Auth, Security, SiteConfig, check_store_url, load
 from qyard.model.errors import QyardError
+from qyard.model.setting_values import address
 from qyard.model.text import check_identifier, printable
 from qyard.model.units import format_moment, parse_duration, parse_integer
 from qyard.model.users import IdentityMode
@@ -52,6 +54,13 @@ def _service_user(context: Context) -> str:
         path = Path(environment.get("PBS_CONF_FILE", "/etc/pbs.conf"))
         configured = parse_pbs_conf(path.read_text("utf-8-sig", "replace"))
     return environment.get(_SERVICE_USER) or configured.get(_SERVICE_USER) or "root"
+
+
+def _store_url(text: str) -> str:
+    try:
+        return check_store_url(text.strip())
+    except ValueError as error:
+        raise QyardError(str(error)) from None
 
 
 def _add_resources(parser: Parser) -> None:
@@ -157,7 +166,9 @@ def _create(argv: Sequence[str], context: Context) -> int:
 
 def _token(argv: Sequence[str], context: Context) -> int:
     about = "Print the line that joins a host. Whoever has it can join any number until it expires."
-    parser = Parser("site token", context, about, "", "--valid 10m")
+    parser = Parser("site token", context, about, "", "--valid 10m", "--head")
+    about = "for one more head, which gets all the site's secrets; needs root on a head"
+    parser.add_argument("--head", action="store_true", help=about)
     parser.add_argument(
         "--valid",
         type=checked(parse_duration),
@@ -167,7 +178,7 @@ def _token(argv: Sequence[str], context: Context) -> int:
     )
     parser.add_json()
     options = parser.parse(argv)
-    issued = context.client.issue_token(options.valid)
+    issued = context.client.issue_token(options.valid, head=options.head)
     if options.json:
         print_json(context, {"token": issued.token, "expires": issued.expires})
     else:
@@ -176,13 +187,26 @@ def _token(argv: Sequence[str], context: Context) -> int:
 
 
 def _join(argv: Sequence[str], context: Context) -> int:
-    about = "Make this machine a compute or login node of a site, and start its agent. Needs root."
+    about = "Make this machine a node of a site, or with the right token a head. Needs root."
     parser = Parser("site join", context, about, "qy1-...", "--login qy1-...", "- < token.txt")
     add = parser.add_argument
     add("token", metavar="TOKEN", help="from 'qyard site token'; - reads it from stdin")
     add("--login", action="store_true", help="take commands here, and run no jobs")
     add("--name", default="", help="default: the name of the address that the server sees")
     add("--again", action="store_true", help="replace the keys of a host that was revoked")
+    add(
+        "--address",
+        type=checked(address),
+        help="of a head, for other hosts; default: its full name",
+    )
+    port = checked(partial(parse_integer, least=1, most=65534))
+    add("--port", type=port, help="of a head; default: that of the leader")
+    add(
+        "--store",
+        type=checked(_store_url),
+        metavar="URL",
+        help="of a head; default: that of the leader",
+    )
     _add_resources(parser)
     options = parser.parse(argv)
     if options.login and _declared(options):
@@ -194,17 +218,45 @@ def _join(argv: Sequence[str], context: Context) -> int:
     )
     token = parse_token(text.strip().removeprefix("sudo qyard site join"))
     home = _new_home(context)
-    if options.again and not _config(context).head:
+    if options.again and _config(context).dials:
         daemons.stop(home)
     else:
         setup.check_fresh(home)
     application = Application(b"", b"", host_name(), options.name, _declared(options))
-    home = setup.join(home, token, application, compute=not options.login)
+    if token.service_user:
+        application.address = options.address or socket.getfqdn(), options.port or token.port
+    elif options.address or options.port or options.store:
+        parser.error("--address, --port and --store need a token from 'qyard site token --head'")
+    compute = not options.login and (bool(_declared(options)) or not token.service_user)
+    home = setup.join(home, token, application, compute=compute, store=options.store or "")
     _bring_up(home, context)
     config = load(home)
+    if config.head:
+        context.print(f"{config.host_name} has joined as a head, and stands by")
+        return _check_standby(home, config)
     context.print(
         f"{config.host_name} has joined the site of {config.server} as host #{config.host_number}"
     )
+    return 0
+
+
+def _check_standby(home: Home, config: SiteConfig) -> int:
+    for each in survey(home):
+        if each.head.name == config.host_name and each.state in ("down", "no_database"):
+            raise QyardError(
+                f"but it does not answer at {config.server}:{config.port}"
+                if each.state == "down"
+                else f"but it cannot reach the store; see {home.file('sched_logs/server.log')}"
+            )
+    return 0
+
+
+def _takeover(argv: Sequence[str], context: Context) -> int:
+    about = "Have a head that stands by lead the site. Jobs carry on, and commands wait."
+    parser = Parser("site takeover", context, about, "", "head2")
+    parser.add_argument("head", metavar="HEAD", nargs="?", default="", help="default: the first")
+    head = context.client.hand_over(parser.parse(argv).head)
+    context.print(f"{head} leads the site")
     return 0
 
 
@@ -259,7 +311,7 @@ def _renew(argv: Sequence[str], context: Context) -> int:
     about = "Give this host a new key and certificate. Its agent does so by itself twice a year."
     Parser("site renew", context, about, "").parse(argv)
     config = _config(context)
-    if config.head:
+    if not config.dials:
         raise QyardError("the server makes itself a new certificate whenever it starts")
     certificate = asyncio.run(renew_certificate(context.client.home, config))
     context.print(
@@ -284,6 +336,7 @@ _VERBS: dict[str, Verb] = {
     "join": (_join, "make this machine a node of one"),
     "token": (_token, "print the line that joins a host"),
     "revoke": (_revoke, "cut a host off"),
+    "takeover": (_takeover, "have another head lead"),
     "users": (_users, "list the users known from their tokens"),
     "forget": (_forget, "forget the uid of one of them"),
     "renew": (_renew, "give this host a new certificate"),

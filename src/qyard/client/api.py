@@ -346,9 +346,20 @@ class Client:
         """Of a node that is down, on your word that they no longer run."""
         self._channel.call(rq.GiveUpJobs(node), rq.Done)
 
-    def issue_token(self, seconds: int) -> rq.Token:
-        """With which hosts can join the site for so long."""
-        return self._channel.call(rq.IssueToken(seconds), rq.Token)
+    def issue_token(self, seconds: int, *, head: bool = False) -> rq.Token:
+        """With which hosts can join the site for so long, or one more head."""
+        return self._channel.call(rq.IssueToken(seconds, head), rq.Token)
+
+    def hand_over(self, head: str = "") -> str:
+        """Have that head lead, by default the first that stands by. Returns its name."""
+        if not head:
+            heads = self.status().heads
+            others = [each for each in heads if each.state != "leader"]
+            if not others:
+                raise QyardError("this cluster has one server, and no other could take over")
+            head = min(others, key=lambda each: each.state != "standby").head.name
+        self._channel.call(rq.HandOver(head), rq.Done)
+        return head
 
     def users(self) -> dict[str, int]:
         """The uids that a site has learned from its users' tokens, under clientIds."""

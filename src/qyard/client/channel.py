@@ -7,14 +7,18 @@ from typing import Any, TypeVar
 
 from qyard.local import sockets
 from qyard.local.home import Home
+from qyard.model.actions import Cancel, PutOnHold, Release
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
+from qyard.wire import requests as rq
 from qyard.wire.link import Link
 from qyard.wire.requests import Done, Hello, Prove, Refusal
 
 REPLY_SECONDS = 60
 PATIENCE_SECONDS = 60
 """How long a wait that has begun outlasts the absence of the server."""
+
+_TRIES = 4
 
 Reply = TypeVar("Reply")
 
@@ -29,6 +33,24 @@ def patiently(ask: Callable[[], Reply], deadline: float = float("inf")) -> Reply
             if error.cause is not Cause.UNREACHABLE or time.monotonic() >= deadline:
                 raise
         time.sleep(0.25)
+
+
+class _Unanswered(Exception):
+    def __init__(self, was_sent: bool) -> None:
+        self.was_sent = was_sent
+
+
+def _is_repeatable(request: object) -> bool:
+    """A `Wait` is not: its caller knows how much of the timeout is left."""
+    if isinstance(request, rq.Control):
+        return isinstance(request.action, Cancel | PutOnHold | Release)
+    settles = rq.Submit | rq.Assign | rq.EditNode | rq.EditQueue | rq.HandOver | rq.IssueToken
+    reads = type(request).__name__.startswith(("List", "Get", "Count", "Examine"))
+    return (
+        reads
+        or isinstance(request, settles)
+        or (isinstance(request, rq.Wait) and request.timeout == 0)
+    )
 
 
 class Channel:
@@ -50,13 +72,27 @@ class Channel:
     def pages(
         self, request: object, expected: type[Reply], timeout: float | None = REPLY_SECONDS
     ) -> Iterator[Reply]:
+        """What is safe to ask twice is asked again, of whichever server has taken over."""
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                yield from self._pages(request, expected, timeout)
+                return
+            except _Unanswered as error:
+                if not tries_left or (error.was_sent and not _is_repeatable(request)):
+                    doubt = ", and may or may not have done it" * (not _is_repeatable(request))
+                    raise self._unreachable(f"went away before it answered{doubt}") from None
+
+    def _pages(
+        self, request: object, expected: type[Reply], timeout: float | None
+    ) -> Iterator[Reply]:
         # While a reply is open its connection is not on offer, so other calls make their own.
         link, self._link = self._link, None
-        reusable = False
+        reusable = was_sent = has_begun = False
         try:
             if link is None or not _sent(link, request):
                 link = self._connect()
                 _sent(link, request)  # If it hung up, its reason is waiting to be read.
+            was_sent = True
             link.socket.settimeout(timeout)
             link.unpacker.expect(expected | Refusal)
             while not reusable:
@@ -64,11 +100,14 @@ class Channel:
                 reusable = not getattr(reply, "more", False)
                 if isinstance(reply, Refusal):
                     raise QyardError(reply.message, reply.cause)
+                has_begun = True
                 yield reply
         except (TimeoutError, BlockingIOError):
             raise self._unreachable(f"gave no answer for {REPLY_SECONDS} seconds") from None
         except OSError:
-            raise self._unreachable("went away before it answered") from None
+            if has_begun:
+                raise self._unreachable("went away before it answered") from None
+            raise _Unanswered(was_sent) from None
         finally:
             if reusable and self._link is None:
                 self._link = link

@@ -90,7 +90,7 @@ class Session:
         if home.is_site and config.server:
             if self._settings is None:
                 self._settings = resolve(self._client.status().assignments, config.host_name)
-            self._listener = Listener.on_network(config, self._settings)
+            self._listener = Listener.on_network(home, config, self._settings)
         else:
             if not os.path.isdir(home.path):
                 self._client.start()

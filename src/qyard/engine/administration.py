@@ -180,6 +180,8 @@ def edit_node(cluster: Cluster, name: str, drained: bool | None, note: str | Non
 def remove_node(cluster: Cluster, name: str) -> None:
     """Forget a node that is down, and give up the jobs that it was running."""
     _node(cluster, name)
+    if name in cluster.site.heads:
+        raise QyardError(f"{name} is a head: first run 'qyard site revoke {name}'", Cause.BUSY)
     give_up_jobs(cluster, name, f"was given up when node {name} was removed")
     cluster.site.members.pop(name, None)
     del cluster.site.nodes[name]
@@ -198,6 +200,8 @@ def assign(
     if value is not None:
         check_length("value", len(value), bounds.LABEL_BYTES)
         known.parse(value)
+        if key == "preferred_head" and value not in cluster.site.heads:
+            raise unknown("head", value, cluster.site.heads)
         expected = cluster.settings.expected_nodes
         if host and host not in (*cluster.site.members, *cluster.hosts, own_host, *expected):
             _node(cluster, host)

@@ -259,7 +259,7 @@ def follow_calls(cluster: Cluster, task: Task, before: Delivery | None) -> None:
 
 
 def _answer(cluster: Cluster, task: Task, call: Call) -> None:
-    leg, purpose, host = Leg(call.label, once=not call.parcels), BRIDGE, errands.head(cluster)
+    leg, purpose, host = Leg(call.label, once=not call.parcels), BRIDGE, errands.any_head(cluster)
     if not task.guest:
         listed = dict(enumerate(_plan(task).parcels))
         asked = [(each, listed[each]) for each in call.parcels if each in listed]

@@ -61,7 +61,7 @@ def at_work(cluster: Cluster) -> dict[str, Task]:
     """By device."""
     names = {device.host for device in cluster.site.devices.values()}
     if "" in names:
-        names |= cluster.hosts.keys() - cluster.site.members.keys()
+        names |= (cluster.hosts.keys() - cluster.site.members.keys()) | cluster.site.heads.keys()
     hosts = (cluster.hosts[name] for name in names & cluster.hosts.keys())
     return {task.device: task for host in hosts for task in host.tasks.values() if task.device}
 

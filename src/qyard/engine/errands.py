@@ -99,9 +99,18 @@ def key_of(cluster: Cluster, task: Task, payload: Payload) -> bytes:
 
 
 def head(cluster: Cluster) -> str:
-    """The host of the server; empty until its agent has joined."""
+    """The host of the server, or the first of several; empty until its agent has joined."""
+    if cluster.site.heads:
+        return next(iter(cluster.site.heads))
     nodes = cluster.site.nodes
     return min((name for name in nodes if name not in cluster.site.members), default="")
+
+
+def any_head(cluster: Cluster) -> str:
+    """For work that each of them can do: the first that is up."""
+    hosts = cluster.hosts
+    up = (name for name in cluster.site.heads if name in hosts and hosts[name].connected)
+    return next(up, head(cluster))
 
 
 def advance(cluster: Cluster) -> Iterator[Task]:

@@ -71,7 +71,7 @@ def _desk(cluster: Cluster, name: str, task: Task) -> Desk:
 
 def _host(cluster: Cluster, slurm: Slurm) -> str:
     """Empty while it is down."""
-    name = slurm.host or errands.head(cluster)
+    name = slurm.host or errands.any_head(cluster)
     return name if name in cluster.hosts and cluster.hosts[name].connected else ""
 
 

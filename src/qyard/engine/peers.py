@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from qyard.engine import administration, guests, peering, transfers
 from qyard.engine.cluster import Cluster
 from qyard.engine.edits import edited
 from qyard.model import bounds
 from qyard.model.destinations import queue_towards
 from qyard.model.errors import Cause, QyardError
+from qyard.model.heads import MOST_HEADS, Address
 from qyard.model.setting_values import check_user_name
 from qyard.model.site import Peer
 from qyard.model.text import check_identifier, counted, unknown
@@ -49,6 +52,16 @@ def add(cluster: Cluster, peer: Peer, changes: Mapping[str, Any]) -> None:
 
 def edit(cluster: Cluster, name: str, changes: Mapping[str, Any]) -> None:
     put(cluster, changed(find(cluster, name), changes))
+
+
+def learn_heads(cluster: Cluster, name: str, heads: tuple[Address, ...]) -> None:
+    """The address that was in its invitation stays first: it may be one that only we use."""
+    peer = find(cluster, name)
+    check_range("the number of a peer's heads", len(heads), 0, MOST_HEADS)
+    if contact := peer.contact:
+        others = tuple(each for each in heads if each != (contact.server, contact.port))
+        if others != contact.others:
+            put(cluster, replace(peer, contact=replace(contact, others=others)))
 
 
 def changed(peer: Peer, changes: Mapping[str, Any]) -> Peer:

@@ -5,16 +5,18 @@ cannot run, and from then on writes only to its log.
 """
 
 import asyncio
+import fcntl
 import gc
 import logging
 import os
 import resource
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from qyard.local import locks, site
 from qyard.local.claim import claim
@@ -25,6 +27,9 @@ from qyard.model.version import __version__
 
 Service = Callable[[Home, SiteConfig | None, Callable[[], None]], Awaitable[None]]
 """Runs until cancelled, and calls its last argument once it is ready."""
+
+_AFRESH = "QYARD_AFRESH"
+_lock: list[int] = []
 
 
 def run(name: str, service: Service) -> int:
@@ -37,11 +42,10 @@ def run(name: str, service: Service) -> int:
         logging.basicConfig(
             level=logging.INFO, format=f"%(asctime)s{host} %(levelname)s %(message)s"
         )
-        if config and os.getuid():
+        if config and os.getuid() and inheritance() is None:
             raise QyardError("the daemons of a site must be started by root")
         Path("/proc/self/comm").write_text(f"qyard-{name.partition('-')[0]}")
-        claim(home)
-        locks.acquire(home.lock(name), wait=False)
+        _lock.append(_take_lock(home, name))
         asyncio.run(_serve(name, partial(service, home, config)))
     except BlockingIOError:
         _tell_starter(f"another {name} is running for this cluster")
@@ -51,6 +55,30 @@ def run(name: str, service: Service) -> int:
     else:
         return 0
     return 1
+
+
+def start_afresh(note: Sequence[int], keep: Sequence[int]) -> NoReturn:
+    """Become a new image of this daemon, with its pid, its lock and the descriptors in `keep`."""
+    for descriptor in (*_lock, *keep):
+        os.set_inheritable(descriptor, True)
+    told = " ".join(map(str, (*_lock, *note)))
+    os.execve(sys.executable, sys.orig_argv, os.environ | {_AFRESH: told})
+
+
+def inheritance() -> list[int] | None:
+    """The note that the image before this one left."""
+    return list(map(int, os.environ[_AFRESH].split()[1:])) if _AFRESH in os.environ else None
+
+
+def _take_lock(home: Home, name: str) -> int:
+    if _AFRESH not in os.environ:
+        claim(home)
+        return locks.acquire(home.lock(name), wait=False)
+    descriptor = int(os.environ[_AFRESH].split()[0])
+    os.set_inheritable(descriptor, False)
+    # Before Linux 5.11, a process with threads loses its locks in an exec.
+    fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return descriptor
 
 
 def raise_descriptor_limit() -> int:

@@ -30,6 +30,7 @@ class Home:
         self.store_url = self.file("store.url")
         """Of a personal cluster whose store is in PostgreSQL."""
         self.queue_list = self.file("public/queues")
+        self.heads = self.file("heads.json")
         self.claim = self.file("host")
         self.spool = self.file("spool")
         self.output = self.file("output")

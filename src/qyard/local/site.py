@@ -48,6 +48,16 @@ class SiteConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.compute and self.identity != "local"
 
     @property
+    def holds_election(self) -> bool:
+        """Of a head that may have others beside it."""
+        return self.head and bool(self.server and self.store)
+
+    @property
+    def dials(self) -> bool:
+        """Its agent and commands reach the server over the network."""
+        return not self.head or self.holds_election
+
+    @property
     def relay_port(self) -> int:
         return self.port + 1
 

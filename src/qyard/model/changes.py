@@ -9,6 +9,7 @@ from qyard.model.account_edits import Amendment
 from qyard.model.accounts import Accounts, Consumption
 from qyard.model.declared import Declared
 from qyard.model.events import Event
+from qyard.model.heads import Head
 from qyard.model.indices import Indices
 from qyard.model.peering import Verdict
 from qyard.model.settings import Assignment
@@ -37,6 +38,11 @@ class Site(Struct):
     """What the policy files said when they were last read."""
     secret: bytes = b""
     """From which each job's key derives. It never leaves the server."""
+    heads: dict[str, Head] = {}
+    """Empty unless servers hold an election. Each is a member too."""
+    leader: str = ""
+    former_heads: set[str] = set()
+    """Their servers may still reach the store, and must not lead."""
 
 
 class Snapshot(Struct):

@@ -96,6 +96,12 @@ class Enforcement(Struct, frozen=True, tag=True):
     groups: list[Enforced]
 
 
+class Addresses(Struct, frozen=True, tag=True):
+    """Of the sender's heads, for the peer that dials."""
+
+    heads: tuple[tuple[str, int], ...]
+
+
 class Ping(Struct, frozen=True, tag=True):
     """Tells a quiet link from a dead one."""
 
@@ -113,4 +119,5 @@ PeerMessage = (
     | Answer
     | Ping
     | Enforcement
+    | Addresses
 )

@@ -81,6 +81,11 @@ def one_of(choices: tuple[str, ...], text: str) -> str:
     return text.lower()
 
 
+def head_name(text: str) -> str:
+    check_identifier("head", text)
+    return text
+
+
 def parse_names(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(_words(text)))
     for each in names:

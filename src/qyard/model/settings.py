@@ -64,6 +64,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     script_timeout: int = 60
     node_timeout: int = 60
     fence_command: str = ""
+    takeover_timeout: int = 5
+    preferred_head: str = ""
     features: tuple[str, ...] = ()
     gpus: tuple[str, ...] | None = None
     gpus_per_user: int = 0
@@ -239,6 +241,8 @@ KEYS = {
     "fence_command": Key(
         values.absolute_path, "run with the name of a node that is down; success gives up its jobs"
     ),
+    "takeover_timeout": Key(values.period, "the leader's silence after which another head leads"),
+    "preferred_head": Key(values.head_name, "the head that takes the lead back when it returns"),
     "features": Key(values.features, "what jobs can ask of a node by name", per_host=True),
     "gpus": Key(
         values.gpus,

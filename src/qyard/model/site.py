@@ -235,6 +235,12 @@ class Contact(Struct, frozen=True):
     authority: bytes
     """That signed its certificate; empty if it speaks no TLS."""
     key: bytes
+    others: tuple[tuple[str, int], ...] = ()
+    """Its other heads."""
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return [(self.server, self.port), *self.others]
 
 
 class Peer(Struct, frozen=True, omit_defaults=True):

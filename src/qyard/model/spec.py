@@ -233,6 +233,8 @@ class Ticket(Struct, frozen=True, array_like=True):
     """The key and certificate with which both ends speak TLS."""
     relay: tuple[str, int] | None = None
     """Where the command also waits, for a node that cannot reach it."""
+    other_relays: tuple[tuple[str, int], ...] = ()
+    """For a delivery on a site with several heads."""
 
 
 class Attachment(Struct, frozen=True):

@@ -136,6 +136,7 @@ def check_ticket(ticket: Ticket) -> None:
     relay_host, relay_port = ticket.relay or ("", 0)
     _check_text("address of the stream", ticket.address + relay_host.encode(), bounds.PATH_BYTES)
     check_length("ticket", len(ticket.token) + len(ticket.identity), bounds.LABEL_BYTES)
+    check_range("the number of other relays", len(ticket.other_relays), 0, 0)
     for port in (ticket.port, relay_port):
         check_range("a port", port, 0, 65535)
 

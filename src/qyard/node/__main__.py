@@ -17,16 +17,21 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     if config:
         userdb.require(config)
     step_aside()
-    if config is None or config.head:
-        await Agent(home, config, LABEL).serve(ready)
+    agent = Agent(home, config, LABEL)
+    if config is None or not config.dials:
+        await agent.serve(ready)
         return
     from qyard.node.gateway import Gateway
 
-    gateway = Gateway(home, config)
+    if config.head:
+        from qyard.auth.founder import provide_host_keys
+
+        provide_host_keys(home, config)
+    gateway = Gateway(home, config, agent.allegiance)
     listener = await gateway.open()
     renewal = asyncio.create_task(gateway.keep_certificate_fresh())
     try:
-        await Agent(home, config, LABEL).serve(ready)
+        await agent.serve(ready)
     finally:
         renewal.cancel()
         listener.close()

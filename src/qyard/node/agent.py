@@ -21,6 +21,7 @@ from qyard.model.gpus import offered_gpus
 from qyard.model.reports import Report, Steer
 from qyard.model.settings import Settings
 from qyard.node import cgroups, machine
+from qyard.node.allegiance import Allegiance
 from qyard.node.flock import Flock
 from qyard.node.gpu_watch import GpuWatch, has_driver
 from qyard.node.lanes import Lanes
@@ -44,6 +45,7 @@ _FIRST_RETRY_SECONDS = 0.01
 _LONGEST_RETRY_SECONDS = 0.5
 _LONGEST_NETWORK_RETRY_SECONDS = 2
 _CONNECT_SECONDS = 1
+_LOOKOUT_SECONDS = 0.75
 _LOAD_SECONDS = 5
 """As often as the kernel works it out."""
 _BATCH_SECONDS = 0.006
@@ -82,7 +84,8 @@ class Agent:
         layout = cgroups.detect()
         spool = os.path.join(home.spool, label).rstrip("/")
         self._home = home
-        self._remote = config if config and not config.head else None
+        self._remote = config if config and config.dials else None
+        self.allegiance = Allegiance(home)
         self._machine = replace(
             machine.detect(config.host_name if config else label, spool, layout),
             compute=config is None or config.compute,
@@ -135,7 +138,7 @@ class Agent:
             if clock() - began > longest:
                 delay = _FIRST_RETRY_SECONDS
             await asyncio.sleep(delay)
-            delay = min(delay * 1.5, longest)
+            delay = min(delay * 1.5, _LOOKOUT_SECONDS if self.allegiance.known.heads else longest)
 
     async def _attend(self) -> None:
         """One connection to the server, from the `Join` that tells all to its loss."""
@@ -156,6 +159,7 @@ class Agent:
             await uplink.lost.wait()
         finally:
             self._uplink = None
+            self.allegiance.lose_leader()
             self._lanes.forget_held()
             uplink.transport.abort()
             self._set_chores([])
@@ -180,6 +184,10 @@ class Agent:
     def _hear(self, messages: list[ToAgent]) -> None:
         orders: list[ForShepherd] = []
         for message in messages:
+            if isinstance(message, Configure) and not self.allegiance.accepts(message.leadership):
+                assert self._uplink
+                self._uplink.transport.abort()
+                return
             if isinstance(message, Configure | Pong | Farewell):
                 self._flock.deliver(orders)
                 orders = []
@@ -204,6 +212,8 @@ class Agent:
         self._flock.renew_leases(self._contact)
         if isinstance(message, Configure):
             chores = [self._beat(message)] if message.heartbeat else []
+            if self._remote and len(message.leadership.heads) > 1:
+                chores.append(self._look_for_successor(self._remote, message.heartbeat))
             if self._machine.compute:
                 chores += self._check_health(message.settings), self._watch_load(message.settings)
             self._set_chores([*map(asyncio.create_task, chores)])
@@ -219,6 +229,17 @@ class Agent:
                 self._uplink.transport.abort()
             self._uplink.send(Ping(clock()))
             await asyncio.sleep(configure.heartbeat)
+
+    async def _look_for_successor(self, config: SiteConfig, heartbeat: float) -> None:
+        """A leader that is only slow is kept: it is left once another has proved to be later."""
+        from qyard.auth.dial import dial
+
+        while uplink := self._uplink:
+            await asyncio.sleep(_LOOKOUT_SECONDS)
+            if clock() - self._answered > heartbeat + _LOOKOUT_SECONDS:
+                with suppress(QyardError):
+                    (await dial(self._home, config, successor=True)).close()
+                    uplink.transport.abort()
 
     async def _poll_gpus(self, watch: GpuWatch) -> None:
         while True:

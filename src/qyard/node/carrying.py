@@ -103,7 +103,8 @@ def offer_shortcut(line: Line, home: bytes, settings: Settings) -> Line:
     if not isinstance(line.receive(), Shortcut):
         return line
     try:
-        listener, ticket = network.listen(site.load(Home(os.fsdecode(home))), settings)
+        own = Home(os.fsdecode(home))
+        listener, ticket = network.listen(own, site.load(own), settings)
     except (OSError, QyardError):
         line.send(Shortcut())
         return line

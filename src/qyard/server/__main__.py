@@ -2,32 +2,46 @@
 
 import asyncio
 import gc
+import logging
 import os
 import socket
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
-from qyard.local import daemon, sockets
-from qyard.local.home import Home
+from qyard.engine import heads
+from qyard.local import daemon
+from qyard.local import heads as known_heads
+from qyard.local.home import Home, host_name
 from qyard.local.site import SiteConfig
 from qyard.model import bounds
-from qyard.model.settings import Assignment
-from qyard.server import accounting, queue_list, service_user
+from qyard.model.errors import QyardError
+from qyard.model.heads import Head
+from qyard.model.settings import Assignment, Settings
+from qyard.server import accounting, queue_list
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.directory import Directory
+from qyard.server.doors import Doors, open_doors
 from qyard.server.dynamic_resources import DynamicResources
 from qyard.server.gate import Gate
 from qyard.server.handlers import Handlers
+from qyard.server.heads import Heads
 from qyard.server.hosting import Hosting
 from qyard.server.mail import Mailer
 from qyard.server.policy_files import PolicyFiles
 from qyard.server.routers import Routers
 from qyard.server.watch import Watch
+from qyard.store.errors import Deposed, Unreachable
 from qyard.store.location import locate
 from qyard.store.writer import Store
+
+if TYPE_CHECKING:
+    import ssl
+
+    from qyard.server.tenure import Tenure
 
 _LAST_MAIL_SECONDS = 5
 
@@ -36,61 +50,121 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
     daemon.raise_descriptor_limit()
     # Rows hold no cycles, and a full collection takes time in proportion to their number.
     gc.set_threshold(10_000, 20, 1000)
-    loop = asyncio.get_running_loop()
-    if config:
-        service_user.check(home, config)
-    local = sockets.full(sockets.listen(home.socket, 0o666 if config else 0o600))
-    network = sockets.listen_everywhere(config.port) if config and config.server else None
-    if config:
-        service_user.become(home, config)
+    doors, context, tenure = open_doors(home, config), None, None
     # On one's own machine, a session that waits for a day takes nothing from anybody.
     presets = (
         [] if config else [Assignment("ijs_reconnect_timeout", "24h", "", "qyard", time.time())]
     )
-    with closing(Store(locate(home, config), *presets)) as store:
-        core, directory = Core(store), Directory(home)
-        core.encrypted = config is not None and config.security == "tls"
-        warnings: dict[str, str] = {}
-        policy = PolicyFiles(core, home, warnings)
-        DynamicResources(core, warnings)
-        Routers(core, directory)
-        handlers = Handlers(core, policy, warnings, Hosting(core, directory, config))
-        mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
-        accounting.keep_log(core, home)
-        queue_list.keep_copy(core, home)
-        await policy.follow()
-        gate = Gate(handlers, watch, directory, config)
-        accept = partial(Connection, gate.serve_local)
-        servers = [await loop.create_unix_server(accept, sock=local, backlog=socket.SOMAXCONN)]
-        if config and network:
-            from qyard.server.authority import Authority
-            from qyard.server.invitations import Invitations
+    database = locate(home, config)
+    if config and doors.network:
+        from qyard.server.authority import tls_context
 
-            authority = Authority(home, config, core, directory)
-            handlers.issue_token = authority.issue_token
-            handlers.peers.invitations = Invitations(home, config, core)
-            context = authority.tls_context()
-            remote = await loop.create_server(
-                partial(Connection, partial(gate.serve_remote, authority)),
-                sock=network,
-                backlog=socket.SOMAXCONN,
-                ssl=context,
-                ssl_handshake_timeout=bounds.STALL_SECONDS if context else None,
-            )
-            servers.append(remote)
-        ready()
-        try:
-            await asyncio.shield(core.failed)
-        finally:
-            for server in servers:
-                server.close()
+        context = tls_context(home, config)
+    if database.is_shared:
+        from qyard.server.standby import take_office
+        from qyard.store.election import Election
+
+        name = config.host_name if config else host_name()
+        where = f"{config.server}:{config.port}" if config and config.server else home.path
+        seconds = known_heads.load(home).takeover_timeout or Settings().takeover_timeout
+        election = Election(database, name, where, seconds, *presets)
+        tenure = await take_office(election, doors, context, ready)
+    try:
+        with closing(Store(database, *presets, epoch=tenure.epoch if tenure else 0)) as store:
+            core = Core(store, tenure)
+            if _may_lead(core, config):
+                await _lead(core, home, config, doors, context, tenure, ready)
+    except (Unreachable, Deposed) as error:
+        if tenure:
+            tenure.step_down(str(error))
+        raise
+    finally:
+        if tenure:
+            tenure.resign()
+
+
+def _may_lead(core: Core, config: SiteConfig | None) -> bool:
+    if config and config.holds_election:
+        if config.host_name in core.cluster.site.former_heads:
+            logging.error("this host was removed from the heads of its site, so its server stops")
+            return False
+        with core.changing() as cluster:
+            heads.take_office(cluster, Head(config.host_name, config.server, config.port))
+    elif config:
+        with core.changing() as cluster:
+            heads.rule_alone(cluster, config.host_name)
+    return True
+
+
+async def _lead(
+    core: Core,
+    home: Home,
+    config: SiteConfig | None,
+    doors: Doors,
+    context: "ssl.SSLContext | None",
+    tenure: "Tenure | None",
+    ready: Callable[[], None],
+) -> None:
+    loop, directory = asyncio.get_running_loop(), Directory(home)
+    core.encrypted = config is not None and config.security == "tls"
+    warnings: dict[str, str] = {}
+    policy = PolicyFiles(core, home, warnings)
+    DynamicResources(core, warnings)
+    Routers(core, directory)
+    handlers = Handlers(core, policy, warnings, Hosting(core, directory, config))
+    mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
+    flush_log = accounting.keep_log(core, home)
+    queue_list.keep_copy(core, home)
+    if tenure:
+        tenure.last_words.append(flush_log)
+        tenure.loaded(lambda: core.cluster.settings.takeover_timeout)
+    await policy.follow()
+    gate = Gate(handlers, watch, directory, config)
+    connection = partial(Connection, before_sending=core.check_office)
+    servers = []
+    if doors.local:
+        accept = partial(connection, gate.serve_local)
+        servers.append(
+            await loop.create_unix_server(accept, sock=doors.local, backlog=socket.SOMAXCONN)
+        )
+    if config and doors.network:
+        from qyard.server.authority import Authority
+        from qyard.server.invitations import Invitations
+
+        authority = Authority(home, config, core, directory)
+        handlers.issue_token = authority.issue_token
+        handlers.peers.invitations = Invitations(home, config, core)
+        handlers.heads = Heads(core, tenure, authority.verifying_context()) if tenure else None
+        remote = await loop.create_server(
+            partial(connection, partial(gate.serve_remote, authority)),
+            sock=doors.network,
+            backlog=socket.SOMAXCONN,
+            ssl=context,
+            ssl_handshake_timeout=bounds.STALL_SECONDS if context else None,
+        )
+        servers.append(remote)
+    ready()
+    try:
+        await asyncio.shield(core.failed)
+    finally:
+        if tenure:
+            tenure.is_stopping = True
+        if handlers.heads:
+            handlers.heads.close()
+        for server in servers:
+            server.close()
+        if doors.local:
             with suppress(OSError):
                 os.unlink(home.socket)
-            if not core.failed.done():
-                await watch.say_farewell()
-            await handlers.links.close()
-            await gate.close()
-            await mailer.flush(_LAST_MAIL_SECONDS)
+        if not core.failed.done():
+            await watch.say_farewell()
+        await handlers.links.close()
+        await gate.close()
+        if tenure:
+            with suppress(QyardError):
+                await core.committed()
+            tenure.resign()
+        await mailer.flush(_LAST_MAIL_SECONDS)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from qyard.engine.cluster import Effects
@@ -19,11 +20,12 @@ _FLUSH_SECONDS = 0.2
 _MARKS = {Happening.SUSPENDED: "z", Happening.RESUMED: "r"}
 
 
-def keep_log(core: Core, home: Home) -> None:
-    """Watch the commits of a server."""
+def keep_log(core: Core, home: Home) -> Callable[[], None]:
+    """Watch the commits of a server. Returns what writes the last records out."""
     log = _Log(core, home.file("accounting"))
     core.observers.append(log.observe)
     atexit.register(log.flush)
+    return log.flush
 
 
 class _Log:

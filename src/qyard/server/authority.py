@@ -8,53 +8,92 @@ import time
 from functools import partial
 
 from qyard.auth import certificates, keys, munge, tls, tokens
-from qyard.engine import membership
+from qyard.engine import heads, membership
 from qyard.local.background import off_loop
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
+from qyard.model import setting_values
+from qyard.model.access import Caller
 from qyard.model.errors import Cause, QyardError
+from qyard.model.heads import Head
 from qyard.model.site import Member
 from qyard.model.text import check_identifier, printable, quoted
 from qyard.model.validation import check_range
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.directory import Directory
+from qyard.server.heads import leadership_of
 from qyard.wire import site as wire
-from qyard.wire.requests import Credential, Prove, Token
+from qyard.wire.requests import Credential, IssueToken, Prove, Token
 
 _LONGEST_TOKEN_SECONDS = 90 * 86400
 _MUNGE_SECONDS = 5
 
 
+def tls_context(home: Home, config: SiteConfig) -> ssl.SSLContext | None:
+    """The server's own key is new at every start, and never on a disk."""
+    if config.security == "plain":
+        return None
+    authority, key = (keys.server_secret(home, n) for n in (keys.AUTHORITY, keys.AUTHORITY_KEY))
+    private, public = certificates.new_key_pair()
+    identity = private + certificates.issue(authority, key, "qyard server", public, server=True)
+    context = tls.context(identity, authority, server=True)
+    context.verify_mode = ssl.CERT_OPTIONAL  # Without one, all that a host can do is enrol.
+    return context
+
+
 class Authority:
     def __init__(self, home: Home, config: SiteConfig, core: Core, directory: Directory) -> None:
         self._config, self._core, self._directory = config, core, directory
+        self._home = home
         read = partial(keys.server_secret, home)
         self._server_key, self._cluster_key = read(keys.SERVER_KEY), read(keys.CLUSTER_KEY)
         self._certificate = read(keys.AUTHORITY)
         self._issue = partial(certificates.issue, self._certificate, read(keys.AUTHORITY_KEY))
 
-    def tls_context(self) -> ssl.SSLContext | None:
-        """The server's own key is new at every start, and never on a disk."""
-        if self._config.security == "plain":
-            return None
-        private, public = certificates.new_key_pair()
-        identity = private + self._issue("qyard server", public, server=True)
-        context = tls.context(identity, self._certificate, server=True)
-        context.verify_mode = ssl.CERT_OPTIONAL  # Without one, all that a host can do is enrol.
-        return context
+    def verifying_context(self) -> ssl.SSLContext | None:
+        """For looking at the other heads."""
+        return tls.verifying(self._certificate) if self._config.security == "tls" else None
 
-    def issue_token(self, seconds: int) -> Token:
-        check_range("the life of a token in seconds", seconds, 1, _LONGEST_TOKEN_SECONDS)
-        config, expires, salt = self._config, int(time.time()) + seconds, os.urandom(6)
-        secret = tokens.secret_of(self._server_key, expires, salt)
+    def issue_token(self, request: IssueToken, caller: Caller) -> Token:
+        check_range("the life of a token in seconds", request.seconds, 1, _LONGEST_TOKEN_SECONDS)
+        config, expires, salt = self._config, int(time.time()) + request.seconds, os.urandom(6)
+        if request.head:
+            heads.require_trust(caller, "add a head")
+            heads.check_room(self._core.cluster)
+        secret = tokens.secret_of(self._server_key, expires, salt, head=request.head)
         token = tokens.JoinToken(
-            config.server, config.port, config.security, expires, salt, secret, config.identity
+            config.server,
+            config.port,
+            config.security,
+            expires,
+            salt,
+            secret,
+            config.identity,
+            others=tuple(leadership_of(self._core).addresses[1:]),
+            service_user=config.service_user if request.head else "",
         )
         return Token(str(token), expires)
 
+    def _new_head(self, name: str, application: wire.Application, salt: bytes) -> Head:
+        cluster = self._core.cluster
+        if any(member.serial.startswith(salt) for member in cluster.site.members.values()):
+            raise QyardError("a token joins one head, and this one has been used", Cause.DENIED)
+        address, port = application.address or ("", 0)
+        check_range("a head's port", port, 1, 65534)
+        heads.check_room(cluster, head := Head(name, setting_values.address(address), port))
+        return head
+
+    def _head_secrets(self) -> wire.HeadSecrets:
+        names = [keys.SERVER_KEY, keys.CLUSTER_KEY, keys.AUTHORITY, keys.AUTHORITY_KEY]
+        names += [os.path.basename(self._home.passfile)] * os.path.exists(self._home.passfile)
+        files = {name: keys.server_secret(self._home, name) for name in names}
+        return wire.HeadSecrets(files, self._config.store)
+
     async def enrol(self, request: wire.Enrol, nonce: bytes, address: str) -> wire.Sealed:
-        secret = tokens.secret_of(self._server_key, request.expires, request.salt)
+        secret = tokens.secret_of(
+            self._server_key, request.expires, request.salt, head=request.head
+        )
         application = tokens.unseal(secret, request.sealed, wire.Application)
         if request.expires < time.time():
             raise QyardError(
@@ -67,13 +106,19 @@ class Authority:
             aliases = self._directory.names_of_host(application.own_name)
             name = aliases[0].partition(".")[0] if aliases else application.own_name
         check_identifier("host", name)
+        head = self._new_head(name, application, request.salt) if request.head else None
+        secrets = self._head_secrets() if head else None
         certificate = self._issue(name, application.public_key, server=False)
         declared = {key: application.declared.get(key) for key in wire.DECLARABLE}
         with self._core.changing() as cluster:
             if name == self._config.host_name:
                 raise QyardError(f"{name} is the name of the head node; add --name", Cause.DENIED)
             wanted = {key: value for key, value in declared.items() if value}
-            member = membership.enrol(cluster, name, os.urandom(16), wanted)
+            member = membership.enrol(
+                cluster, name, request.salt * request.head + os.urandom(16), wanted
+            )
+            if head:
+                heads.add(cluster, head)
         await self._core.committed()
         logging.info("host %s (#%d) has joined from %s", name, member.number, address)
         config = self._config
@@ -84,14 +129,16 @@ class Authority:
             auth=config.auth,
             munge_socket=config.munge_socket,
             host_key=self._host_key(name, member),
-            cluster_key=self._cluster_key if config.auth == "key" else b"",
+            cluster_key=self._cluster_key if config.auth == "key" or head else b"",
             authority=self._certificate,
             certificate=certificate,
+            leadership=leadership_of(self._core),
+            head=secrets,
         )
         return wire.Sealed(tokens.seal(secret, granted))
 
     def _host_key(self, name: str, member: Member) -> bytes:
-        return keys.sign(self._server_key, "host key", name, member.serial)
+        return keys.host_key(self._server_key, name, member.serial)
 
     def welcome(self, connection: Connection, proof: wire.HostProof, nonce: bytes) -> wire.Welcome:
         member = self._core.cluster.site.members.get(proof.name)

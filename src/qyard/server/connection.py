@@ -18,8 +18,12 @@ _SLACK_BYTES = 1 << 20
 class Connection(asyncio.Protocol):
     """`serve` runs until it returns or the connection is lost. Its `QyardError` is sent back."""
 
-    def __init__(self, serve: Callable[["Connection"], Coroutine[Any, Any, None]]) -> None:
-        self._serve = serve
+    def __init__(
+        self,
+        serve: Callable[["Connection"], Coroutine[Any, Any, None]],
+        before_sending: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._serve, self._before_sending = serve, before_sending
         self.unpacker: Unpacker[Any] = Unpacker(Refusal)
         self._arrived = asyncio.Event()
         self._writable = asyncio.Event()
@@ -52,6 +56,7 @@ class Connection(asyncio.Protocol):
             self._arrived.set()
 
     def send(self, *messages: object) -> None:
+        self._before_sending()
         if not self.transport.is_closing():
             self.transport.write(b"".join(map(pack, messages)))
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn, Protocol
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from qyard.model.reports import Report
 from qyard.model.spec import Payload
 from qyard.model.task import ON_NODE, Outcome, Part, State, Task
 from qyard.server import meetings
-from qyard.store.errors import StoreError
+from qyard.store.errors import Deposed, StoreError, Unreachable
 from qyard.store.writer import Intake, Store
 from qyard.wire.agent import ForShepherd, Launch
 
@@ -35,6 +35,14 @@ class AgentLink(NamedTuple):
 Observer = Callable[[Changes, Effects], None]
 
 
+class Office(Protocol):
+    """Of a server that was elected."""
+
+    def check(self) -> None: ...
+
+    def step_down(self, why: str) -> NoReturn: ...
+
+
 class Core:
     """Whatever arrives in one turn of the loop is committed together at the start of the next.
 
@@ -42,8 +50,8 @@ class Core:
     arrives meanwhile shares the next one.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, office: Office | None = None) -> None:
+        self.store, self._office = store, office
         self.cluster = Cluster(store.load(), store, time.time())
         self.intake = Intake()
         self.encrypted = False
@@ -59,6 +67,16 @@ class Core:
         self._timer: asyncio.TimerHandle | None = None
         self._schedule_commit()
 
+    def check_office(self) -> None:
+        """Returns only if no other server can have taken over."""
+        if self._office:
+            self._office.check()
+
+    def _leave_office_after(self, error: QyardError) -> None:
+        """Only a new epoch and a new load settle what became of a commit that went unanswered."""
+        if self._office and isinstance(error, Unreachable | Deposed):
+            self._office.step_down(str(error))
+
     @contextmanager
     def changing(self) -> Iterator[Cluster]:
         """Around every call of the engine. A refusal has changed nothing; a bug may have."""
@@ -66,7 +84,8 @@ class Core:
         self._schedule_commit()
         try:
             yield self.cluster
-        except QyardError:
+        except QyardError as error:
+            self._leave_office_after(error)
             raise
         except Exception:
             logging.exception("the engine failed")
@@ -96,6 +115,7 @@ class Core:
             if changes.any:
                 self.store.commit(changes, intake, cluster.now)
         except StoreError as error:
+            self._leave_office_after(error)
             logging.error("%s", error)
             self._reload(error)
             return
@@ -129,6 +149,7 @@ class Core:
         try:
             self.cluster = Cluster(self.store.load(), self.store, time.time())
         except StoreError as error:
+            self._leave_office_after(error)
             self.failed.set_exception(error)
 
     def _set_timer(self) -> None:
@@ -156,6 +177,7 @@ class Core:
         try:
             payload = self.store.payload(task.payload)
         except StoreError as error:
+            self._leave_office_after(error)
             outcome = Outcome(State.LAUNCH_FAILED, time.time(), detail=f"could not start: {error}")
             with self.changing() as cluster:
                 for share in task.held:

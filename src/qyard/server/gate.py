@@ -27,8 +27,10 @@ from qyard.server.callers import Callers
 from qyard.server.connection import Connection
 from qyard.server.directory import Directory
 from qyard.server.handlers import Handlers
+from qyard.server.heads import term_of
 from qyard.server.permissions import LEAST_ROLE
 from qyard.server.watch import Watch
+from qyard.store.errors import Unreachable
 from qyard.wire import site as wire
 from qyard.wire.agent import Join
 from qyard.wire.requests import Done, Hello, Refusal
@@ -138,7 +140,7 @@ class Gate:
         nonce = os.urandom(16)
         with self._counted(address, bounds.UNPROVED_CONNECTIONS):
             connection.unpacker.limit = bounds.UNPROVED_FRAME_BYTES
-            connection.send(wire.Challenge(nonce, time.time()))
+            connection.send(wire.Challenge(nonce, time.time(), term_of(self._core)))
             opening = await connection.receive(_OPENINGS)
             invitations = self._handlers.peers.invitations
             assert invitations
@@ -161,7 +163,7 @@ class Gate:
         if opening.for_user:
             await connection.receive(Hello)
             identity = await authority.identify(connection, opening, nonce)
-            caller = await self._callers.find(identity, host)
+            caller = await self._remote_caller(identity, host)
             connection.unpacker.limit = bounds.FRAME_BYTES
             with self._counted(caller.owner.uid, bounds.CONNECTIONS_PER_USER), self._user_slot():
                 await self._serve_user(connection, caller, Hello())
@@ -176,6 +178,15 @@ class Gate:
             case wire.Compare() as request:
                 connection.send(await authority.compare(request, nonce, address))
 
+    async def _remote_caller(self, identity: wire.Identity, host: str) -> Caller:
+        """Root and the service user run the cluster on every head, whichever leads."""
+        is_own = identity.uid == 0 or identity.name == self._own_name
+        if not (is_own and host in self._core.cluster.site.heads):
+            return await self._callers.find(identity, host)
+        if identity.uid:  # A system account seldom has the same uid on two hosts.
+            identity = wire.Identity(os.getuid(), os.getgid(), "")
+        return replace(await self._callers.find(identity, host), runs_cluster=True)
+
     async def _serve_user(self, connection: Connection, caller: Caller, request: object) -> None:
         while True:
             name = self._core.cluster.settings.cluster_name
@@ -189,6 +200,9 @@ class Gate:
             return Done()
         try:
             return await self._handlers.answer(request, caller, connection.send_part)
+        except Unreachable:
+            connection.drop()  # As at a takeover, so that the command asks again.
+            raise
         except QyardError as error:
             if error.cause is Cause.DENIED:
                 logging.warning("refused %s on %s: %s", caller.owner.name, caller.host, error)

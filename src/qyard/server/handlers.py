@@ -14,6 +14,7 @@ from qyard.engine import (
     device_jobs,
     device_setup,
     entitlement,
+    heads,
     membership,
     overflow,
     quotas,
@@ -35,6 +36,7 @@ from qyard.server import accounts, listings, meetings, pages, peers, permissions
 from qyard.server.controlling import Controlling
 from qyard.server.core import Core
 from qyard.server.followers import Followers
+from qyard.server.heads import Heads
 from qyard.server.hosting import Hosting
 from qyard.server.nodes import node_status
 from qyard.server.peer_links import PeerLinks
@@ -60,7 +62,8 @@ class Handlers:
         self.links = PeerLinks(core, hosting)
         self.peers = peers.PeerDesk(core, self.links)
         self._controlling = Controlling(core, self.links, hosting)
-        self.issue_token: Callable[[int], rq.Token] | None = None
+        self.issue_token: Callable[[rq.IssueToken, Caller], rq.Token] | None = None
+        self.heads: Heads | None = None
         self._started = time.time()
 
     async def answer(self, request: object, caller: Caller, send: listings.SendPart) -> object:
@@ -87,6 +90,11 @@ class Handlers:
                 return await listings.prospects(core, request, send)
             case rq.CountTasks(filter=wanted):
                 return await listings.counts(core, wanted)
+            case rq.HandOver(head=name):
+                if self.heads is None:
+                    raise QyardError("this cluster has one server, and no other could take over")
+                await self.heads.hand_over(name)
+                return rq.Done()
             case rq.ReadPolicy(dry_run=dry_run):
                 return await self._policy.read(dry_run)
             case rq.PutPiece():
@@ -171,15 +179,16 @@ class Handlers:
                 why = f"was given up by {caller.owner.name} while node {printable(name)} was down"
                 membership.give_up_jobs(cluster, name, why)
             case rq.Revoke(host=name):
+                heads.remove(cluster, caller, name)
                 membership.revoke(cluster, name)
             case rq.ListUsers():
                 return rq.Users(cluster.site.users)
             case rq.ForgetUser(name=name):
                 membership.forget_user(cluster, name)
-            case rq.IssueToken(seconds=seconds):
+            case rq.IssueToken():
                 if self.issue_token is None:
                     raise QyardError("this cluster is of one machine, and no other can join it")
-                return self.issue_token(seconds)
+                return self.issue_token(request, caller)
             case _:
                 raise QyardError(f"{type(request).__name__} is not a request", Cause.DENIED)
         return rq.Done()
@@ -229,7 +238,9 @@ class Handlers:
         return rq.Status(
             pid=os.getpid(),
             version=__version__,
-            host=host_name(),
+            host=cluster.site.leader or host_name(),
+            heads=self.heads.statuses() if self.heads else [],
+            epoch=self.core.store.epoch,
             started=self._started,
             next_job=cluster.next_job,
             problem=self.core.store.problem(),

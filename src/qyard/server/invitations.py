@@ -18,6 +18,7 @@ from qyard.model.site import Peer
 from qyard.model.text import quoted
 from qyard.model.validation import check_range
 from qyard.server.core import Core
+from qyard.server.heads import leadership_of
 from qyard.wire import site as wire
 from qyard.wire.requests import Token
 
@@ -38,9 +39,9 @@ class Invitations:
             peers.add(cluster, peer, changes)
         own = cluster.settings.cluster_name
         where = config.server, config.port, config.security
-        return Token(
-            str(pacts.Invitation(*where, own, name, self._secret(peer))), peer.invited_until
-        )
+        others = tuple(leadership_of(self._core).addresses[1:])
+        invitation = pacts.Invitation(*where, own, name, self._secret(peer), others)
+        return Token(str(invitation), peer.invited_until)
 
     def _secret(self, peer: Peer) -> bytes:
         return keys.sign(self._server_key, "invitation", peer.pact)

@@ -4,11 +4,13 @@ They all derive from the job's key, so none is stored in a row or sent between c
 """
 
 import hmac
+from itertools import islice
 
 from msgspec.structs import replace
 
 from qyard.engine import delivery, errands
 from qyard.engine.cluster import Cluster
+from qyard.model.heads import relay_of
 from qyard.model.spec import Payload, Ticket
 from qyard.model.task import Task, Transfer
 
@@ -28,7 +30,10 @@ def with_meetings(
     """For a process on `host`: a ticket towards the job's node, towards its origin, or both."""
     key, node = errands.key_of(cluster, task, payload), cluster.site.nodes.get(host)
     machines = (each.machine for each in (node, *cluster.site.nodes.values()) if each)
-    own_relay = next((machine.relay for machine in machines), None)
+    heads = sorted(cluster.site.heads.values(), key=lambda head: head.name != cluster.site.leader)
+    own_relays = [relay_of(head.where) for head in heads] or [
+        machine.relay for machine in islice(machines, 1) if machine.relay
+    ]
     identity = b""
     if encrypted or task.guest or task.away:
         from qyard.auth.certificates import derived_identity
@@ -38,11 +43,12 @@ def with_meetings(
     def ticket(peer: str, transfer: Transfer | None) -> Ticket:
         # Of two linked clusters, only the one that is dialled is sure to be within reach.
         contact = cluster.site.peers[peer].contact if peer in cluster.site.peers else None
-        relay = (contact.server, contact.port + 1) if contact else own_relay
+        relays = list(map(relay_of, contact.addresses)) if contact else own_relays
         link = (
             b"%d %r %d" % (transfer.key, transfer.submitted, transfer.serial) if transfer else b""
         )
-        return Ticket(b"", hmac.digest(key, b"link " + link, "sha256"), 0, identity, relay)
+        token = hmac.digest(key, b"link " + link, "sha256")
+        return Ticket(b"", token, 0, identity, next(iter(relays), None), tuple(relays[1:]))
 
     links = [ticket(each.peer, each.transfer) for each in (task.away, task.guest) if each]
     return replace(payload, key=b"", meetings=tuple(links or [ticket("", None)]))

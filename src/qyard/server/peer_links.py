@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from qyard.engine import errands, peering
+from qyard.engine import errands, peering, peers
 from qyard.engine.cluster import Effects
 from qyard.model.actions import Result
 from qyard.model.ceilings import by_nodes
 from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
-from qyard.model.peering import Answer, Command, Enforcement, Offer, PeerMessage, Ping
+from qyard.model.peering import Addresses, Answer, Command, Enforcement, Offer, PeerMessage, Ping
 from qyard.model.site import Contact, Enforced, Peer
 from qyard.server.connection import Connection
 from qyard.server.core import Core
@@ -38,6 +38,8 @@ class _Link:
         self.enforced: list[Enforced] = []
         self.told: list[Enforced] = []
         """What its nodes enforce, and what it has been told of ours."""
+        self.heads: tuple[tuple[str, int], ...] = ()
+        """Those of ours that it has been told of."""
         self.answers: dict[int, asyncio.Future[Result]] = {}
 
     def hear(self, message: PeerMessage) -> None:
@@ -80,7 +82,7 @@ class PeerLinks:
     def _observe(self, changes: Changes, effects: Effects) -> None:
         if changes.site:
             self._follow_site()
-            self._tell_limits()
+            self._tell_of_site()
         for name, message in effects.post:
             if link := self._links.get(name):
                 try:
@@ -90,14 +92,18 @@ class PeerLinks:
                 except QyardError as error:
                     logging.error("a message to %s was not sent: %s", name, error)
 
-    def _tell_limits(self) -> None:
+    def _tell_of_site(self) -> None:
         cluster = self._core.cluster
         nodes = sorted(cluster.capacities) if self._links else ()
         groups = by_nodes(node_status(cluster, name, None) for name in nodes)
+        heads = tuple(head.where for head in cluster.site.heads.values())
         for link in self._links.values():
             if link.told != groups:
                 link.told = groups
                 link.send(Enforcement(groups))
+            if link.heads != heads and not link.peer.contact:
+                link.heads = heads
+                link.send(Addresses(heads))
 
     def enforced_by(self, name: str) -> list[Enforced]:
         return self._links[name].enforced if name in self._links else []
@@ -176,7 +182,7 @@ class PeerLinks:
         logging.info("peer %s is connected", name)
         with self._core.changing() as cluster:
             peering.link_up(cluster, name)
-        self._tell_limits()
+        self._tell_of_site()
         helpers = [asyncio.create_task(work(link)) for work in (self._read, self._ping)]
         try:
             await listen(link.hear)
@@ -222,6 +228,9 @@ class PeerLinks:
                             answer.set_result(result)
                     case Enforcement(groups=groups):
                         link.enforced = groups
+                    case Addresses(heads=heads):
+                        with self._core.changing() as cluster:
+                            peers.learn_heads(cluster, name, heads)
                     case Ping():
                         pass
                     case _:

@@ -57,6 +57,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.Assign: (Role.MANAGER, "change settings"),
     rq.ReadPolicy: (Role.MANAGER, "have the policy files read"),
     rq.IssueToken: (Role.MANAGER, "make a join token"),
+    rq.HandOver: (Role.MANAGER, "have another head take over"),
     rq.ForgetUser: (Role.MANAGER, "forget a user's uid"),
     rq.Revoke: (Role.MANAGER, "revoke a host"),
 }

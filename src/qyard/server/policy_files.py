@@ -27,7 +27,9 @@ class PolicyFiles:
 
     async def follow(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._hang_up)
-        await self._read_for_the_log()
+        # A head that takes over may have older files, or none.
+        if len(self._core.cluster.site.heads) < 2:
+            await self._read_for_the_log()
 
     def _hang_up(self) -> None:
         self._signalled.add(task := asyncio.create_task(self._read_for_the_log()))
@@ -41,6 +43,7 @@ class PolicyFiles:
         async with self._one_at_a_time:
             try:
                 names, declared, remarks = await off_loop(_SUBJECT, self._load, _READING_SECONDS)
+                self._check_present(names)
                 with self._core.changing() as cluster:
                     changes, more = declare(cluster, declared, dry_run=dry_run)
                 await self._core.committed()
@@ -55,6 +58,11 @@ class PolicyFiles:
             for line in (*changes, *remarks, *more, *["all were read"] * bool(names)):
                 logging.info("%s: %s", _SUBJECT, line)
         return PolicyRead(names, changes, remarks + more)
+
+    def _check_present(self, names: list[str]) -> None:
+        site = self._core.cluster.site
+        if len(site.heads) > 1 and not names and site.declared != Declared():
+            raise QyardError(f"{site.leader} leads and has none of them: copy them to every head")
 
     def _load(self) -> tuple[list[str], Declared, list[str]]:
         paths = policy_files.present(self._home.path)

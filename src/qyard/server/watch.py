@@ -15,6 +15,7 @@ from qyard.model.gpus import offered_gpus
 from qyard.model.reports import Report
 from qyard.server.connection import Connection
 from qyard.server.core import AgentLink, Core
+from qyard.server.heads import leadership_of
 from qyard.wire.agent import BusyGpus, Configure, Farewell, FromAgent, Join, Load, Ping, Pong
 
 _BEATS_PER_TIMEOUT = 4
@@ -107,9 +108,10 @@ class Watch:
         periods = [queue.lease for queue in cluster.site.queues.values()]
         periods += [task.lease for task in host.tasks.values()]
         periods.append(cluster.settings.node_timeout if self._is_site else 0)
-        wanted = Configure(
-            host.settings, min(filter(None, periods), default=0) / _BEATS_PER_TIMEOUT
-        )
+        if len(cluster.site.heads) > 1:  # By the missing answers, agents know to look for another.
+            periods.append(2 * cluster.settings.takeover_timeout)
+        heartbeat = min(filter(None, periods), default=0) / _BEATS_PER_TIMEOUT
+        wanted = Configure(host.settings, heartbeat, leadership_of(self._core))
         if self._configured.get(name) != wanted:
             self._configured[name] = wanted
             self._expect_more(name)
@@ -153,6 +155,7 @@ class Watch:
         settings, heard = self._core.cluster.settings, self._heard.get(name)
         argv = [settings.fence_command, name]
         fence = partial(run_hook, "fence command", argv, {}, settings.script_timeout)
+        self._core.check_office()
         try:
             if problem := await off_loop("the fence command", fence, None):
                 raise QyardError(problem)

@@ -49,10 +49,10 @@ class Listener:
         return cls(sockets.listen(path), Ticket(os.fsencode(path), os.urandom(32)))
 
     @classmethod
-    def on_network(cls, config: "SiteConfig", settings: Settings) -> "Listener":
+    def on_network(cls, home: Home, config: "SiteConfig", settings: Settings) -> "Listener":
         from qyard.stream import network
 
-        return cls(*network.listen(config, settings))
+        return cls(*network.listen(home, config, settings))
 
     def close(self) -> None:
         self._socket.close()

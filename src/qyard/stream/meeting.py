@@ -3,12 +3,15 @@
 import hmac
 import socket
 import time
+from contextlib import suppress
+from itertools import cycle
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from qyard.auth import tls
 from qyard.local import sockets
+from qyard.local.polling import READ, wait_ready
 from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import Ticket
 from qyard.stream import network
@@ -84,18 +87,35 @@ def for_call(ticket: Ticket, label: str) -> Ticket:
     return replace(ticket, token=hmac.digest(ticket.token, label.encode(), "sha256"))
 
 
+def by_relay(ticket: Ticket) -> list[Ticket]:
+    """The end that waits does so at the relays of all heads, and the other tries them in turn."""
+    return [replace(ticket, relay=each) for each in (ticket.relay, *ticket.other_relays)]
+
+
 def wait_at_relay(ticket: Ticket, seconds: float) -> socket.socket:
     """Until the other end speaks."""
-    connection = network.to_relay(ticket, is_command=True)
+    failure: OSError = ConnectionResetError(0, "the relay hung up")
+    deadline, waiting = time.monotonic() + seconds, dict[int, socket.socket]()
     try:
-        sockets.keep_alive(connection)
-        connection.settimeout(seconds)
-        if not connection.recv(1, socket.MSG_PEEK):
-            raise ConnectionResetError(0, "the relay hung up")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+        for each in by_relay(ticket):
+            try:
+                connection = network.to_relay(each, is_command=True)
+                waiting[connection.fileno()] = connection
+                sockets.keep_alive(connection)
+            except OSError as error:
+                failure = error
+        while waiting:
+            if not (ready := wait_ready(dict.fromkeys(waiting, READ), deadline - time.monotonic())):
+                raise TimeoutError
+            connection = waiting.pop(min(ready))
+            with suppress(OSError):
+                if connection.recv(1, socket.MSG_PEEK):
+                    return connection
+            connection.close()
+        raise failure
+    finally:
+        for connection in waiting.values():
+            connection.close()
 
 
 def _on_one_machine(ticket: Ticket, seconds: float, on_node: bool) -> socket.socket:
@@ -112,7 +132,7 @@ def _on_one_machine(ticket: Ticket, seconds: float, on_node: bool) -> socket.soc
 
 
 def meet(ticket: Ticket, seconds: float, *, on_node: bool) -> Line:
-    deadline, why = time.monotonic() + seconds, ""
+    deadline, why, relays = time.monotonic() + seconds, "", cycle(by_relay(ticket))
     pause = _FIRST_PAUSE_SECONDS
     while (left := deadline - time.monotonic()) > 0:
         try:
@@ -120,10 +140,14 @@ def meet(ticket: Ticket, seconds: float, *, on_node: bool) -> Line:
                 return Line(_on_one_machine(ticket, left, on_node), ticket, server=on_node)
             if on_node:
                 return Line(wait_at_relay(ticket, left), ticket, server=True)
-            return Line(network.to_relay(ticket, is_command=False), ticket, server=False)
+            return Line(network.to_relay(next(relays), is_command=False), ticket, server=False)
         except OSError as error:
             unreached = isinstance(error, ConnectionRefusedError | socket.gaierror)
-            why = f"; the relay cannot be reached: {error.strerror}" if unreached and ticket.relay else ""
+            why = (
+                f"; the relay cannot be reached: {error.strerror}"
+                if unreached and ticket.relay
+                else ""
+            )
             time.sleep(pause)
             pause = min(1.5 * pause, PAUSE_SECONDS)
     raise QyardError(f"the other host did not answer in {seconds:.0f} s{why}", Cause.UNREACHABLE)

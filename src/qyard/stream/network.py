@@ -9,9 +9,11 @@ from collections.abc import Callable
 from itertools import chain
 from typing import cast
 
-from qyard.local import sockets
+from qyard.local import heads, sockets
+from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.errors import Cause, QyardError
+from qyard.model.heads import relay_of
 from qyard.model.indices import format_indices
 from qyard.model.settings import Settings
 from qyard.model.spec import Ticket
@@ -21,13 +23,14 @@ _RELAY_SECONDS = 2
 _HANDSHAKE_SECONDS = 30
 
 
-def listen(config: SiteConfig, settings: Settings) -> tuple[_socket.socket, Ticket]:
+def listen(home: Home, config: SiteConfig, settings: Settings) -> tuple[_socket.socket, Ticket]:
+    leader = heads.addresses(heads.load(home), config)[0]
     if config.head or settings.stream_address:
         # The name by which the nodes know this host may not be one of its own addresses here.
         address = settings.stream_address or config.server
         listener = _first_free(sockets.listen_everywhere, settings)
     else:
-        family, _, _, _, server = socket.getaddrinfo(config.server, config.port)[0]
+        family, _, _, _, server = socket.getaddrinfo(*leader)[0]
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect(server)  # Sends nothing; it only finds the interface that leads there.
             address = probe.getsockname()[0]
@@ -39,7 +42,7 @@ def listen(config: SiteConfig, settings: Settings) -> tuple[_socket.socket, Tick
         from qyard.auth.certificates import new_authority
 
         identity = b"".join(new_authority("qyard stream"))
-    port, relay = listener.getsockname()[1], (config.server, config.relay_port)
+    port, relay = listener.getsockname()[1], relay_of(leader)
     return listener, Ticket(address.encode(), os.urandom(32), port, identity, relay)
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from qyard.model.heads import Leadership
 from qyard.model.reports import Order, Report
 from qyard.model.settings import Settings
 from qyard.model.site import Gpu, Machine
@@ -33,6 +34,8 @@ class Configure(Struct, tag=True):
     settings: Settings
     heartbeat: float
     """Seconds between `Ping`s; 0 for none."""
+    leadership: Leadership = Leadership()
+    """This message is the first of each connection, so no launch comes before the epoch."""
 
 
 class Ping(Struct, tag=True):

@@ -12,6 +12,7 @@ from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause
 from qyard.model.events import Event
 from qyard.model.filters import Count, Filter
+from qyard.model.heads import HeadStatus
 from qyard.model.indices import Ref
 from qyard.model.plan import Prospect
 from qyard.model.settings import Assignment, Settings, nodes_of
@@ -235,6 +236,9 @@ class Status(_Message):
     """Of policy files with faults, and of resource commands that fail."""
     devices: list[DeviceStatus] = []
     slurms: list[Slurm] = []
+    heads: list[HeadStatus] = []
+    """Empty unless servers hold an election."""
+    epoch: int = 0
 
     def nodes_of(self, queue: Queue) -> list[NodeStatus]:
         if queue.kind != "batch":
@@ -344,8 +348,15 @@ class GiveUpJobs(_Message):
     node: str
 
 
+class HandOver(_Message):
+    """Answered by that head, once it leads."""
+
+    head: str
+
+
 class IssueToken(_Message):
     seconds: int
+    head: bool = False
 
 
 class Token(_Message):

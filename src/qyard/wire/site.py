@@ -1,18 +1,28 @@
 """The opening of a connection over the network, which only root on a host of the site can make.
 
-The server sends `Challenge`. A new host answers `Enrol` and gets `Sealed`. A member answers
+A server that does not lead sends `StandBy` and hangs up.
+The leader sends `Challenge`. A new host answers `Enrol` and gets `Sealed`. A member answers
 `HostProof` and gets `Welcome`; the connection is then its agent's, or one user's.
 Another cluster does likewise with `PeerEnrol` and `PeerProof`, and goes on with `model.peering`.
 """
 
 from msgspec import Struct
 
+from qyard.model.heads import Address, Leadership, Term
 from qyard.model.users import Entry, IdentityMode
 
 
 class Challenge(Struct, tag=True):
     nonce: bytes
     now: float
+    term: Term = Term()
+
+
+class StandBy(Struct, tag=True):
+    leader: Address | None
+    has_database: bool
+    has_yielded: bool
+    """It has handed over since it was started, so it does not ask to lead again."""
 
 
 class Identity(Struct, frozen=True):
@@ -43,6 +53,7 @@ class Enrol(Struct, tag=True):
     salt: bytes
     sealed: bytes
     """An `Application`, sealed with the secret of the join token."""
+    head: bool = False
 
 
 class Sealed(Struct, tag=True):
@@ -61,6 +72,14 @@ class Application(Struct):
     """Overrides the name of the address from which it connects."""
     declared: dict[str, str] = {}
     """Values for the settings in `DECLARABLE`."""
+    address: Address | None = None
+    """Of a new head's own server."""
+
+
+class HeadSecrets(Struct):
+    files: dict[str, bytes]
+    """For `sched_priv`."""
+    store: str
 
 
 class Membership(Struct):
@@ -73,6 +92,8 @@ class Membership(Struct):
     cluster_key: bytes
     authority: bytes
     certificate: bytes
+    leadership: Leadership = Leadership()
+    head: HeadSecrets | None = None
 
 
 class PeerEnrol(Struct, tag=True):

@@ -160,6 +160,7 @@ def _authentication(config: SiteConfig | None) -> dict[str, str]:
 
 def configuration(status: Status, config: SiteConfig | None, calendar: Calendar) -> list[str]:
     settings = status.settings
+    heads = [each.head.name for each in status.heads] or [status.host]
     entries = {
         "AccountingStorageEnforce": ",".join(settings.accounting_storage_enforce) or "none",
         # Tools take any other value to mean that sacct does not work.
@@ -179,7 +180,8 @@ def configuration(status: Status, config: SiteConfig | None, calendar: Calendar)
         "NEXT_JOB_ID": status.next_job,
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_MEMORY",
-        "SlurmctldHost[0]": status.host,
+        **{f"SlurmctldHost[{index}]": name for index, name in enumerate(heads)},
+        "SlurmctldTimeout": f"{settings.takeover_timeout} sec",
         "SLURM_VERSION": VERSION,
         "TmpFS": printable(settings.tmpdir),
     }

@@ -13,6 +13,7 @@ from qyard.dialects.slurm.scontrol_show import ENTITIES, ping, show
 from qyard.dialects.slurm.scontrol_site import NODE_KEYS, PARTITION_KEYS, refusing
 from qyard.model.errors import QyardError
 from qyard.model.text import printable, quoted
+from qyard.model.units import parse_integer
 
 GRAMMAR = Grammar(
     "scontrol [OPTION...] COMMAND",
@@ -126,6 +127,20 @@ def _version(_: list[str], __: Options, context: Context) -> int:
     return 0
 
 
+def _takeover(words: list[str], _: Options, context: Context) -> int:
+    """The index is that of `SlurmctldHost`."""
+    heads = context.client.status().heads
+    if len(words) > 1:
+        raise Failure("too many arguments for keyword:takeover")
+    index = parse_integer(words[0]) if words else 1
+    if len(heads) < 2:
+        raise Failure("slurm_takeover error: no backup controller defined")
+    if index >= len(heads):
+        raise Failure(f"takeover: invalid backup controller index ({index})")
+    context.client.hand_over(heads[index].head.name)
+    return 0
+
+
 def _reconfigure(_: list[str], __: Options, context: Context) -> int:
     context.client.status()
     context.advise(["there is nothing to reread: settings take effect when they are set"])
@@ -148,6 +163,7 @@ _VERBS: dict[str, Verb] = {
     "notify": lambda words, _, context: scontrol_jobs.notify(words, context),
     "write": _write,
     "ping": ping,
+    "takeover": _takeover,
     "version": _version,
     "reconfigure": _reconfigure,
 }

@@ -11,7 +11,7 @@ from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.records import Record
 from qyard.dialects.slurm.steps import steps_of
 from qyard.formats import hostlist
-from qyard.local import site
+from qyard.local import heads, site
 from qyard.model.filters import Filter
 from qyard.model.text import printable, quoted
 
@@ -125,8 +125,19 @@ def _configuration(_: str, options: Options, context: Context) -> int:
 
 
 def ping(_: list[str], __: Options, context: Context) -> int:
-    context.print(f"Slurmctld(primary) at {context.client.status().host} is UP")
-    return 0
+    """Each head is asked itself, so this needs no leader."""
+    client = context.client
+    if not heads.load(client.home).heads:
+        context.print(f"Slurmctld(primary) at {client.status().host} is UP")
+        return 0
+    from qyard.client.heads import survey
+
+    found = survey(client.home)
+    for index, each in enumerate(found):
+        role = "primary" if not index else "backup" if len(found) == 2 else f"backup{index}"
+        state = "DOWN" if each.state == "down" else "UP"
+        context.print(f"Slurmctld({role}) at {each.head.name} is {state}")
+    return int(all(each.state == "down" for each in found))
 
 
 def _hostnames(text: str, _: Options, context: Context) -> int:

@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from itertools import cycle
 
 from qyard.model.delivery import Leg
 from qyard.model.errors import QyardError
@@ -20,11 +21,12 @@ def main(run: Run) -> bytes:
         raise QyardError("its job has ended")
     to_node, to_origin = (meeting.for_call(each, leg.label) for each in run.payload.meetings)
     deadline = time.monotonic() + _WAIT_SECONDS
+    relays = cycle(meeting.by_relay(to_node))
     while not (leg.once and time.monotonic() > deadline):
         try:
             with (
                 meeting.wait_at_relay(to_origin, _WAIT_SECONDS) as far,
-                network.to_relay(to_node, is_command=False) as near,
+                network.to_relay(next(relays), is_command=False) as near,
             ):
                 if _splice(far, near) and leg.once:
                     break
