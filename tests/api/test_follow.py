@@ -6,6 +6,7 @@ import pytest
 
 from harness import PATIENCE, kill
 from qyard import QyardError, make_job
+from qyard.model import bounds
 from qyard.model.actions import Cancel, PutOnHold, Release
 from qyard.model.errors import Cause
 
@@ -50,7 +51,7 @@ def test_a_reader_that_falls_behind_is_told_or_made_whole(common):
     job = client.submit(make_job(["true"], hold=True, labels={"comment": b"x" * 60_000}))
     with client.follow() as everything, client.follow([job]) as given:
         heavy = make_job(["true"], hold=True, labels={"comment": b"x" * 60_000})
-        others = client.submit_many([heavy] * 100)
+        others = client.submit_many([heavy] * (bounds.NEWS_BYTES // 60_000 + 30))
         client.control(PutOnHold("operator"), [job])
         client.control(Cancel(), [job, *others])
 

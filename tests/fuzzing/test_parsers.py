@@ -43,3 +43,15 @@ def test_a_parser_accepts_its_samples_and_refuses_cleanly_what_it_cannot_read(na
     for sample in target.samples:
         target.read(sample, directory)
     survives()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("slurm-directives", b"#SBATCH -C a\x86"),
+        ("sge-directives", b"true\n#$ -@ a\0b"),
+        ("units", b"0\x1f"),
+    ],
+)
+def test_what_once_ended_in_a_traceback(name, data, directory):
+    TARGETS[name].accepts(data, directory)

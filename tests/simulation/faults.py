@@ -69,8 +69,9 @@ class Faults:
     def fail_commit(self, _):
         def strike(server, commit):
             self._note("commit failed", server)
-            if self._dice.random() < 0.5:
-                commit()
+            if self._heads.elect and self._dice.random() < 0.7:
+                if self._dice.random() < 0.5:
+                    commit()
                 raise Unreachable("the database went away")
             raise StoreError("the disk is full")
 
@@ -89,7 +90,8 @@ class Faults:
             commit()
             self._note("leader frozen", server)
             server.freeze(seconds := self._a_while() + 2)
-            self._kernel.after(self._dice.uniform(1, seconds), self._heads.depose, server)
+            if self._heads.elect:
+                self._kernel.after(self._dice.uniform(1, seconds), self._heads.depose, server)
 
         self._heads.at_commit = strike
 

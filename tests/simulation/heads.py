@@ -9,11 +9,12 @@ from simulation.kernel import Host, Process
 from simulation.network import Transport
 
 from qyard.auth import dial
-from qyard.local import sockets
+from qyard.local import heads, sockets
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.access import Caller
 from qyard.model.errors import Cause, QyardError
+from qyard.model.heads import Head
 from qyard.model.task import Owner
 from qyard.server import watch
 from qyard.server.callers import Callers
@@ -25,11 +26,11 @@ from qyard.server.handlers import Handlers
 from qyard.server.hosting import Hosting
 from qyard.server.policy_files import PolicyFiles
 from qyard.store.election import Election
-from qyard.store.errors import StoreError
+from qyard.store.errors import Deposed, StoreError
 from qyard.store.sqlite import SQLite
 from qyard.store.writer import Store
 
-USERS = {"root": 0, "ada": 1000, "bea": 1001}
+USERS = {0: "root", 1000: "ada", 1001: "bea", 1002: "cy", 1003: "di", 1004: "ed"}
 _DIAL_SECONDS = 2
 
 
@@ -46,7 +47,13 @@ class Server(Process):
         with closing(Election(SQLite(home.store), "head", "", 1)) as election:
             store = Store(home.store, epoch=election.campaign())
         self._heads.stores.append(store)
-        self.core, directory = Core(store), Directory(home)
+        self.core, directory = Core(store, self if self._heads.elect else None), Directory(home)
+        if self._heads.elect:
+            with self.core.changing() as cluster:
+                hosts = self._heads.hosts
+                cluster.site.heads = {each.name: Head(each.name, each.name, 1) for each in hosts}
+                cluster.site.leader = self.host.name
+                cluster.site_changed()
         policy, hosting = PolicyFiles(self.core, home, {}), Hosting(self.core, directory, config)
         self._watch = watch.Watch(self.core, is_site=True)
         self.gate = Gate(Handlers(self.core, policy, {}, hosting), self._watch, directory, config)
@@ -55,6 +62,18 @@ class Server(Process):
         except StoreError:
             self.kill()
 
+    def check(self):
+        """With `step_down`, in place of `Tenure`, which keeps threads."""
+        if self is not self._heads.leader:
+            self.step_down("its lease has run out")
+
+    def step_down(self, why):
+        if self.alive:
+            self.kernel.note(f"{self} steps down: {why}")
+            self.kill()
+            self.kernel.after(0.5, self._heads.start)
+        raise Deposed("store")
+
     async def stop(self):
         self.gate = None
         await self._watch.say_farewell()
@@ -62,7 +81,8 @@ class Server(Process):
 
     def accept(self, socket):
         if self.gate:
-            transport, connection = Transport(socket), Connection(self.gate.serve_local)
+            transport = Transport(socket)
+            connection = Connection(self.gate.serve_local, self.core.check_office)
             connection.connection_made(transport)
             transport.set_protocol(connection)
         else:
@@ -78,6 +98,8 @@ class Heads:
         self.at_commit = None
         """Called once in place of the next commit, with the server and a function that commits."""
         self.fence = None
+        self.elect = False
+        """Otherwise a server starts only when the last has died."""
         os.makedirs(self.home.path)
 
     @property
@@ -92,7 +114,7 @@ class Heads:
     def depose(self, server):
         if server is self.leader:
             self.take_over()
-            server.call_later(0.5, server.kill)
+            server.call_later(0.25, server.check)
 
     def take_over(self):
         host = self.hosts[len(self.servers) % 2]
@@ -101,11 +123,12 @@ class Heads:
         self.kernel.note(f"a server starts on {host.name}")
         self.servers.append(Server(host, self))
 
-    async def reach(self):
+    async def reach(self, least_epoch=0):
         """A transport to any server that listens, be it a deposed one."""
         client = self.kernel.current
         await asyncio.sleep(client.host.dice.expovariate(500))
-        if not (living := [each for each in self.servers[-2:] if each.alive]):
+        listening = (each for each in self.servers[-2:] if each.alive and each.gate)
+        if not (living := [each for each in listening if each.core.store.epoch >= least_epoch]):
             raise QyardError("nothing listens", Cause.UNREACHABLE)
         server = client.host.dice.choice(living)
         if server.frozen or not self.network.joins(client.host, server.host):
@@ -128,15 +151,17 @@ class Heads:
             strike, self.at_commit = self.at_commit, None
             strike(server, for_real) if strike else for_real()
 
-        async def dial_any(*_):
-            return SimpleNamespace(writer=SimpleNamespace(transport=await self.reach()))
+        async def dial_any(home, config, *, successor=False):
+            transport = await self.reach(heads.load(home).term.epoch + 1 if successor else 0)
+            writer = SimpleNamespace(transport=transport)
+            return SimpleNamespace(writer=writer, close=transport.abort)
 
         async def find(_, identity, host):
-            (name,) = (name for name, uid in USERS.items() if uid == identity.uid)
+            name = USERS[identity.uid]
             return Caller(Owner("", name, identity.uid, identity.gid), host)
 
         def credentials(socket):
-            uid = USERS.get(socket.peer.process.name, 0)
+            uid = next((uid for uid, name in USERS.items() if name == socket.peer.process.name), 0)
             return socket.peer.process.pid, uid, uid
 
         async def run_fence(what, call, timeout):

@@ -62,28 +62,36 @@ def _modelled(kernel):
         yield patch
 
 
-def live(seed, show=None, kinds=None):
-    """Raises `Violation` for the first promise that is broken."""
+@contextmanager
+def staged(seed, show=None):
+    """Head nodes on which no server has started yet, with their kernel, network and directory."""
     kernel = Kernel(seed, show)
     # Syncs cost nothing there, and what a power cut loses is modelled.
     with tempfile.TemporaryDirectory(prefix="qyard-test-", dir="/dev/shm") as directory:
-        network = Network(kernel, Counter())
-        heads, audit = Heads(kernel, network, directory), Audit(kernel)
+        heads = Heads(kernel, Network(kernel, Counter()), directory)
         with _modelled(kernel) as patch:
             heads.install(patch)
             try:
-                _play(kernel, network, heads, audit, directory, kinds)
-            except Violation as violation:
-                violation.add_note(f"To see it again: bin/prove simulation {seed} --show")
-                raise
+                yield heads
             finally:
-                summary = Summary(kernel.digest.hexdigest(), len(audit.started), network.faults)
                 kernel.dismantle()
                 heads.close()
-    return summary
 
 
-def _play(kernel, network, heads, audit, directory, kinds):
+def live(seed, show=None, kinds=None):
+    """Raises `Violation` for the first promise that is broken."""
+    with staged(seed, show) as heads:
+        audit = Audit(heads.kernel)
+        try:
+            _play(heads, audit, kinds)
+        except Violation as violation:
+            violation.add_note(f"To see it again: bin/prove simulation {seed} --show")
+            raise
+        return Summary(heads.kernel.digest.hexdigest(), len(audit.started), heads.network.faults)
+
+
+def _play(heads, audit, kinds):
+    kernel, network, directory = heads.kernel, heads.network, os.path.dirname(heads.home.path)
     dice = kernel.dice("site")
     names = ("n1", "n2", "n3")[: dice.randint(2, 3)]
     hosts = [nodes.Node(kernel, name, dice.randint(2, 3), directory, audit) for name in names]
@@ -92,6 +100,7 @@ def _play(kernel, network, heads, audit, directory, kinds):
     settings = {"node_timeout": 8, "kill_grace": 2}
     if dice.random() < 0.25:
         settings["fence_command"] = "/fence"
+    heads.elect = dice.random() < 0.6
     heads.start()
     for node in hosts:
         node.start_agent()

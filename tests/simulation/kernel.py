@@ -204,8 +204,12 @@ class Process(asyncio.AbstractEventLoop):
 
     def _finished(self, task):
         del self.tasks[task]
-        if not task.cancelled() and (error := task.exception()):
-            self.kernel.crashed(error)
+        if task._log_traceback:
+            self.call_later(0, self._check_that_it_was_heard, task)
+
+    def _check_that_it_was_heard(self, task):
+        if task._log_traceback:
+            self.kernel.crashed(task.exception())
 
     def run_in_executor(self, executor, call, *arguments):
         future = self.create_future()

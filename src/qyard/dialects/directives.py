@@ -103,6 +103,8 @@ def _directive_lines(
 
 def split_words(text: str, origin: str = "") -> list[str]:
     """As a shell would, without expanding anything. A word that starts with `#` ends the line."""
+    if "\0" in text:
+        raise OptionError(Problem.STRAY_WORD, "", "the line holds a NUL byte", origin)
     words = []
     at = 0
     while (start := re.compile(r"\S").search(text, at)) and start[0] != "#":

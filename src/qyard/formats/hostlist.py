@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 from itertools import groupby, product
-from math import prod
 
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
 
 _MOST_HOSTS = 1 << 16
+_NAME_LENGTH = 255
 _ITEM = re.compile(r"(?:[^\s,\[\]]++|\[[^\[\]]*+\])+")
 
 
@@ -17,10 +17,14 @@ def expand(text: str) -> list[str]:
         raise QyardError(f"the brackets in the host list {quoted(text)} do not match")
     hosts: list[str] = []
     for item in _ITEM.findall(text):
-        choices = []
+        choices, count, length = [], 1, 0
         for at, part in enumerate(re.split(r"[\[\]]", item)):
             choices.append(_numbers(part) if at % 2 else [part])
-            _check_size(len(hosts) + prod(map(len, choices)))
+            count *= len(choices[-1])
+            length += max(map(len, choices[-1]))
+            _check_size(len(hosts) + count)
+            if length > _NAME_LENGTH:
+                raise QyardError(f"the name of a host may have at most {_NAME_LENGTH} characters")
         hosts += map("".join, product(*choices))
     return hosts
 

@@ -70,7 +70,7 @@ class Hook:
         start = max(os.fstat(self._output).st_size - _SHOWN_BYTES, 0)
         last_line = os.pread(self._output, _SHOWN_BYTES, start).strip().rpartition(b"\n")[2]
         if self._is_asked:
-            answer = os.pread(self._answer, bounds.FILTER_ANSWER_BYTES, 0)
+            answer = os.pread(self._answer, bounds.FILTER_ANSWER_BYTES + 1, 0)
         else:
             answer = os.pread(self._answer, _SHOWN_BYTES, 0).partition(b"\n")[0].strip()
         for descriptor in (self._output, self._answer, self.descriptor):
@@ -79,6 +79,8 @@ class Hook:
             how = "ran out of time" if status is None else f"exited with status {status}"
             said = f": {printable(last_line)}" if last_line else ""
             raise HookError(f"the {self._kind} {how}{said}")
+        if len(answer) > bounds.FILTER_ANSWER_BYTES:
+            raise HookError(f"the {self._kind} printed over {bounds.FILTER_ANSWER_BYTES:,} bytes")
         return answer
 
 

@@ -86,9 +86,9 @@ def format_duration(seconds: float) -> str:
 def parse_integer(text: str, least: int = 0, most: int = bounds.COUNT) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,20}", text.strip()):
         raise QyardError(f"{quoted(text)} is not a whole number")
-    if not least <= int(text) <= most:
+    if not least <= (number := int(text.strip())) <= most:
         raise QyardError(f"{quoted(text)} is outside the range {least:,} to {most:,}")
-    return int(text)
+    return number
 
 
 def parse_flag(text: str) -> bool:

@@ -50,10 +50,19 @@ def _check_text(what: str, text: bytes, most: int) -> None:
         raise QyardError(f"the {what} holds a NUL byte")
 
 
+def _size(record: object) -> int:
+    try:
+        return len(encode(record))
+    except UnicodeEncodeError as error:
+        raise QyardError(f"{quoted(error.object)} is not valid UTF-8") from None
+    except OverflowError:
+        raise QyardError("a number in the job is too large") from None
+
+
 def check_rows(count: int, spec: JobSpec) -> None:
     if count > 1:
         what = "product of the array's separate ranges and the size of its description"
-        check_length(what, count * len(encode(spec)), bounds.ROWS_BYTES)
+        check_length(what, count * _size(spec), bounds.ROWS_BYTES)
 
 
 def check_spec(spec: JobSpec) -> None:
@@ -75,9 +84,7 @@ def check_spec(spec: JobSpec) -> None:
     notes = (*spec.labels, *spec.labels.values(), *spec.warnings, *spec.mail_to)
     check_length("text of the comments and labels", sum(map(len, notes)), bounds.LABEL_BYTES)
     check_range("the number of dependencies", len(spec.dependencies), 0, bounds.DEPENDENCIES)
-    check_length(
-        "job's description", len(encode(replace(spec, dependencies=()))), bounds.SPEC_BYTES
-    )
+    check_length("job's description", _size(replace(spec, dependencies=())), bounds.SPEC_BYTES)
     for name, count in spec.resources.items():
         check_range(f"the count of {quoted(name)}", count, 1, bounds.COUNT)
     for name, limit in spec.process_limits.items():
@@ -162,4 +169,4 @@ def check_payload(payload: Payload) -> None:
     for name in payload.files:
         check_identifier("file", name)
     check_length("text of the files", sum(map(len, payload.files.values())), bounds.SCRIPT_BYTES)
-    check_length("job's script, environment and files", len(encode(payload)), bounds.PAYLOAD_BYTES)
+    check_length("job's script, environment and files", _size(payload), bounds.PAYLOAD_BYTES)
