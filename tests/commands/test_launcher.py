@@ -170,6 +170,24 @@ def test_a_fork_takes_on_signals_and_affinity(warm):
         assert seen[0][name] == seen[1][name], name
 
 
+def test_a_fork_that_serves_again_has_nothing_of_its_last_caller(warm):
+    def prepare():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+    def in_one_fork():
+        first = status_of(warm, warm, env={"LEFT": "over"}, umask=0o77, preexec_fn=prepare, cwd="/")
+        job = warm.ok(*PROBE).strip()
+        return f"\nPid:\t{first['Pid']}\n" in script_of(warm, job) and job
+
+    job = eventually(in_one_fork, "a fork to serve twice")
+    assert b"LEFT" not in warm.client.payload(job).environment
+    assert warm.task(job).spec.directory == bytes(warm.directory)
+    plain = status_of(warm, warm, env=OFF)
+    for name in ("SigIgn", "SigBlk", "SigCgt", "Cpus_allowed", "Umask"):
+        assert f"\n{name}:\t{plain[name]}\n" in script_of(warm, job)
+
+
 @pytest.mark.parametrize(
     "words",
     [
