@@ -117,7 +117,7 @@ UNMANAGED = "nodes: [{role: controller, managed: false}, worker]\n"
         ("nodes: [controller, worker, {role: submitter, managed: false}]", 2, "not for the sub"),
         (UNMANAGED.replace("worker", "{role: worker, managed: true}"), 2, "no node can be"),
         (UNMANAGED + "slurm: {main: KillWait=1}", 3, "slurm has no effect"),
-        ("nodes: [{role: controller, backupController: true}]", 2, "backupController is not"),
+        ("nodes: [controller, {role: worker, backupController: true}]", 2, "only for the"),
         ("accounts: [physics]", 2, "accounts needs a managed db"),
         ("slurm: {main: AccountingStorageEnforce=limits}", 2, "needs a managed db"),
         (DB.replace("db", "{role: db, managed: no}") + "accounts: [a]", 3, "needs a managed db"),

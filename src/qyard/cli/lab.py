@@ -134,9 +134,10 @@ def _on_nodes(command: str, about: str, *steps: Callable[[Node], None]) -> Verb:
             with cluster.changing():
                 for step in steps:
                     parser.progress(f"{step.__name__.replace('_', ' ')}: {', '.join(names)}")
-                    # A worker that starts waits for its controller.
-                    if step is Node.power_on and "controller" in names:
-                        step(cluster.controller)
+                    # A worker that starts waits for its controller, and that for its store.
+                    heads = [cluster[name] for name in names if cluster[name].serves_others]
+                    if step is Node.power_on:
+                        together(partial(step, node) for node in heads)
                     together(partial(step, cluster[name]) for name in names)
         return 0
 

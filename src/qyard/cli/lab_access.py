@@ -99,7 +99,7 @@ def _logs(argv: Sequence[str], context: Context) -> int:
     about = "Print the log of a service, also of a node that is stopped."
     parser = LabParser("logs", context, about, "controller", "worker-0.dev sshd --follow")
     parser.add_argument("node", metavar="NODE")
-    services = "server, relay, agent, sackd, munge or sshd; by default the first that the node has"
+    services = "server, relay, agent, sackd, postgresql, munge or sshd; default: the node's first"
     parser.add_argument("service", nargs="?", metavar="SERVICE", help=services)
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing as it grows")
     options = parser.parse(argv)

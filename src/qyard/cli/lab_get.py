@@ -205,7 +205,7 @@ def _get_auth_key(argv: Sequence[str], context: Context) -> int:
     if kind == "munge" and "munge" in lab.controller.logs:
         key = b64encode(lab.munge_key.read_bytes()).decode()
     elif kind == "slurm" and lab.spec.managed:
-        key = lab.controller.qyard("site", "key").strip()
+        key = lab.in_control.qyard("site", "key").strip()
     else:
         raise QyardError(f"the cluster {lab.name} has no {kind} key")
     if options.output == "json":

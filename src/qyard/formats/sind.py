@@ -5,6 +5,7 @@ from typing import Any, cast, get_args
 
 from qyard.formats import sind_users, sind_yaml
 from qyard.formats.sind_model import (
+    BACKUP,
     DEFAULT_NAME,
     DEFAULT_REALM,
     MOST_NODES,
@@ -54,6 +55,8 @@ def read(content: bytes, source: str) -> ClusterSpec:
             top[key].fail(f"{key} has no effect where the controller has 'managed: false'")
     workers = [node.name for node in nodes if node.role == "worker" and node.managed]
     translation = Translation(workers, groups, notes)
+    if nodes[0].managed and any(node.name == BACKUP for node in nodes):
+        translation.add_backup()
     for key, value in section(top, "slurm", _SLURM).items():
         if key != "main":
             notes.append(f"{value.place}: slurm.{key} has no equivalent and is not applied")
@@ -178,8 +181,9 @@ def _nodes(top: Fields, notes: list[str]) -> tuple[NodeSpec, ...]:
     entries = [(f["role"].choice(ROLES), f) for f in map(_node_fields, top["nodes"].items())]
     nodes: list[NodeSpec] = []
     for role, fields in sorted(entries, key=lambda entry: ROLES.index(entry[0])):
-        if (backup := fields.get("backupController")) and backup.parse(parse_flag):
-            backup.fail("backupController is not supported: a cluster has one controller")
+        backup = fields.get("backupController")
+        if backup and backup.parse(parse_flag) and role != "controller":
+            backup.fail("backupController is only for the controller")
         managed = cluster_is_managed = nodes[0].managed if nodes else True
         if flag := fields.get("managed"):
             managed = flag.parse(parse_flag)
@@ -199,10 +203,27 @@ def _nodes(top: Fields, notes: list[str]) -> tuple[NodeSpec, ...]:
         for number in range(present, present + wanted):
             name = f"{role}-{number}" if role == "worker" else role
             nodes.append(NodeSpec(name, role, managed=managed, **sizes))
+        if backup and backup.parse(parse_flag):
+            nodes.append(NodeSpec(BACKUP, role, managed=managed, **sizes))
+            if managed:
+                nodes += _missing_db(backup, entries, defaults, notes)
     for role in ("controller", "worker"):
         if all(node.role != role for node in nodes):
             top["nodes"].fail(f"nodes must have a {role}")
     return tuple(nodes)
+
+
+def _missing_db(
+    backup: Value, entries: list[tuple[str, Fields]], sizes: dict[str, Any], notes: list[str]
+) -> list[NodeSpec]:
+    """On either controller, the store would fail with it."""
+    for role, fields in entries:
+        if role == "db":
+            if (flag := fields.get("managed")) and not flag.parse(parse_flag):
+                flag.fail("backupController needs a managed db, which holds the controllers' state")
+            return []
+    notes.append(f"{backup.place}: a db node is added, to hold the state of both controllers")
+    return [NodeSpec("db", "db", **sizes)]
 
 
 def _mount_path(text: str) -> str:

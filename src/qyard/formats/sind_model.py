@@ -12,6 +12,7 @@ from qyard.model.units import parse_integer, parse_size
 from qyard.model.users import IdentityMode
 
 ROLES = ("controller", "db", "api", "submitter", "worker")
+BACKUP = "controller-backup"
 MOST_NODES = 250
 DEFAULT_NAME = "default"
 DEFAULT_REALM = "sind"
@@ -60,6 +61,10 @@ class ClusterSpec(Struct, frozen=True):
     @property
     def managed(self) -> bool:
         return self.nodes[0].managed
+
+    @property
+    def has_two_heads(self) -> bool:
+        return self.managed and any(node.name == BACKUP for node in self.nodes)
 
     @property
     def login(self) -> str:

@@ -59,12 +59,17 @@ class Translation:
         self._queues: dict[str, dict[str, str]] = {FIRST_QUEUE: {}}
         self._every_queue: dict[str, str] = {}
         self._template: list[Value] = []
+        self._has_backup = False
         self._workers, self._groups, self._notes = workers, groups, notes
 
     @property
     def queues(self) -> dict[str, dict[str, str]]:
         """The options of `qyard queue create`."""
         return {name: self._every_queue | options for name, options in self._queues.items()}
+
+    def add_backup(self) -> None:
+        self._has_backup = True
+        self.settings |= {"takeover_timeout": "20s", "preferred_head": "controller"}
 
     def set(self, key: str, value: Value, convert: Callable[[str], str] = str) -> None:
         key = usual_key(key)
@@ -104,6 +109,8 @@ class Translation:
                 self._read_setting(pair)
 
     def _read_setting(self, pair: Value) -> None:
+        if self._has_backup and pair.key.lower() in ("slurmctldhost", "statesavelocation"):
+            pair.fail(f"{pair.key} cannot be set together with backupController")
         if pair.key in SETTINGS and not (pair.key in OFF_AT_ZERO and pair.text() == "0"):
             key, convert = SETTINGS[pair.key]
             self.set(key, pair, convert)

@@ -25,9 +25,10 @@ SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
     "PrologEpilogTimeout": ("script_timeout", _seconds),
     "HealthCheckProgram": ("health_check", str),
     "HealthCheckInterval": ("health_interval", _seconds),
+    "SlurmctldTimeout": ("takeover_timeout", _seconds),
     "SlurmdTimeout": ("node_timeout", _seconds),
 }
-OFF_AT_ZERO = ("HealthCheckInterval", "SlurmdTimeout")
+OFF_AT_ZERO = ("HealthCheckInterval", "SlurmctldTimeout", "SlurmdTimeout")
 
 
 def words(line: str) -> list[str]:

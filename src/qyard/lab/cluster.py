@@ -15,8 +15,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from qyard.formats.sind_model import MOST_NODES, ROLES, SYSTEM_IDS, ClusterSpec, NodeSpec, User
-from qyard.lab import disk, host, mounts, site
+from qyard.formats.sind_model import (
+    BACKUP,
+    MOST_NODES,
+    ROLES,
+    SYSTEM_IDS,
+    ClusterSpec,
+    NodeSpec,
+    User,
+)
+from qyard.lab import disk, host, mounts, postgres, site
 from qyard.lab.hub import Hub
 from qyard.lab.node import Node
 from qyard.lab.record import Record
@@ -88,6 +96,8 @@ class Labs:
         if spec.managed and spec.auth == "munge":
             host.tool("munged", ", or put 'qyard: {auth: key}' in the cluster file")
         host.check_identity(spec.identity)
+        if spec.has_two_heads:
+            postgres.programs()
         path = self.directory(spec.name, spec.realm)
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         try:
@@ -187,8 +197,20 @@ class Lab:
         return self["controller"]
 
     @property
+    def in_control(self) -> Node:
+        """The controller that leads; while none does, one that is running."""
+        if not self.spec.has_two_heads:
+            return self.controller
+        running = [node for node in (self.controller, self[BACKUP]) if node.status == "running"]
+        connected = [node for node in running if node.is_connected]
+        with suppress(QyardError):
+            if len(connected) > 1:
+                return self[site.leader(connected[0])]
+        return [*connected, *running, self.controller][0]
+
+    @property
     def login(self) -> Node:
-        return self[self.spec.login]
+        return self.in_control if self.spec.login == "controller" else self[self.spec.login]
 
     @property
     def workers(self) -> list[Node]:
@@ -230,13 +252,21 @@ class Lab:
         else:
             tokens: list[str] = []
 
-            def found_site() -> None:
-                controller.boot()
-                tokens.append(site.create(controller, self.spec))
+            db = next((node for node in others if node.runs_postgres), None)
 
-            together([found_site, *(node.boot for node in others)])
+            def found_site() -> None:
+                together(node.boot for node in (controller, db) if node)
+                tokens.append(site.create(controller, self.spec, db))
+
+            together([found_site, *(node.boot for node in others if node is not db)])
             progress("joining the nodes")
-            joins = [partial(site.join, node, *tokens) for node in others if node.runs_qyard]
+            joins = [
+                partial(site.join_as_head, node, controller, self.spec)
+                if node.name == BACKUP
+                else partial(site.join, node, *tokens)
+                for node in others
+                if node.runs_qyard
+            ]
             configure = partial(site.configure, controller, self.spec)
             accounts = partial(site.add_accounts, controller, self.spec)
             together([partial(configure, nodes_have_joined=False), accounts, *joins])
@@ -290,7 +320,7 @@ class Lab:
             specs = [replace(model, name=name, **changes) for name in names]
             if specs[0].managed:
                 host.check_identity(self.spec.identity)
-            token = site.token(self.controller) if specs[0].managed else ""
+            token = site.token(self.in_control) if specs[0].managed else ""
             self.hub.start()
             new = self._install(specs)
             self._save()
@@ -308,7 +338,7 @@ class Lab:
             for node in nodes:
                 if node.spec.role != "worker":
                     raise QyardError(f"{node.name} is not a worker, and goes with its cluster only")
-                if node.runs_qyard and self.controller.status != "running":
+                if node.runs_qyard and self.in_control.status != "running":
                     raise QyardError(f"the controller must be running to forget {node.name}")
             self._remove(nodes)
 
@@ -316,7 +346,7 @@ class Lab:
         together(node.kill for node in nodes)
         for node in nodes:
             if node.runs_qyard:
-                site.forget(self.controller, node)
+                site.forget(self.in_control, node)
             del self.record.nodes[node.number]
             self._save()
             node.destroy()

@@ -29,6 +29,7 @@ PACKAGES = {
     "ip": "iproute2",
     "newuidmap": "uidmap",
     "munged": "munge",
+    "initdb": "postgresql",
     "sshd": "openssh-server",
     "ssh": "openssh-client",
     "ssh-keygen": "openssh-client",

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from qyard.formats.sind_model import NodeSpec
-from qyard.lab import host, mounts
+from qyard.formats.sind_model import SERVICE_USER, NodeSpec
+from qyard.lab import host, mounts, postgres
 from qyard.lab.hub import Hub
 from qyard.lab.record import NETWORK, OUTER_NETWORK, Record
 from qyard.local import locks
@@ -62,12 +62,22 @@ class Node:
         return self.spec.managed and self.spec.role != "api"
 
     @property
+    def runs_postgres(self) -> bool:
+        return self.spec.role == "db" and self._record.spec.has_two_heads
+
+    @property
+    def serves_others(self) -> bool:
+        return self.spec.role == "controller" or self.runs_postgres
+
+    @property
     def logs(self) -> dict[str, str]:
         """The path inside the node, for each of its services."""
-        found = {}
+        found = {"postgresql": postgres.LOG} if self.runs_postgres else {}
         if self.runs_qyard and self.spec.role == "controller":
             found["server"] = f"{SITE_HOME}/sched_logs/server.log"
             found["relay"] = f"{SITE_HOME}/relay.log"
+            if self._record.spec.has_two_heads:
+                found["agent"] = f"{SITE_HOME}/agent.log"
         elif self.runs_qyard:
             found["agent"] = f"{SITE_HOME}/agent.log"
             if self.spec.role == "submitter" and self._record.spec.identity == "clientIds":
@@ -178,6 +188,15 @@ class Node:
         if log := self.logs.get("munge"):
             self._start("munged", f"--log-file={log}", f"--origin={self.address}")
 
+    def make_postgres(self, password: str) -> None:
+        make = self.command(postgres.make_command())
+        host.run(f"set PostgreSQL up on {self.name}", make, password.encode())
+        self.start_postgres()
+
+    def start_postgres(self) -> None:
+        start = self.command(postgres.start_command(), SERVICE_USER, "/")
+        host.run(f"start PostgreSQL on {self.name}", start)
+
     def _start(self, daemon: str, *options: str) -> None:
         host.run(f"start {daemon} on {self.name}", self.command([host.tool(daemon), *options]))
 
@@ -215,6 +234,8 @@ class Node:
         self._remove_port()
         try:
             self.boot()
+            if self.runs_postgres:
+                self.start_postgres()
         except QyardError:
             self.power_cut()
             raise
@@ -224,7 +245,8 @@ class Node:
         except QyardError:
             # A machine boots without its server too, and its agent goes on calling.
             is_calling = locks.holder(f"{self.disk}{SITE_HOME}/agent.lock")
-            if self.spec.role == "controller" or not is_calling:
+            is_alone = self.spec.role == "controller" and not self._record.spec.has_two_heads
+            if is_alone or not is_calling:
                 raise
 
     def power_cut(self) -> None:

@@ -1,20 +1,27 @@
 """Setting qyard up in a lab, with the commands that an administrator would use."""
 
 import json
+import secrets
 
 import msgspec
 
 from qyard.formats.sind_model import SERVICE_USER, ClusterSpec
+from qyard.lab import disk, postgres
 from qyard.lab.node import Node
 from qyard.model.settings import Settings
 
 
-def create(controller: Node, spec: ClusterSpec) -> str:
+def create(controller: Node, spec: ClusterSpec, db: Node | None = None) -> str:
     """Returns a token."""
+    store: tuple[str, ...] = ()
+    if db:
+        db.make_postgres(password := secrets.token_hex(16))
+        disk.write(controller.disk / "root/.pgpass", f"*:*:*:*:{password}\n", 0o600)
+        store = "--store", postgres.url(spec.name), "--passfile", "/root/.pgpass"
     answer = controller.qyard(
         *("site", "create", "--name", spec.name, "--address", f"{controller.name}.{spec.name}"),
         *("--service-user", SERVICE_USER, "--auth", spec.auth, "--security", spec.security),
-        *("--identity", spec.identity, "--no-compute", "--json"),
+        *("--identity", spec.identity, "--no-compute", "--json", *store),
     )
     return str(json.loads(answer)["token"])
 
@@ -26,6 +33,15 @@ def token(controller: Node) -> str:
 def join(node: Node, token: str) -> None:
     offer = ["--cpus", str(node.spec.cpus), "--memory", f"{node.spec.memory}B"]
     node.qyard("site", "join", token, *(offer if node.spec.role == "worker" else ["--login"]))
+
+
+def join_as_head(node: Node, controller: Node, spec: ClusterSpec) -> None:
+    token = json.loads(controller.qyard("site", "token", "--head", "--json"))["token"]
+    node.qyard("site", "join", token, "--address", f"{node.name}.{spec.name}")
+
+
+def leader(controller: Node) -> str:
+    return str(json.loads(controller.qyard("status", "--json"))["server"]["host"])
 
 
 def configure(controller: Node, spec: ClusterSpec, *, nodes_have_joined: bool) -> None:
