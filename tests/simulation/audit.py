@@ -26,6 +26,7 @@ class Job:
     """Once its user has been told it."""
     cancelled: bool = False
     requeued: bool = False
+    paused: bool = False
     last_attempts: dict | None = None
     """By index, when its user was told that it is cancelled."""
     runs: dict = field(default_factory=dict)
@@ -37,7 +38,6 @@ class Audit:
         self._kernel = kernel
         self.jobs = {}
         """By name."""
-        self.may_be_held = []
         self.stored_rows = None
         """A function that gives those of a job."""
         self.disturbed = set()
@@ -61,8 +61,8 @@ class Audit:
         if not program.part:
             runs = job.runs.setdefault(index, [])
             runs.append(program)
-            if len(runs) > 1 + job.spec.retries and not job.spec.rerunnable:
-                fail(TWICE, f"{what} may not run again")
+            if sum(not self._excuses_rerun(job, run) for run in runs[:-1]) > job.spec.retries:
+                fail(TWICE, f"{what} has no reason to run again")
         if job.held:
             fail(UNTRUE, f"{what} is held")
         if job.last_attempts is not None and task.attempt > job.last_attempts[index]:
@@ -71,6 +71,11 @@ class Audit:
         for name, used, limit in self._measures(program, self.running):
             if used > limit and self._is_over_without_strays(program, name):
                 fail(EXCEEDED, f"with {what}, {name} is {used} of {limit}")
+
+    def _excuses_rerun(self, job, run):
+        nodes = {share.node for share in run.task.allocation}
+        mishap = run.task.lease or nodes & self.disturbed or len(nodes) > 1
+        return job.spec.rerunnable and bool(job.requeued or mishap)
 
     def _ended(self, program, what):
         self.running.remove(program)
@@ -155,7 +160,7 @@ class Audit:
         elif row.state is State.CANCELLED and not (job.cancelled or job.spec.dependencies):
             fail(LOST, f"{what}, and nobody wished that")
         elif row.state is State.TIMEOUT and not 0 < job.spec.time_limit < job.script.seconds:
-            if not shared:
+            if not (shared or job.paused):
                 fail(UNTRUE, f"{what}, and was within its limit")
         elif row.state in _MISHAPS and not shared and row.node not in self.disturbed:
             fail(LOST, f"{what}, and nothing befell {row.node}")

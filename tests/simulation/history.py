@@ -19,7 +19,7 @@ from simulation.network import Network
 from simulation.users import Users
 
 _TROUBLED_SECONDS = 40
-_CALM_SECONDS = 600
+_CALM_SECONDS = 1200
 
 
 class Summary(NamedTuple):
@@ -100,6 +100,9 @@ def _play(heads, audit, kinds):
     settings = {"node_timeout": 8, "kill_grace": 2}
     if dice.random() < 0.25:
         settings["fence_command"] = "/fence"
+    for hook in ("prolog", "epilog"):
+        if dice.random() < 0.15:
+            settings[hook] = f"/{hook}"
     heads.elect = dice.random() < 0.6
     heads.start()
     for node in hosts:

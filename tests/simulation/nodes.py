@@ -10,14 +10,25 @@ import msgspec
 from simulation.audit import MEMORY
 from simulation.kernel import Host, Process
 from simulation.network import Socket
-from simulation.runners import Handle, Program
+from simulation.runners import Handle, Hook, Program
 
 from qyard.local import sockets
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.site import Machine
 from qyard.model.task import Usage
-from qyard.node import agent, attempt, cgroups, flock, machine, peer, processes, shepherd, wards
+from qyard.node import (
+    agent,
+    attempt,
+    cgroups,
+    flock,
+    hooks,
+    machine,
+    peer,
+    processes,
+    shepherd,
+    wards,
+)
 from qyard.node.record import RecordFile
 from qyard.wire.shepherd import CgroupLayout, Hatch
 
@@ -189,6 +200,7 @@ def _install_processes(kernel, patch):
         patch(processes, function.__name__, function)
     for name in ("set_name", "adopt_orphans", "reap"):
         patch(processes, name, lambda *_: None)
+    patch(hooks, "Hook", lambda *_: Hook(kernel.current))
     patch(processes, "sample", lambda *_: Usage())
     patch(os, "setsid", lambda: None)
     patch(shepherd, "signal_pipe", lambda *_: 0)

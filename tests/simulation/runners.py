@@ -31,12 +31,18 @@ class Program(Process):
         self.parent, self.variable = runner, MARKER + b"=" + run.tmpdir
         self.task, self.share, self.part = run.task, run.share, run.part
         self.status = -signal.SIGKILL
-        self._script = script
+        self._script, self._stopped = script, False
         self.at_exit.append(lambda: runner.call_soon(runner.reap, self))
         if script:
             is_slow = script.stragglers and not run.task.indices.first % script.stragglers
-            self.call_later(2 if is_slow else script.seconds, self.exit, script.status)
+            self.call_later(2 if is_slow else script.seconds, self._complete)
         self.host.audit.began(self)
+
+    def _complete(self):
+        if self._stopped:
+            self.call_later(0.5, self._complete)
+        else:
+            self.exit(self._script.status)
 
     def exit(self, status):
         self.status = status
@@ -46,6 +52,8 @@ class Program(Process):
         deaf = self._script is None or self._script.ignores_term
         if number == signal.SIGKILL or (number == signal.SIGTERM and not deaf):
             self.exit(-number)
+        elif number in (signal.SIGSTOP, signal.SIGCONT):
+            self._stopped = number == signal.SIGSTOP
 
 
 class Runner(Process):
@@ -106,6 +114,18 @@ class Runner(Process):
         state = State.SIGNALLED if status < 0 else State.FAILED if status else State.COMPLETED
         outcome = Outcome(state, time.time(), 128 - status if status < 0 else status)
         self._say(wire.Ended(outcome, Usage(), pids=[program.pid], tidy=not program.part))
+
+
+class Hook:
+    """In place of a prolog or an epilog, which succeeds, but may take longer than a lease."""
+
+    def __init__(self, shepherd):
+        self._done, far_end = Socket.pair(shepherd, shepherd)
+        self.descriptor = shepherd.adopt(self._done).fileno()
+        shepherd.call_later(shepherd.host.dice.choice((0.005, 0.005, 0.2, 1, 8)), far_end.close)
+
+    def finish(self):
+        self._done.close()
 
 
 class Handle:

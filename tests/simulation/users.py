@@ -17,6 +17,7 @@ from qyard.wire import requests as rq
 from qyard.wire.framing import Unpacker, pack
 
 _PATIENCE_SECONDS = 5
+_PAUSES = (actions.PutOnHold(), actions.Release()), (actions.Suspend(), actions.Resume())
 _PASSING = (Cause.STORE, Cause.UNREACHABLE, Cause.BUSY)
 
 
@@ -39,6 +40,7 @@ class Users:
     def __init__(self, kernel, heads, audit):
         self._kernel, self._heads, self._audit = kernel, heads, audit
         self._dice = kernel.dice("workload")
+        self._pauses = []
         login = Host(kernel, "login")
         self._shells = {name: Process(login, name) for name in ("root", "ada", "bea")}
 
@@ -67,6 +69,7 @@ class Users:
             licences = {f"resource.{name}": count for name, count in LICENCES.items()}
             for key, value in (settings | licences).items():
                 await self._ask(rq.Assign(key, str(value)))
+            await self._ask(rq.Assign("operators", "ada,bea"))
             for name, limits in QUEUES.items():
                 await self._ask(rq.CreateQueue(name, limits | {"lease": lease * (name != "open")}))
 
@@ -97,18 +100,19 @@ class Users:
         elif wish < 0.24 and job.spec.rerunnable:
             job.requeued = True
             await self._control(job, actions.Requeue(ON_NODE))
-        elif wish < 0.32:
-            await self._control(job, actions.PutOnHold())
+        elif wish < 0.4:
+            job.paused = True
+            pause, go_on = dice.choice(_PAUSES)
+            await self._control(job, pause)
             await asyncio.sleep(dice.expovariate(0.3))
-            await self._control(job, actions.Release())
-        if 0.24 <= wish < 0.32 or job.requeued:
-            self._audit.may_be_held.append(job)
+            await self._control(job, go_on)
+            self._pauses.append((job, go_on))
 
     def release_all(self):
-        """A hold that was asked for twice may have arrived after its release."""
-        while self._audit.may_be_held:
-            job = self._audit.may_be_held.pop()
-            self._shells["root"].create_task(self._control(job, actions.Release()))
+        """A pause that was asked for twice may have arrived after its end."""
+        for job, go_on in self._pauses:
+            self._shells["root"].create_task(self._control(job, go_on))
+        self._pauses.clear()
 
     async def _control(self, job, action):
         reply = await self._ask(rq.Control(action, [Ref(job.id)]))
