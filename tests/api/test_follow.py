@@ -48,9 +48,9 @@ def test_a_restart_loses_nothing_of_given_jobs_and_is_told_to_the_others(common)
 
 def test_a_reader_that_falls_behind_is_told_or_made_whole(common):
     client = common.client
-    job = client.submit(make_job(["true"], hold=True, labels={"comment": b"x" * 60_000}))
+    job = client.submit(make_job(["true"], hold=True, comment="x" * 60_000))
     with client.follow() as everything, client.follow([job]) as given:
-        heavy = make_job(["true"], hold=True, labels={"comment": b"x" * 60_000})
+        heavy = make_job(["true"], hold=True, comment="x" * 60_000)
         others = client.submit_many([heavy] * (bounds.NEWS_BYTES // 60_000 + 30))
         client.control(PutOnHold("operator"), [job])
         client.control(Cancel(), [job, *others])

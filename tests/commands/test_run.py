@@ -10,6 +10,7 @@ from commands.support import PASS_GATE, Terminal, pid_in
 
 import qyard
 from harness import PATIENCE, eventually, is_alive
+from qyard.client.jobs import job_of_fields
 from qyard.client.session import Session
 from qyard.model.filters import Filter
 from qyard.model.task import Task
@@ -114,7 +115,7 @@ def test_a_job_can_be_cancelled_while_its_reader_reads_nothing(cluster):
 
 def start_step(cluster, session, job, script, *, on_delay=None, shares_cpus=False, **fields):
     fields |= {"directory": cluster.directory, "environment": cluster.environment}
-    step = qyard.make_job(["sh", "-c", script], attached=True, **fields)
+    step = job_of_fields(["sh", "-c", script], attached=True, **fields)
     session.start_step(job, step.spec, step.payload, shares_cpus=shares_cpus, on_delay=on_delay)
     assert isinstance(session.await_start(), Task)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import Cluster, eventually, is_alive, kill, require
-from qyard.client.jobs import make_job
+from qyard.client.jobs import job_of_fields
 from qyard.client.session import Session
 from qyard.node.processes import descendants
 
@@ -77,7 +77,7 @@ def test_a_commands_own_options_are_not_taken_for_the_steps(cluster):
 @pytest.mark.parametrize("connected", [False, True])
 def test_a_step_that_is_cancelled_before_its_ranks_exist_does_not_run_on(cluster, connected):
     job, _ = waiting_ranks(cluster)
-    wanted = make_job(["sleep", "600"], attached=True, directory="/", ranks=3, cpus=3)
+    wanted = job_of_fields(["sleep", "600"], attached=True, directory="/", ranks=3, cpus=3)
     with Session(cluster.client) as session:
         session.start_step(job, wanted.spec, wanted.payload, shares_cpus=True)
         if not connected:

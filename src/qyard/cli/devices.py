@@ -9,9 +9,9 @@ from typing import IO, Any, cast
 
 from msgspec.structs import asdict
 
-from qyard.cli.job_options import limit_of
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
+from qyard.client.job_words import limit_of
 from qyard.command.context import Context
 from qyard.model import bounds
 from qyard.model.devices import TRY_AGAIN

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from qyard.cli.job_options import limit_of, parse_hosts, parse_resources
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client.cluster_json import queue_json, queue_load
+from qyard.client.job_words import limit_of, parse_hosts, parse_resources
 from qyard.command.context import Context
 from qyard.model import bounds, ceilings
 from qyard.model.filters import Count, Filter

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from qyard.cli.job_options import parse_hosts
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client.cluster_json import reservation_json
+from qyard.client.job_words import parse_hosts
 from qyard.command.context import Context
 from qyard.command.reservations import warn_of_jobs
 from qyard.formats import hostlist

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from qyard.cli.job_options import limit_of, parse_hosts
 from qyard.cli.parser import Parser, checked
 from qyard.client.job_shape import parse_count
-from qyard.client.jobs import make_job
+from qyard.client.job_words import limit_of, parse_hosts
+from qyard.client.jobs import job_of_fields
 from qyard.client.session import Session, exit_status
 from qyard.command.attached import cancelling, follow_step_signals
 from qyard.command.context import Context
@@ -128,7 +128,7 @@ def _describe(options: Namespace, task: Task, context: Context) -> Submission:
         pin="always" if options.cpus else "auto",
         pmi=True,
     )
-    job = make_job(
+    job = job_of_fields(
         options.words,
         environment=context.environment,
         attached=True,

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from qyard.cli.job_options import add_job_options, spec_changes
 from qyard.cli.parser import Parser, checked
+from qyard.client.inherited import without_job_variables
 from qyard.client.job_shape import shaped
-from qyard.client.jobs import default_name, make_job, packed
+from qyard.client.jobs import default_name, job_of_fields, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script, read_script
 from qyard.dialects import registry
-from qyard.dialects.inherited import without_job_variables
 from qyard.model.errors import QyardError
 from qyard.model.indices import parse_array
 from qyard.model.spec import Submission, unpack_environment
@@ -106,7 +106,7 @@ def describe(
         }
         fields |= (_script_fields(script) if script else {}) | shaped(changes)
         environment = _environment(without_job_variables(context.environment), options, context)
-        job = make_job(
+        job = job_of_fields(
             rest,
             environment=environment,
             array=indices,

@@ -8,7 +8,7 @@ from typing import IO, Any
 from msgspec.structs import replace
 
 from qyard.client.channel import Channel
-from qyard.client.jobs import Text, command_summary, default_name, make_job
+from qyard.client.jobs import Text, command_summary, default_name, job_of_fields
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.indices import Ref
@@ -54,7 +54,7 @@ class DevicesClient:
             "stdout": b"",
         }
         argv = [default_name(name) for name in shown]
-        job = make_job(argv, environment={}, hold=hold, **(usual | fields))
+        job = job_of_fields(argv, environment={}, hold=hold, **(usual | fields))
         # A refusal need not wait for the data.
         trial = replace(job, spec=replace(job.spec, data=Data((0,) * len(files))))
         self._channel.call(rq.Examine(trial), rq.Examined)

@@ -1,7 +1,8 @@
-"""Describing a job in Python's terms."""
+"""Putting a submission together from the fields of a job."""
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from qyard.model import bounds
@@ -13,12 +14,14 @@ from qyard.model.validation import check_length
 
 Text = str | bytes | os.PathLike[str]
 
-TEXT_FIELDS = ("name", "directory", "command", "stdin", "stdout", "stderr", "shell")
+TEXT_FIELDS = {"name", "directory", "command", "stdin", "stdout", "stderr", "shell"}
 
 _SHOWN_BYTES = 200
 
+_last_packed: tuple[dict[Any, Any], bytes] = {}, b""
 
-def make_job(
+
+def job_of_fields(
     argv: Sequence[Text] = (),
     *,
     script: str | bytes | None = None,
@@ -34,9 +37,13 @@ def make_job(
     """
     if isinstance(argv, str | bytes):
         raise QyardError("give the command as a list of words")
-    words = tuple(map(os.fsencode, argv))
+    try:
+        words = tuple(map(os.fsencode, argv))
+    except TypeError:
+        raise QyardError("each word of the command must be a text or a path") from None
     indices, throttle = parse_array(array) if array and isinstance(array, str) else (array or (), 0)
-    fields |= {field: os.fsencode(fields[field]) for field in TEXT_FIELDS if field in fields}
+    for field in TEXT_FIELDS & fields.keys():
+        fields[field] = os.fsencode(fields[field])
     fields["directory"] = checked_directory(fields.get("directory", b"."))
     if script is None:
         fields.setdefault("name", default_name(words[0] if words else b""))
@@ -54,9 +61,21 @@ def make_job(
 
 
 def packed(environment: Mapping[str, str]) -> bytes:
-    if environment is os.environ:
-        return pack_environment(os.environb)
-    variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+    """The many jobs that share an environment get the very same bytes, and pay for it once."""
+    global _last_packed
+    # Going through `os.environ` itself would take longer than all the rest of a submission.
+    given = vars(environment)["_data"] if environment is os.environ else environment
+    last = _last_packed
+    if given != last[0]:
+        last = _last_packed = dict(given), _packed(given)
+    return last[1]
+
+
+def _packed(environment: Mapping[Any, Any]) -> bytes:
+    try:
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+    except TypeError:
+        raise QyardError("the names and values of the environment must be texts") from None
     for name, value in variables.items():
         if not name or b"=" in name or b"\0" in name + value:
             raise QyardError(f"{quoted(name)} cannot be passed on as an environment variable")
@@ -66,6 +85,9 @@ def packed(environment: Mapping[str, str]) -> bytes:
 
 
 def checked_directory(path: bytes) -> bytes:
+    if path == b".":
+        with suppress(FileNotFoundError):
+            return os.getcwdb()
     if not os.path.isdir(path):
         raise QyardError(f"the directory {quoted(path, 200)} does not exist")
     # Collapsing "link/.." as text would name another directory.
@@ -79,3 +101,6 @@ def default_name(path: bytes) -> bytes:
 def command_summary(words: Sequence[bytes]) -> bytes:
     line = b" ".join(words)
     return line if len(line) <= _SHOWN_BYTES else line[:_SHOWN_BYTES] + b"..."
+
+
+make_job = job_of_fields

@@ -46,6 +46,7 @@ from qyard.server.uploads import Uploads
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
+from qyard.wire import sharing
 from qyard.wire.news import Follow
 
 
@@ -75,6 +76,8 @@ class Handlers:
             return await pages.answer(core, request, send)
         if isinstance(request, peers.Request):
             return await self.peers.answer(request)
+        if isinstance(request, rq.Submit) and request.uses:
+            request = sharing.restored(request)
         if core.cluster.settings.submit_filter:
             request = await self._filtered(request, caller)
         match request:

@@ -51,6 +51,9 @@ class Submit(_Message):
 
     retry_key: bytes
     submissions: list[Submission]
+    texts: list[bytes] = []
+    uses: list[tuple[int, int]] = []
+    """See `wire.sharing`."""
 
 
 class Accepted(_Message):

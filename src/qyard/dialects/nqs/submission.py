@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from qyard.client.inherited import without_job_variables
 from qyard.client.jobs import default_name, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects import registry
 from qyard.dialects.directives import Syntax, read_directives
 from qyard.dialects.environment import login, login_environment, with_commands
-from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.nqs import frame, job_options
 from qyard.dialects.options import Option, Options
 from qyard.local.home import host_name

@@ -2,10 +2,10 @@
 
 import os
 
+from qyard.client.inherited import without_job_variables
 from qyard.client.mpi import launcher_files, launcher_variables
 from qyard.command.context import Context
 from qyard.dialects.environment import login, login_environment
-from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Options
 from qyard.dialects.pbs.frame import is_torque
 from qyard.dialects.pbs.outputs import id_template

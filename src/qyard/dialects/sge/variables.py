@@ -2,9 +2,9 @@
 
 import os
 
+from qyard.client.inherited import without_job_variables
 from qyard.command.context import Context
 from qyard.dialects.environment import login_environment, with_commands
-from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Options
 from qyard.dialects.sge import labels
 from qyard.dialects.sge.frontend import architecture, this_host

@@ -11,12 +11,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from qyard.client.inherited import without_job_variables
 from qyard.client.jobs import command_summary, packed
 from qyard.client.session import Session
 from qyard.command.attached import cancelling, plain_sink
 from qyard.command.context import Context
 from qyard.dialects.environment import DEFAULT_PATH, login, with_commands
-from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import job_options, labels, request, variables
 from qyard.dialects.slurm.allocation import IMMEDIATE, X11, allocate, inform, wants_x11

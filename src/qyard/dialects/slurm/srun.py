@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from qyard.client.inherited import without_job_variables
 from qyard.client.jobs import command_summary, default_name, packed
 from qyard.client.session import Session, exit_status, spans_nodes
 from qyard.command.attached import cancelling, follow_step_signals
@@ -16,7 +17,6 @@ from qyard.command.context import Context
 from qyard.command.lines import relay_lines
 from qyard.command.terminal import forward_x11, with_terminal
 from qyard.dialects.environment import with_commands
-from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import (
     job_options,

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 
+from qyard.client.inherited import without_job_variables
 from qyard.client.jobs import command_summary, default_name, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects.directives import Syntax, read_directives
 from qyard.dialects.environment import login_environment, with_commands
-from qyard.dialects.inherited import without_job_variables
 from qyard.dialects.options import Grammar, Option, Options, refused
 from qyard.dialects.slurm import job_options, request, variables
 from qyard.model.indices import Indices, parse_array
