@@ -18,7 +18,7 @@ from qyard.model.indices import Ref
 from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
-from qyard.wire import accounts, pages, peers
+from qyard.wire import accounts, pages, peers, tokens
 from qyard.wire import requests as rq
 from qyard.wire.news import Follow
 from sites import ALICE, BOB, CAROL
@@ -32,6 +32,7 @@ REPLIES = {
     *(rq.GpuHolder, rq.ProspectPage, rq.GpuStatus, rq.Reserved, rq.PolicyRead),
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
+    *(tokens.SignedIn, tokens.AccessToken, tokens.TokenKey),
     *(peers.Peers, peers.PeerStatus, pages.JobPage, pages.Bookings),
     *(accounts.Imported, accounts.Standings, accounts.Charges, accounts.Quotas),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
@@ -128,6 +129,11 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.Revoke("none"), {MANAGER}),
         (rq.ForgetUser("none"), {MANAGER}),
         (rq.ListUsers(), EVERYONE),
+        (tokens.SignIn("none"), EVERYONE),
+        (tokens.IssueAccessToken(60), EVERYONE),
+        (tokens.IssueAccessToken(60, OWNER), {OWNER}),
+        (tokens.GetTokenKey(), set()),
+        (tokens.ReplaceTokenKey(), {MANAGER}),
         (peers.ListPeers(), EVERYONE),
         (peers.InvitePeer("", 1, {}), {MANAGER}),
         (peers.AcceptPeer("", {}), {MANAGER}),
@@ -136,7 +142,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
     ]
     declared = {
         each
-        for module in (rq, accounts, pages, peers)
+        for module in (rq, tokens, accounts, pages, peers)
         for name, each in inspect.getmembers(module, inspect.isclass)
         if issubclass(each, Struct) and each.__module__ == module.__name__ and name[0] != "_"
     }

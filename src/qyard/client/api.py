@@ -29,9 +29,11 @@ if TYPE_CHECKING:
     from qyard.client.pages import Page
     from qyard.client.peers import PeersClient
     from qyard.client.summary import Summary
+    from qyard.client.tokens import TokensClient
     from qyard.model.efficiency import Efficiency
     from qyard.model.output import Stream
     from qyard.wire.pages import Bookings
+    from qyard.wire.tokens import SignedIn
 
 JobId = int | str | Ref
 
@@ -48,16 +50,40 @@ class Client:
     """Talks to the cluster in `home`: by default that of `QYARD_HOME`, else the user's own.
 
     Every refusal and failure is a `QyardError`. Submitting starts the cluster if it is not
-    running; nothing else does. Use one client in each thread.
+    running; nothing else does. Use one client in each thread. With a `token` it acts as that
+    token's user, and never as this process's.
     """
 
-    def __init__(self, home: str | os.PathLike[str] | Home | None = None) -> None:
+    def __init__(
+        self, home: str | os.PathLike[str] | Home | None = None, *, token: str | None = None
+    ) -> None:
         if not isinstance(home, Home):
             home = Home.find(os.environ) if home is None else Home(os.fspath(home))
         self.home = home
         self.reads_files = True
         """Whether this process is the user, and so may open their files itself."""
         self._channel = Channel(home)
+        if token is not None:
+            self._use_token(token, "")
+
+    def _use_token(self, token: str, user: str) -> None:
+        from qyard.wire.tokens import SignIn
+
+        self._channel.credentials = SignIn(token, user)
+        self.reads_files = not self.home.is_site
+
+    def sign_in(self, token: str, user: str = "") -> "SignedIn":
+        """Act as a token's user from now on. Root's token may name another `user`."""
+        from qyard.wire.tokens import SignedIn
+
+        self._use_token(token, user)
+        return self._channel.call(self._channel.credentials, SignedIn)
+
+    def another(self) -> "Client":
+        """Of the same cluster and user, for another thread."""
+        other = Client(self.home)
+        other.reads_files, other._channel = self.reads_files, self._channel.another()
+        return other
 
     def __enter__(self) -> Self:
         return self
@@ -96,8 +122,12 @@ class Client:
                 batch, size = [], 0
         return ids + self._submit(batch) if batch else ids
 
-    def _submit(self, jobs: list[Submission]) -> list[int]:
-        request = rq.Submit(os.urandom(16), jobs)
+    def submit_together(self, jobs: Iterable[Submission], key: str = "") -> list[int]:
+        """Queue all or none. Repeated with the same `key`, it gives the first ids again."""
+        return self._submit(list(jobs), key.encode())
+
+    def _submit(self, jobs: list[Submission], key: bytes = b"") -> list[int]:
+        request = rq.Submit(key or os.urandom(16), jobs)
         tries_left = _SUBMIT_TRIES
         while True:
             try:
@@ -303,6 +333,12 @@ class Client:
         from qyard.client.peers import PeersClient
 
         return PeersClient(self._channel)
+
+    @property
+    def tokens(self) -> "TokensClient":
+        from qyard.client.tokens import TokensClient
+
+        return TokensClient(self._channel)
 
     def create_queue(self, name: str, changes: Mapping[str, Any]) -> None:
         """`changes` has values for fields of `Queue`."""

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from qyard.local import sockets
 from qyard.local.home import Home
@@ -13,6 +13,9 @@ from qyard.model.text import printable
 from qyard.wire import requests as rq
 from qyard.wire.link import Link
 from qyard.wire.requests import Done, Hello, Prove, Refusal
+
+if TYPE_CHECKING:
+    from qyard.wire.tokens import SignIn
 
 REPLY_SECONDS = 60
 PATIENCE_SECONDS = 60
@@ -45,7 +48,7 @@ def _is_repeatable(request: object) -> bool:
     if isinstance(request, rq.Control):
         return isinstance(request.action, Cancel | PutOnHold | Release)
     settles = rq.Submit | rq.Assign | rq.EditNode | rq.EditQueue | rq.HandOver | rq.IssueToken
-    reads = type(request).__name__.startswith(("List", "Get", "Count", "Examine"))
+    reads = type(request).__name__.startswith(("List", "Get", "Count", "Examine", "SignIn"))
     return (
         reads
         or isinstance(request, settles)
@@ -57,6 +60,8 @@ class Channel:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._link: Link[Any] | None = None
+        self.credentials: SignIn | None = None
+        """With these every connection is signed in before it is used."""
 
     def close(self) -> None:
         if self._link:
@@ -91,6 +96,8 @@ class Channel:
         try:
             if link is None or not _sent(link, request):
                 link = self._connect()
+                if self.credentials and request is not self.credentials:
+                    self._sign_in(link)
                 _sent(link, request)  # If it hung up, its reason is waiting to be read.
             was_sent = True
             link.socket.settimeout(timeout)
@@ -167,6 +174,15 @@ class Channel:
             _sent(link, answer(self._home, reply))
             reply = link.receive()
         if isinstance(reply, Refusal):
+            raise QyardError(reply.message, reply.cause)
+
+    def _sign_in(self, link: Link[Any]) -> None:
+        from qyard.wire.tokens import SignedIn
+
+        link.socket.settimeout(REPLY_SECONDS)
+        link.unpacker.expect(SignedIn | Refusal)
+        _sent(link, self.credentials)
+        if isinstance(reply := link.receive(), Refusal):
             raise QyardError(reply.message, reply.cause)
 
     def _unreachable(self, what: str) -> QyardError:

@@ -18,6 +18,22 @@ class Login(Struct, frozen=True):
     home: str
     shell: str
 
+    @property
+    def environment(self) -> dict[str, str]:
+        return {
+            "HOME": self.home,
+            "USER": self.user,
+            "LOGNAME": self.user,
+            "SHELL": self.shell,
+            "PATH": DEFAULT_PATH,
+        }
+
+    def path(self, given: str) -> str:
+        """Seen from their home. It is not looked up, for this process may be another user's."""
+        relative = given[2:] if given.partition("/")[0] == "~" else given
+        path = os.path.join(self.home, relative)
+        return path if ".." in path else os.path.normpath(path)
+
 
 def login(context: Context) -> Login:
     """The caller. `HOME` wins over the account's entry, as it does in the caller's shell."""
@@ -32,14 +48,7 @@ def login(context: Context) -> Login:
 
 def login_environment(context: Context) -> dict[str, str]:
     """For a job that does not inherit the submitter's environment."""
-    who = login(context)
-    return {
-        "HOME": who.home,
-        "USER": who.user,
-        "LOGNAME": who.user,
-        "SHELL": who.shell,
-        "PATH": DEFAULT_PATH,
-    }
+    return login(context).environment
 
 
 def with_commands(environment: Mapping[str, str], context: Context) -> dict[str, str]:

@@ -47,6 +47,10 @@ def _is_on(caller: Caller, hosts: tuple[str, ...]) -> bool:
     return not hosts or not names.isdisjoint(listed)
 
 
+def may_have_role(cluster: Cluster, caller: Caller) -> bool:
+    return not (caller.is_guest or caller.plain) and _is_on(caller, cluster.settings.admin_hosts)
+
+
 def role_of(cluster: Cluster, caller: Caller) -> Role:
     """Away from the admin hosts, everybody is a user. Nothing locks out the cluster's own."""
     owner, settings = caller.owner, cluster.settings
@@ -54,7 +58,7 @@ def role_of(cluster: Cluster, caller: Caller) -> Role:
         return Role.USER
     if caller.runs_cluster:
         return Role.MANAGER
-    if not _is_on(caller, settings.admin_hosts):
+    if not may_have_role(cluster, caller):
         return Role.USER
     if owner.uid == 0 or owner.name in settings.managers:
         return Role.MANAGER
@@ -65,8 +69,7 @@ def role_of(cluster: Cluster, caller: Caller) -> Role:
 
 def coordinated(cluster: Cluster, caller: Caller) -> tuple[str, ...]:
     person = cluster.accounts.people.get(caller.owner.name)
-    counts = not caller.is_guest and _is_on(caller, cluster.settings.admin_hosts)
-    return person.coordinates if person and counts else ()
+    return person.coordinates if person and may_have_role(cluster, caller) else ()
 
 
 def _coordinator_may(cluster: Cluster, caller: Caller, action: Action, ref: Ref) -> bool:
@@ -92,6 +95,7 @@ def require(cluster: Cluster, caller: Caller, role: Role, what: str) -> None:
         who = "an operator" if role is Role.OPERATOR else "a manager"
         on_admin_host = _is_on(caller, cluster.settings.admin_hosts)
         why = f"{caller.owner.name} is not" if on_admin_host else f"{caller.host} is no admin host"
+        why = "the token was made on no admin host" if caller.plain else why
         raise QyardError(f"only {who} may {what}, and {why}", Cause.DENIED)
 
 

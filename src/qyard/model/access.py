@@ -30,3 +30,7 @@ class Caller(Struct, frozen=True):
     """Stands for a user of a peer, and so has no role."""
     entry: Entry | None = None
     """For their jobs, unless nodes look users up themselves."""
+    expires: float = 0
+    """Of one who signed in with a token."""
+    plain: bool = False
+    """Their token was made where they had no role, and gives them none."""

@@ -101,6 +101,15 @@ ENTRY_BYTES = 60_000
 """A user's account with the names of their groups, which travels in such a frame."""
 STALL_SECONDS = 10
 
+TOKEN_SECONDS = 366 * 86400
+TOKEN_BYTES = 128 * 1024
+HTTP_BODY_BYTES = 8 * MIB
+HTTP_CONNECTIONS = 2000
+HTTP_REQUESTS_PER_USER = 200
+HTTP_STREAMS = 500
+HTTP_STREAMS_PER_USER = 20
+HTTP_LOG_BYTES = MIB
+
 LOG_LINES = 5_000_000
 LOG_BYTES = 1024 * MIB
 """Of a workload log, once it is decompressed."""

@@ -38,6 +38,8 @@ class Site(Struct):
     """What the policy files said when they were last read."""
     secret: bytes = b""
     """From which each job's key derives. It never leaves the server."""
+    token_salt: bytes = b""
+    """With that, it gives the key of users' tokens. A new one revokes them all."""
     heads: dict[str, Head] = {}
     """Empty unless servers hold an election. Each is a member too."""
     leader: str = ""

@@ -8,6 +8,7 @@ class Cause(StrEnum):
 
     INVALID = "invalid"
     DENIED = "denied"
+    BAD_TOKEN = "bad_token"
     UNREACHABLE = "unreachable"
     STORE = "store"
     BUSY = "busy"

@@ -4,6 +4,7 @@ from qyard.engine import membership
 from qyard.model.access import Caller
 from qyard.model.errors import Cause, QyardError
 from qyard.model.task import Owner
+from qyard.model.text import quoted
 from qyard.model.users import Entry, IdentityMode, is_site_id, portable
 from qyard.server.core import Core
 from qyard.server.directory import Directory
@@ -18,12 +19,30 @@ class Callers:
 
     async def find(self, identity: Identity, host: str) -> Caller:
         """Root and the other system accounts are the head's own in every mode."""
-        if self._mode == "clientIds" and is_site_id(identity.uid):
-            entry = await self._as_told(identity, host)
-        else:
-            entry = await self._as_on_the_head(identity, host)
+        return self._caller(await self._entry(identity, host), identity.gid, host)
+
+    @property
+    def trusts_entries(self) -> bool:
+        return self._mode == "clientIds"
+
+    async def named(self, name: str, told: Entry | None, host: str) -> tuple[Caller, Entry]:
+        """The user of a token. What it tells of them is checked as a host's word is."""
+        if not (told and told.name == name and self.trusts_entries):
+            told = await self._directory.account(name)
+        if told is None:
+            hint = ", and the token has no identity claims" * self.trusts_entries
+            raise QyardError(f"{quoted(name)} has no account on the head node{hint}", Cause.DENIED)
+        entry = await self._entry(Identity(told.uid, told.gid, name, told), host)
+        return self._caller(entry, entry.gid, host), entry
+
+    async def _entry(self, identity: Identity, host: str) -> Entry:
+        if self.trusts_entries and is_site_id(identity.uid):
+            return await self._as_told(identity, host)
+        return await self._as_on_the_head(identity, host)
+
+    def _caller(self, entry: Entry, gid: int, host: str) -> Caller:
         return Caller(
-            Owner("", entry.name, entry.uid, identity.gid, tuple(dict(entry.groups))),
+            Owner("", entry.name, entry.uid, gid, tuple(dict(entry.groups))),
             host,
             frozenset(self._directory.names_of_host(host)),
             frozenset(name for _, name in entry.groups if name),

@@ -29,11 +29,14 @@ from qyard.server.directory import Directory
 from qyard.server.handlers import Handlers
 from qyard.server.heads import term_of
 from qyard.server.permissions import LEAST_ROLE
+from qyard.server.tokens import Session, Tokens, until_expiry
 from qyard.server.watch import Watch
 from qyard.store.errors import Unreachable
 from qyard.wire import site as wire
+from qyard.wire import tokens
 from qyard.wire.agent import Join
-from qyard.wire.requests import Done, Hello, Refusal
+from qyard.wire.news import Follow
+from qyard.wire.requests import Done, Hello, Refusal, Wait
 
 if TYPE_CHECKING:
     from qyard.server.authority import Authority
@@ -52,11 +55,14 @@ class Gate:
         self._core = handlers.core
         self._config = config
         self._callers = Callers(self._core, directory, config.identity if config else "local")
+        self._tokens = Tokens(self._core, self._callers if config else None)
         self._host = config.host_name if config else host_name()
         # Containers often run under a uid that has no name.
         self._own_name = user_name(os.getuid()) or str(os.getuid())
         self._open: dict[Connection, str] = {}
         """With the name of the host, for those that came over the network."""
+        self._sessions: dict[Connection, Session | None] = {}
+        """Of those that have shown a token; none if it was refused."""
         self._counts: Counter[object] = Counter()
         self._core.observers.append(self._drop_revoked)
 
@@ -85,6 +91,7 @@ class Gate:
             yield
         finally:
             del self._open[connection]
+            self._sessions.pop(connection, None)
 
     def _user_slot(self) -> AbstractContextManager[None]:
         """Agents need none, so users cannot keep one from coming back."""
@@ -199,7 +206,13 @@ class Gate:
         if isinstance(request, Hello):
             return Done()
         try:
-            return await self._handlers.answer(request, caller, connection.send_part)
+            if isinstance(request, tokens.SignIn):
+                self._sessions[connection] = None
+                session = self._sessions[connection] = await self._tokens.sign_in(caller, request)
+                return session.reply
+            if connection in self._sessions:
+                caller = self._tokens.caller_of(self._sessions[connection])
+            return await self._answer(connection, caller, request)
         except Unreachable:
             connection.drop()  # As at a takeover, so that the command asks again.
             raise
@@ -212,3 +225,14 @@ class Gate:
         except Exception:
             logging.exception("failed on a %s request", type(request).__name__)
             return Refusal(Cause.STORE, "the server failed on this request; see its log")
+
+    async def _answer(self, connection: Connection, caller: Caller, request: object) -> object:
+        if isinstance(request, tokens.Request):
+            reply = await self._tokens.answer(request, caller)
+            if isinstance(request, tokens.ReplaceTokenKey):
+                for other in self._sessions.keys() - {connection}:
+                    other.drop()
+            return reply
+        answer = self._handlers.answer(request, caller, connection.send_part)
+        lasts = caller.expires and isinstance(request, Wait | Follow)
+        return await (until_expiry(caller, answer) if lasts else answer)

@@ -3,11 +3,16 @@
 from qyard.engine import access
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller, Role
-from qyard.wire import accounts, news, pages, peers
+from qyard.wire import accounts, news, pages, peers, tokens
 from qyard.wire import requests as rq
 
 LEAST_ROLE: dict[type, tuple[Role, str]] = {
     rq.Hello: (Role.USER, "connect"),
+    tokens.SignIn: (Role.USER, "connect"),
+    # `server.tokens` also looks at whose it is to be, and keeps the key from mere managers.
+    tokens.IssueAccessToken: (Role.USER, "get a token"),
+    tokens.GetTokenKey: (Role.MANAGER, "read the token key"),
+    tokens.ReplaceTokenKey: (Role.MANAGER, "revoke all tokens"),
     rq.Submit: (Role.USER, "submit"),
     rq.Examine: (Role.USER, "submit"),
     rq.Wait: (Role.USER, "wait"),

@@ -1,0 +1,1 @@
+"""The cluster over HTTP. It holds no key: the server verifies the token of every request."""

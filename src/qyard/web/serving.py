@@ -1,0 +1,79 @@
+"""Running the application on a socket."""
+
+import errno
+import ipaddress
+import socket
+import ssl
+from collections.abc import Callable
+
+import uvicorn
+
+from qyard.local.home import Home
+from qyard.model import bounds
+from qyard.model.errors import QyardError
+from qyard.model.text import printable, quoted
+from qyard.web.app import App
+
+_LAST_REQUESTS_SECONDS = 5
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        both = address[0] == "::"
+        return socket.create_server(address, family=family, dualstack_ipv6=both)
+    except (socket.gaierror, UnicodeError):
+        raise QyardError(f"there is no host or address {quoted(host)}") from None
+    except OSError as error:
+        why = {
+            errno.EADDRINUSE: "it is taken; choose another with --port, or 0 for any",
+            errno.EADDRNOTAVAIL: "that is no address of this host",
+            errno.EACCES: "only root may use it; choose one above 1023",
+        }.get(error.errno or 0, error.strerror)
+        raise QyardError(f"cannot listen on port {port} of {printable(host)}: {why}") from None
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def address_of(listener: socket.socket, host: str, *, secure: bool) -> str:
+    address, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(address).is_unspecified:
+        host = socket.gethostname()
+    return f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+class Server(uvicorn.Server):
+    def __init__(self, home: Home, certificate: str | None, key: str | None) -> None:
+        self._app = App(home)
+        config = uvicorn.Config(
+            self._app,
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=bounds.HTTP_CONNECTIONS,
+            h11_max_incomplete_event_size=bounds.TOKEN_BYTES + 32 * 1024,
+            timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
+            ssl_certfile=certificate,
+            ssl_keyfile=key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            why = "they are no pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+            raise QyardError(f"cannot use the certificate and the key: {why}") from None
+        super().__init__(config)
+        self.when_ready: Callable[[], None] = lambda: None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self.when_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._app.streams.closing.set()
+        await super().shutdown(sockets)
