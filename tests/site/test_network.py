@@ -113,7 +113,7 @@ def test_a_node_is_named_by_its_address_through_host_aliases(site):
 
     assert site.node("n7").state == "up"
     assert "node n7 (#1) is up" in head.server_log()
-    assert " n7#1 " in (worker.home / "agent.log").read_text()
+    assert '"host": "n7", "host_number": 1,' in (worker.home / "agent.log").read_text()
 
 
 def test_a_certificate_is_renewed_and_a_revoked_host_is_cut_off_until_it_joins_again(site):

@@ -15,6 +15,19 @@ Value = TypeVar("Value")
 vars(argparse)["_"] = str  # Its search for translations, of which we have none, takes 3 ms.
 
 
+class _Probe(str):
+    pass
+
+
+PROBE = _Probe("--help")
+"""As a command's last word, it makes the command raise `Described` and print nothing."""
+
+
+class Described(Exception):
+    def __init__(self, outline: "Parser | dict[str, str]") -> None:
+        self.outline = outline
+
+
 def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
     """A parser of the model as an argument's type."""
 
@@ -54,6 +67,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("ids", nargs=count, type=checked(parse_ref), metavar="ID", help=help_text)
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        if argv and argv[-1] is PROBE:
+            raise Described(self)
         options, extra = self.parse_known_args(argv)
         if extra and not any(word.startswith("-") and word != "-" for word in extra):
             options, extra = self.parse_known_intermixed_args(argv)
@@ -86,6 +101,8 @@ def dispatch(command: str, verbs: dict[str, Verb], argv: Sequence[str], context:
     If that is `list`, it also gives the JSON of the verbs that change what it lists.
     """
     first, (default, _) = next(iter(verbs.items()))
+    if argv and argv[0] is PROBE:
+        raise Described({name: about for name, (_, about) in verbs.items()})
     if argv and argv[0] in ("-h", "--help"):
         context.print(f"usage: qyard {command} [VERB] ...", "")
         context.print(*(f"  {name:<8} {about}" for name, (_, about) in verbs.items()))

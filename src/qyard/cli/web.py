@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from qyard.cli.parser import Parser, checked
 from qyard.command.context import Context
+from qyard.local import logs
 from qyard.local.daemon import raise_descriptor_limit
 from qyard.model.errors import QyardError
 from qyard.model.units import format_duration, parse_duration, parse_integer
@@ -30,6 +31,7 @@ def web(argv: Sequence[str], context: Context) -> int:
     add("--port", type=port, default=PORT, metavar="N", help=f"default: {PORT}; 0 for any")
     add("--certificate", metavar="FILE", help="speak HTTPS with this one, in PEM")
     add("--key", metavar="FILE", help="its private key, unless it is in the same file")
+    add("--log", metavar="FILE", help="write its log here, with rotation; default: stderr")
     link = parser.add_mutually_exclusive_group().add_argument
     link(
         "--lifetime", type=checked(parse_duration), metavar="TIME", help="the link's; default: 12h"
@@ -42,7 +44,7 @@ def web(argv: Sequence[str], context: Context) -> int:
         raise QyardError("the web server is not installed; add it with: pip install 'qyard[web]'")
     from qyard.web import serving
 
-    logging.basicConfig(stream=context.stderr, format="%(asctime)s qyard web: %(message)s")
+    logs.start("web", logging.WARNING, path=options.log)
     raise_descriptor_limit()
     client, secure = context.client, bool(options.certificate)
     server = serving.Server(client.home, options.certificate, options.key)

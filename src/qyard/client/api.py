@@ -2,29 +2,32 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
+from qyard.client.administration import Administration
 from qyard.client.channel import PATIENCE_SECONDS as PATIENCE_SECONDS
 from qyard.client.channel import REPLY_SECONDS, Channel
+from qyard.client.controls import Controls, JobIds, to_refs
+from qyard.client.controls import JobId as JobId
+from qyard.client.controls import to_ref as to_ref
 from qyard.local.home import Home
 from qyard.model import bounds
-from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Event
 from qyard.model.filters import Count, Filter, Window
-from qyard.model.indices import Ref, parse_ref
 from qyard.model.plan import Prospect
-from qyard.model.site import Queue, Reservation
+from qyard.model.site import Queue
 from qyard.model.spec import Attachment, JobSpec, Payload, Submission
-from qyard.model.task import Step, Task
+from qyard.model.task import LIVE, State, Step, Task
 from qyard.wire import requests as rq
 
 if TYPE_CHECKING:
     from qyard.client.accounts import AccountsClient
     from qyard.client.devices import DevicesClient
     from qyard.client.feed import Feed
+    from qyard.client.job_json import JobView
     from qyard.client.logs import Log
     from qyard.client.pages import Page
     from qyard.client.peers import PeersClient
@@ -35,18 +38,17 @@ if TYPE_CHECKING:
     from qyard.wire.pages import Bookings
     from qyard.wire.tokens import SignedIn
 
-JobId = int | str | Ref
 
 _SUBMIT_TRIES = 5
 _SITE_RETRY_SECONDS = 1
 _BATCH_BYTES = 8 * bounds.MIB
 
 
-def to_ref(job: JobId) -> Ref:
-    return job if isinstance(job, Ref) else Ref(job) if isinstance(job, int) else parse_ref(job)
+def _listed(words: str | Iterable[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)
 
 
-class Client:
+class Client(Controls, Administration):
     """Talks to the cluster in `home`: by default that of `QYARD_HOME`, else the user's own.
 
     Every refusal and failure is a `QyardError`. Submitting starts the cluster if it is not
@@ -111,15 +113,17 @@ class Client:
         """Queue jobs in batches. A refusal stops its whole batch; earlier ones stay queued."""
         ids: list[int] = []
         batch: list[Submission] = []
-        size = 0
+        size, texts = 0, set[bytes]()
         for job in jobs:
             batch.append(job)
             payload = job.payload
-            size += len(payload.environment) + len(payload.script or b"")
+            for text in {payload.environment, payload.script or b""} - texts:
+                texts.add(text)
+                size += len(text)
             size += sum(map(len, payload.argv)) + 32 * len(job.spec.dependencies)
             if len(batch) == bounds.JOBS_PER_REQUEST or size > _BATCH_BYTES:
                 ids += self._submit(batch)
-                batch, size = [], 0
+                batch, size, texts = [], 0, set()
         return ids + self._submit(batch) if batch else ids
 
     def submit_together(self, jobs: Iterable[Submission], key: str = "") -> list[int]:
@@ -128,6 +132,10 @@ class Client:
 
     def _submit(self, jobs: list[Submission], key: bytes = b"") -> list[int]:
         request = rq.Submit(key or os.urandom(16), jobs)
+        if len(jobs) > 1:
+            from qyard.wire.sharing import shared
+
+            request = shared(request)
         tries_left = _SUBMIT_TRIES
         while True:
             try:
@@ -160,15 +168,11 @@ class Client:
     def attach(self, job: JobId, attachment: Attachment) -> None:
         self._channel.call(rq.Attach(to_ref(job), attachment), rq.Done)
 
-    # Controlling and waiting
+    # Waiting
 
-    def control(self, action: Action, jobs: Iterable[JobId]) -> list[Result]:
-        """One result for each id; one that fails does not keep the action from the others."""
-        return self._channel.call(rq.Control(action, list(map(to_ref, jobs))), rq.Results).results
-
-    def wait(self, jobs: Iterable[JobId], timeout: float | None = None) -> bool:
+    def wait(self, jobs: JobIds, timeout: float | None = None) -> bool:
         """Block until all have ended, across restarts of the server. False after a timeout."""
-        refs = list(map(to_ref, jobs))
+        refs = to_refs(jobs)
         deadline = None if timeout is None else time.monotonic() + timeout
         if self._channel.call(rq.Wait(refs, 0), rq.Waited).ended:
             return True
@@ -190,7 +194,7 @@ class Client:
 
     def follow(
         self,
-        jobs: Iterable[JobId] | None = None,
+        jobs: JobIds | None = None,
         *,
         users: Iterable[str] = (),
         idle: float | None = None,
@@ -203,10 +207,10 @@ class Client:
         """
         from qyard.client.feed import Feed
 
-        names = [users] if isinstance(users, str) else list(users)
+        names = _listed(users)
         if names and jobs is not None:
             raise QyardError("follow either given jobs or given users")
-        refs = None if jobs is None else list(map(to_ref, jobs))
+        refs = None if jobs is None else to_refs(jobs)
         return Feed(self._channel.another(), refs, names, idle)
 
     # Reading output
@@ -230,6 +234,33 @@ class Client:
             return b"".join(piece.data for piece in pieces).decode(errors="replace")
 
     # Asking
+
+    def show(self, job: JobId) -> "JobView":
+        """A job, or tasks of an array, as `qyard jobs --json` has it."""
+        from qyard.client.summary import summary_of
+
+        return summary_of(self.job(job), to_ref(job)).to_json(time.time())
+
+    def jobs(
+        self,
+        *,
+        states: str | Iterable[str] = LIVE,
+        users: str | Iterable[str] = (),
+        queues: str | Iterable[str] = (),
+        names: str | Iterable[str] = (),
+    ) -> "list[JobView]":
+        """Those with tasks that match, by id. By default all that have not ended."""
+        from qyard.client.summary import summaries
+
+        if strange := set(states := _listed(states)).difference(State):
+            raise QyardError(f"{min(strange)!r} is not a state; they are {', '.join(State)}")
+        wanted = Filter(
+            states=frozenset(map(State, states)),
+            users=_listed(users),
+            queues=_listed(queues),
+            names=tuple(map(os.fsencode, _listed(names))),
+        )
+        return [each.to_json(time.time()) for each in summaries(self.tasks(wanted), by_task=False)]
 
     def tasks(self, wanted: Filter) -> Iterator[Task]:
         """Rows by job and index, from one snapshot. Pending ones say what they wait for."""
@@ -301,9 +332,6 @@ class Client:
         """The script, arguments and environment with which a job was submitted."""
         return self._channel.call(rq.GetPayload(to_ref(job)), rq.PayloadReply).payload
 
-    def status(self) -> rq.Status:
-        return self._channel.call(rq.GetStatus(), rq.Status)
-
     def last_queues(self) -> tuple[str, list[Queue]]:
         """The cluster's name and queues as its server left them. Only its own host has them."""
         from msgspec import DecodeError, msgpack
@@ -314,7 +342,7 @@ class Client:
         except (OSError, DecodeError):
             raise QyardError("this host has no list of the queues", Cause.UNREACHABLE) from None
 
-    # Administering
+    # Its other parts
 
     @property
     def accounts(self) -> "AccountsClient":
@@ -339,70 +367,3 @@ class Client:
         from qyard.client.tokens import TokensClient
 
         return TokensClient(self._channel)
-
-    def create_queue(self, name: str, changes: Mapping[str, Any]) -> None:
-        """`changes` has values for fields of `Queue`."""
-        self._channel.call(rq.CreateQueue(name, dict(changes)), rq.Done)
-
-    def edit_queue(self, name: str, changes: Mapping[str, Any]) -> None:
-        self._channel.call(rq.EditQueue(name, dict(changes)), rq.Done)
-
-    def remove_queue(self, name: str) -> None:
-        self._channel.call(rq.RemoveQueue(name), rq.Done)
-
-    def create_reservation(self, reservation: Reservation, node_count: int = 0) -> rq.Reserved:
-        """With a count, so many are chosen among its nodes. With no name, it is given one."""
-        return self._channel.call(rq.CreateReservation(reservation, node_count), rq.Reserved)
-
-    def edit_reservation(
-        self, name: str, changes: Mapping[str, Any], node_count: int = 0
-    ) -> rq.Reserved:
-        """`changes` has values for fields of `Reservation`, or `length` in place of `end`."""
-        return self._channel.call(rq.EditReservation(name, dict(changes), node_count), rq.Reserved)
-
-    def remove_reservation(self, name: str, *, cancel: bool = False) -> None:
-        """Refused while jobs name it, unless they are to be cancelled."""
-        self._channel.call(rq.RemoveReservation(name, cancel), rq.Done)
-
-    def edit_node(self, name: str, *, drained: bool | None = None, note: str | None = None) -> None:
-        self._channel.call(rq.EditNode(name, drained, note), rq.Done)
-
-    def remove_node(self, name: str) -> None:
-        self._channel.call(rq.RemoveNode(name), rq.Done)
-
-    def configure(self, key: str, value: str | None, host: str = "") -> None:
-        """Set a setting, for one host or for all. None unsets it."""
-        self._channel.call(rq.Assign(key, value, host), rq.Done)
-
-    def read_policy(self, *, dry_run: bool = False) -> rq.PolicyRead:
-        """Have the server read its policy files again, as SIGHUP does."""
-        return self._channel.call(rq.ReadPolicy(dry_run), rq.PolicyRead)
-
-    def give_up_jobs(self, node: str) -> None:
-        """Of a node that is down, on your word that they no longer run."""
-        self._channel.call(rq.GiveUpJobs(node), rq.Done)
-
-    def issue_token(self, seconds: int, *, head: bool = False) -> rq.Token:
-        """With which hosts can join the site for so long, or one more head."""
-        return self._channel.call(rq.IssueToken(seconds, head), rq.Token)
-
-    def hand_over(self, head: str = "") -> str:
-        """Have that head lead, by default the first that stands by. Returns its name."""
-        if not head:
-            heads = self.status().heads
-            others = [each for each in heads if each.state != "leader"]
-            if not others:
-                raise QyardError("this cluster has one server, and no other could take over")
-            head = min(others, key=lambda each: each.state != "standby").head.name
-        self._channel.call(rq.HandOver(head), rq.Done)
-        return head
-
-    def users(self) -> dict[str, int]:
-        """The uids that a site has learned from its users' tokens, under clientIds."""
-        return self._channel.call(rq.ListUsers(), rq.Users).uids
-
-    def forget_user(self, name: str) -> None:
-        self._channel.call(rq.ForgetUser(name), rq.Done)
-
-    def revoke(self, host: str) -> None:
-        self._channel.call(rq.Revoke(host), rq.Done)

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from qyard.local import locks, site
+from qyard.local import locks, logs, site
 from qyard.local.claim import claim
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
@@ -35,13 +35,11 @@ _lock: list[int] = []
 def run(name: str, service: Service) -> int:
     home = Home(sys.argv[1])
     os.umask(0o077)
-    logging.raiseExceptions = False  # A full disk must not be made worse by its own report.
+    logs.start(name)
     try:
         config = site.load(home) if home.is_site else None
-        host = f" {config.host_name}#{config.host_number}".replace("%", "%%") if config else ""
-        logging.basicConfig(
-            level=logging.INFO, format=f"%(asctime)s{host} %(levelname)s %(message)s"
-        )
+        if config:
+            logs.start(name, host=config.host_name, host_number=config.host_number)
         if config and os.getuid() and inheritance() is None:
             raise QyardError("the daemons of a site must be started by root")
         Path("/proc/self/comm").write_text(f"qyard-{name.partition('-')[0]}")

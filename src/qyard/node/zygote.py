@@ -14,6 +14,7 @@ import sys
 
 import msgspec
 
+from qyard.local import logs
 from qyard.node import processes
 from qyard.node.shepherd import Shepherd
 from qyard.wire.agent import ToShepherd
@@ -22,8 +23,7 @@ from qyard.wire.shepherd import FromRunner, Hatch, ToRunner
 
 def main() -> None:
     processes.set_name(b"qyard-zygote")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.raiseExceptions = False
+    logs.start("shepherd")
     _forget_inherited_signals()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[2]), hard))  # Not the agent's own.

@@ -1,8 +1,6 @@
 """A site's server is started as root, and then is its service user for good."""
 
-import os
-
-from qyard.local import identity, ownership
+from qyard.local import identity, logs, ownership
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
@@ -18,6 +16,4 @@ def become(home: Home, config: SiteConfig) -> None:
     """The log is opened afterwards: root follows no path that the service user can change."""
     user = identity.account(config.service_user)
     identity.become(user, user.pw_gid)
-    log = os.open(home.file("sched_logs/server.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    os.dup2(log, 2)
-    os.close(log)
+    logs.write_to(home.file("sched_logs/server.log"))

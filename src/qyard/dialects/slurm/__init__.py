@@ -15,6 +15,7 @@ COMMANDS = {
         "sacctmgr",
         "sshare",
         "sreport",
+        "seff",
     )
 }
 """The module of this package that has each command's `main`."""
