@@ -70,8 +70,12 @@ class Postgres:
         self.sql(f"CREATE DATABASE {name} STRATEGY file_copy")
         return self.url(name)
 
+    @staticmethod
+    def name(url):
+        return url.partition("@/")[2].partition("?")[0]
+
     def drop_database(self, url):
-        self.sql(f"DROP DATABASE {url.partition('@/')[2].partition('?')[0]} WITH (FORCE)")
+        self.sql(f"DROP DATABASE {self.name(url)} WITH (FORCE)")
 
     def _children(self):
         pid = self._process.pid

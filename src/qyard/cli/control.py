@@ -14,7 +14,7 @@ from qyard.model import actions
 from qyard.model.errors import Cause
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
-from qyard.model.task import LIVE, UNSUCCESSFUL
+from qyard.model.task import LIVE, UNSUCCESSFUL, State
 from qyard.model.units import parse_integer, parse_signal
 
 
@@ -56,7 +56,6 @@ def _plain(name: str, action: actions.Action, about: str) -> Main:
 
 
 hold = _plain("hold", actions.PutOnHold(), "Keep pending jobs from starting until released.")
-release = _plain("release", actions.Release(), "Let held jobs start.")
 suspend = _plain(
     "suspend",
     actions.Suspend(),
@@ -159,3 +158,17 @@ def alter(argv: Sequence[str], context: Context) -> int:
         action = actions.Alter(shaped(changes, rows[-1].spec if rows else None))
         results += client.control(action, [ref])
     return _report(context, options, results, None)
+
+
+def release(argv: Sequence[str], context: Context) -> int:
+    parser = Parser("release", context, "Let held jobs start.", "12 13", "14_[1-10]", "--restored")
+    about = "all that 'qyard restore' has held, though they may have run; other holds stay"
+    parser.add_argument("--restored", action="store_true", help=about)
+    options = _parse(parser, argv, "*")
+    if options.restored == bool(options.ids):
+        parser.error("give either ids or --restored")
+    if not options.restored:
+        return _apply(context, options, actions.Release())
+    rows = context.client.tasks(Filter(states=frozenset({State.PENDING})))
+    options.ids = [task.ref for task in rows if task.restored and "system" in task.holds]
+    return _apply(context, options, actions.Release(("system",)))

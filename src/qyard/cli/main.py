@@ -66,6 +66,9 @@ COMMANDS = {
         "export": ("declare", "print settings, queues and accounts as a file"),
         "apply": ("declare", "bring the cluster to the state in such a file"),
         "import": ("migrate", "take over another batch system's configuration or history"),
+        "backup": ("backups", "copy the store to a file, while the cluster runs"),
+        "restore": ("backups", "put such a file in the place of the store"),
+        "move-store": ("backups", "move the store to PostgreSQL, or back"),
         "lab": ("lab", "disposable clusters of several nodes, on this machine"),
         "simulate": ("simulate", "replay a workload to see what a policy would do"),
     },
@@ -106,7 +109,7 @@ def main(argv: Sequence[str], context: "Context") -> int:
         hint = suggestion(name, modules) or "; see 'qyard --help'"
         context.warn(f"qyard: there is no command {quoted(name)}{hint}")
         return 2
-    function = "migrate" if name == "import" else name
+    function = "migrate" if name == "import" else name.replace("-", "_")
     command = getattr(__import__(f"qyard.cli.{modules[name]}", fromlist=[function]), function)
     gc.enable()
     try:

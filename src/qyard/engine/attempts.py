@@ -5,7 +5,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from qyard.engine import delivery, device_jobs, lanes, lifecycle, parts
+from qyard.engine import delivery, device_jobs, lanes, lifecycle, parts, restoration
 from qyard.engine.cluster import Cluster
 from qyard.engine.fitting import memory_ceiling
 from qyard.model import bounds
@@ -47,7 +47,9 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
             _end_steps_unknown_to_node(cluster, task, name, known[task.attempt_id])
             cluster.effects.orders.append((name, Steer(task.attempt_id, task)))
     for task in unreported:
-        if not records_kept or (task.parts and parts.on(task, name).ready):
+        if task.restored:
+            leave(cluster, task, name, restoration.vanished(cluster, task, name))
+        elif not records_kept or (task.parts and parts.on(task, name).ready):
             give_up(cluster, task, name, f"was interrupted by a restart of node {name}")
         elif task.stop or task.lane or task.ending:
             outcome = Outcome(State.CANCELLED, cluster.now, detail="was sent ahead and never began")
@@ -56,6 +58,7 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
             # A node records an attempt before it starts it, so this one never began.
             _end_steps_unknown_to_node(cluster, task, name, Report(task.attempt_id))
             cluster.effects.launches.append(task)
+    restoration.note_forgotten(cluster, name, reports)
 
 
 def node_disconnected(cluster: Cluster, name: str) -> None:
@@ -78,7 +81,7 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
     if task.parts:
         parts.heard(cluster, task, node, report)
     else:
-        task.usage = report.usage
+        task.usage, task.restored = report.usage, False
     cluster.save(task)
     ended_steps = {step.number: step for step in report.steps if step.outcome}
     for step in task.steps:

@@ -34,7 +34,7 @@ def start(
         task.started = cluster.now
         task.lease = cluster.site.queues[task.spec.queue].lease if task.spec.rerunnable else 0
         task.lenient = cluster.settings.cplant_grace is not None and not (lane or task.errand)
-        task.awaits_dependencies = False
+        task.awaits_dependencies = task.restored = False
         task.delivery = parcels.plan(cluster, task)
     cluster.unmet.pop(task.key, None)
     cluster.scheduler.take_readings(task)
@@ -48,7 +48,7 @@ def start(
 def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
     _close_attempt(cluster, task, outcome)
     with cluster.changing(task):
-        task.state, task.lent = outcome.state, False
+        task.state, task.lent, task.restored = outcome.state, False, False
         task.outcome, task.parts, task.ending = outcome, (), None
     if task.started is not None and task.spec.time_limit and not (task.errand or task.away):
         cluster.scheduler.predictor.learn(task, task.elapsed(outcome.at))
@@ -94,6 +94,8 @@ def requeue(
         task.usage = Usage()
         if hold and hold not in task.holds:
             task.holds += (hold,)
+        if task.restored and not task.is_internal and "system" not in task.holds:
+            task.holds += ("system",)
     cluster.note(task, Happening.REQUEUED, why)
 
 

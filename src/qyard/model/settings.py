@@ -99,6 +99,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     submit_filter_timeout: int = 10
     expected_nodes: tuple[str, ...] = ()
     next_job_id: int = 1
+    keep_history: int = 0
     label: dict[str, str] = {}
 
 
@@ -316,6 +317,7 @@ KEYS = {
         values.parse_names, "hosts that queues and settings may name before they have joined"
     ),
     "next_job_id": Key(values.job_number, "no new job gets a lower id"),
+    "keep_history": Key(parse_duration, "how long a job is kept after its end; 0 for good"),
     "label": Key(str, "text that is kept for a dialect or a tool", per_host=True, family=True),
 }
 

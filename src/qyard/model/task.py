@@ -311,6 +311,8 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
 
     state: State = State.PENDING
     holds: tuple[Hold, ...] = ()
+    restored: bool = False
+    """It is as a backup had it, so more may have become of it than the row says."""
     awaits_dependencies: bool = False
     stop: Stop | None = None
 

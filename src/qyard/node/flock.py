@@ -18,7 +18,7 @@ from qyard.local.home import Home
 from qyard.model.reports import Acknowledge, Report
 from qyard.model.task import AttemptId, Outcome, State
 from qyard.node.peer import Peer
-from qyard.node.record import unstarted_report
+from qyard.node.record import RecordFile, unstarted_report
 from qyard.wire.agent import Contact, ForShepherd, Launch
 from qyard.wire.shepherd import CgroupLayout, Greeting, Hatch
 
@@ -69,6 +69,8 @@ class Flock:
         """Hear from every shepherd, living or dead, that an earlier agent left."""
         _make_passable(self._directory)
         self._unheard = {_Place(entry.path) for entry in os.scandir(self._directory)}
+        for place in self._unheard:
+            RecordFile(os.fsencode(place.directory)).check_version()
         if not (self._unheard or warm):
             return
         self._unheard = self._unheard or {_Place(self._new_directory())}

@@ -1,4 +1,4 @@
-"""A connection of the agent, to the server or to a shepherd."""
+"""The agent's connection to a shepherd, which may be of an older release and greets first."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ class Peer:
     ) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(False)
-        self._unpacker: Unpacker[Any] = Unpacker(expected)
+        self._unpacker: Unpacker[Any] = Unpacker(expected, takes_older=True)
         self._on_messages = on_messages
         self._on_close = on_close
         self._outgoing = bytearray()
@@ -32,7 +32,7 @@ class Peer:
         self._loop.add_reader(self._socket, self._read)
 
     def queue(self, message: object) -> None:
-        self._outgoing += pack(message)
+        self._outgoing += pack(message, self._unpacker.version)
 
     def flush(self) -> None:
         try:

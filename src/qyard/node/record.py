@@ -14,6 +14,8 @@ from qyard.model.errors import QyardError
 from qyard.model.reports import Report
 from qyard.model.settings import Settings
 from qyard.model.task import AttemptId, Outcome, State, Task
+from qyard.model.text import printable
+from qyard.wire import framing
 from qyard.wire.framing import Unpacker, pack
 
 _ROOM = 16384
@@ -45,8 +47,18 @@ class RecordFile:
         self._path = directory + b"/record"
         self._descriptor: int | None = None
 
+    def check_version(self) -> None:
+        """To take a newer record for none would be to start its job a second time."""
+        with suppress(OSError), open(self._path, "rb") as file:
+            if (version := framing.version_of(file.read(64))) > framing.VERSION:
+                raise QyardError(
+                    f"the record {printable(self._path)} has format version {version}, and this "
+                    f"qyard knows only up to {framing.VERSION}: it was written by a newer "
+                    "release, so upgrade qyard"
+                )
+
     def read(self) -> Record:
-        unpacker: Unpacker[Record] = Unpacker(Record)
+        unpacker: Unpacker[Record] = Unpacker(Record, takes_older=True)
         with suppress(OSError, QyardError), open(self._path, "rb") as file:
             unpacker.feed(file.read())
             return unpacker.pop() or Record()

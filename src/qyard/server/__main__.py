@@ -32,6 +32,7 @@ from qyard.server.heads import Heads
 from qyard.server.hosting import Hosting
 from qyard.server.mail import Mailer
 from qyard.server.policy_files import PolicyFiles
+from qyard.server.retention import Retention
 from qyard.server.routers import Routers
 from qyard.server.watch import Watch
 from qyard.store.errors import Deposed, Unreachable
@@ -111,6 +112,7 @@ async def _lead(
     policy = PolicyFiles(core, home, warnings)
     DynamicResources(core, warnings)
     Routers(core, directory)
+    Retention(core)
     handlers = Handlers(core, policy, warnings, Hosting(core, directory, config))
     mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
     flush_log = accounting.keep_log(core, home)

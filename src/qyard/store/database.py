@@ -82,6 +82,10 @@ class Database(ABC):
         """Whole or not at all, and only if there is no store here yet."""
 
     @abstractmethod
+    def replace(self, fill: Callable[[Connection], None]) -> str:
+        """Like `create`, but a store that is here is set aside. Says where, if there was one."""
+
+    @abstractmethod
     def check(self) -> None:
         """Refuse a store that is damaged or not qyard's, without changing it."""
 

@@ -35,6 +35,7 @@ _WORDS = {"INTEGER": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA", "TEXT": 'TEXT 
 
 # A pipeline cannot branch, but it can fail. The lock holds up a takeover and not a renewal.
 _FENCE = "SELECT 1 / count(*) FROM (SELECT FROM leader WHERE writer = $1 FOR KEY SHARE) AS own"
+_ONE_MAKER = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'qyrd')})"
 
 Result = TypeVar("Result")
 
@@ -244,12 +245,21 @@ class Postgres(Database):
 
     def create(self, fill: Callable[[Connection], None]) -> None:
         with closing(self.connect()) as db, db.transaction():
-            db.execute("SELECT pg_advisory_xact_lock(?)", (int.from_bytes(b"qyrd"),))
+            db.execute(_ONE_MAKER)
             if not _has_tables(db):
-                if db.execute("SELECT to_regnamespace('qyard') IS NULL").fetchone()[0]:
-                    db.execute("CREATE SCHEMA qyard")
-                db.execute("CREATE TABLE format AS SELECT CAST(0 AS INTEGER) AS version")
-                fill(db)
+                _make(db, fill)
+
+    def replace(self, fill: Callable[[Connection], None]) -> str:
+        with closing(self.connect()) as db, db.transaction():
+            db.execute(_ONE_MAKER)
+            kept = ""
+            if _has_tables(db):
+                names = (f"qyard_earlier_{number}" for number in itertools.count(1))
+                kept = next(name for name in names if not _has_schema(db, name))
+                db.execute(f"ALTER SCHEMA qyard RENAME TO {kept}")
+            _make(db, fill)
+            db.execute("ANALYZE tasks, events")
+        return kept and f"the schema {kept} of {self.name}"
 
     def check(self) -> None:
         with self.snapshot() as db:
@@ -322,6 +332,17 @@ class Postgres(Database):
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+def _make(db: Connection, fill: Callable[[Connection], None]) -> None:
+    if not _has_schema(db, "qyard"):
+        db.execute("CREATE SCHEMA qyard")
+    db.execute("CREATE TABLE format AS SELECT CAST(0 AS INTEGER) AS version")
+    fill(db)
+
+
+def _has_schema(db: Connection, name: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM pg_namespace WHERE nspname = ?", (name,)).fetchone())
 
 
 def _has_tables(db: Connection) -> bool:

@@ -11,14 +11,18 @@ from qyard.model.accounts import Accounts
 from qyard.model.changes import Site
 from qyard.model.settings import Assignment, Settings
 from qyard.model.site import Queue
+from qyard.model.text import printable
 from qyard.store.database import Connection, Database
 from qyard.store.errors import StoreError, damaged
 
 MIGRATIONS: list[Callable[[Connection], None]] = []
 """The first leads from format 1 to 2. None may drop or rename a column of `leader`."""
 
+FOR_GOOD = 1e15
+"""The end of the lease on a store that was moved away."""
+
 # `data` is a model record in MessagePack. The other columns repeat parts of it for queries.
-_TABLES = """
+TABLES = """
 CREATE TABLE leader (
     epoch INTEGER NOT NULL,
     writer INTEGER UNIQUE,
@@ -33,6 +37,16 @@ CREATE TABLE consumption (key TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWI
 CREATE TABLE amendments (sequence INTEGER PRIMARY KEY, at REAL NOT NULL, data BLOB NOT NULL);
 CREATE TABLE earlier_runs (ended REAL NOT NULL, data BLOB NOT NULL);
 CREATE INDEX earlier_runs_by_end ON earlier_runs (ended);
+CREATE TABLE totals (
+    day REAL,
+    account TEXT,
+    owner TEXT,
+    measure TEXT,
+    amount REAL NOT NULL,
+    began REAL NOT NULL,
+    ended REAL NOT NULL,
+    PRIMARY KEY (day, account, owner, measure)
+) WITHOUT ROWID;
 CREATE TABLE tasks (
     key INTEGER PRIMARY KEY,
     job INTEGER NOT NULL,
@@ -85,6 +99,19 @@ def prepare(database: Database, presets: Sequence[Assignment] = ()) -> None:
         if not database.exists():
             database.create(partial(_fill, presets))
     check(database)
+    with database.snapshot() as db:
+        check_not_moved(database, db)
+
+
+def moved_to(db: Connection) -> str:
+    """Where it lives on, if `qyard move-store` has left it behind."""
+    row = db.execute("SELECT address FROM leader WHERE lease_end = ?", (FOR_GOOD,)).fetchone()
+    return str(row[0]) if row else ""
+
+
+def check_not_moved(database: Database, db: Connection) -> None:
+    if place := moved_to(db):
+        raise StoreError(f"the store {database.name} was moved to {printable(place)}")
 
 
 def check(database: Database) -> None:
@@ -116,7 +143,7 @@ def _version(database: Database, db: Connection) -> int:
 
 
 def create_tables(db: Connection) -> None:
-    for statement in _TABLES.split(";")[:-1]:
+    for statement in TABLES.split(";")[:-1]:
         db.execute(statement)
     db.set_format_version(format_version())
 

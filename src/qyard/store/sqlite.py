@@ -1,5 +1,6 @@
 """A store in one file."""
 
+import itertools
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -82,16 +83,19 @@ class SQLite(Database):
 
     def create(self, fill: Callable[[Connection], None]) -> None:
         """Built aside and renamed, so that an empty file is damage and never a new cluster."""
-        if self.exists():
-            return
+        if not self.exists():
+            self.replace(fill)
+
+    def replace(self, fill: Callable[[Connection], None]) -> str:
         path, draft = self.path, Path(f"{self.path}.new")
-        for leftover in (draft, f"{draft}-journal", f"{path}-wal", f"{path}-shm"):
+        for leftover in (draft, f"{draft}-journal"):
             Path(leftover).unlink(missing_ok=True)
         draft.touch(0o600, exist_ok=False)
         try:
             with closing(_Connection(str(draft), "rw")) as db, db.transaction():
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 fill(db)
+            kept = self._set_aside()
             draft.rename(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -100,6 +104,20 @@ class SQLite(Database):
             os.fsync(directory)
         finally:
             os.close(directory)
+        return kept
+
+    def _set_aside(self) -> str:
+        """By a second name, so that there is a store here at every moment."""
+        kept = ""
+        if self.exists():
+            names = (f"{self.path}.earlier-{number}" for number in itertools.count(1))
+            kept = next(name for name in names if not os.path.lexists(name))
+            os.link(self.path, kept)
+            with suppress(FileNotFoundError):
+                os.rename(f"{self.path}-wal", f"{kept}-wal")
+        for journal in (f"{self.path}-wal", f"{self.path}-shm"):
+            Path(journal).unlink(missing_ok=True)
+        return printable(kept)
 
     def check(self) -> None:
         if not os.path.getsize(self.path):

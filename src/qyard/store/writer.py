@@ -68,6 +68,8 @@ class Store:
         self.database = SQLite(where) if isinstance(where, str) else where
         self.epoch = epoch
         self.payload = lru_cache(maxsize=8)(self._payload)
+        self.fresh_blobs: set[bytes] | None = None
+        """While it is a set, it gets the digests of all blobs that are submitted."""
         self._db: Connection | None = None
         self._pruned_at = 0.0
         try:
@@ -180,6 +182,8 @@ class Store:
         if changes.guests:
             yield _PUT_GUEST, ((*guest, job) for guest, job in changes.guests.items())
         if intake.blobs:
+            if self.fresh_blobs is not None:
+                self.fresh_blobs.update(intake.blobs)
             yield "INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", intake.blobs.items()
             keys = ((key, now, _encode(jobs)) for key, jobs in intake.retry_keys.items())
             yield "INSERT INTO retry_keys VALUES (?, ?, ?)", keys
