@@ -75,6 +75,8 @@ def format_task_id(job: int, runs: Sequence[Indices]) -> str:
 
 def parse_ref(text: str) -> Ref:
     """`12`, `12_3`, `12_[1-5,9]` or `12_1-5`, perhaps followed by `.CLUSTER`."""
+    if text.isascii() and text.isdigit() and len(text) <= 16:
+        return Ref(int(text))
     own, _, origin = text.strip().partition(".")
     if not origin[:1].isalpha():  # Steps are written like that.
         own, origin = text.strip(), ""

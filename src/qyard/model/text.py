@@ -3,16 +3,18 @@
 Names, paths, arguments and environments are bytes from end to end, as they are for the kernel.
 """
 
-import os
 import re
+import sys
 from collections.abc import Iterable
 
 from qyard.model.errors import Cause, QyardError
 
+_ENCODING = sys.getfilesystemencoding()
+
 
 def printable(text: bytes | str) -> str:
     """The text on one line, with all that a terminal could act on written as an escape."""
-    decoded = os.fsdecode(text)
+    decoded = text.decode(_ENCODING, "surrogateescape") if isinstance(text, bytes) else text
     if decoded.isprintable():
         return decoded
     return "".join(char if char.isprintable() else _escape(char) for char in decoded)

@@ -77,6 +77,7 @@ _WHY_WAITING = {
     Obstacle.NO_NODE: "ReqNodeNotAvail",
     Obstacle.PRIORITY: "Priority",
 }
+_HELD = Obstacle.HELD  # Looking up a member is slow enough to show in a long listing.
 _NOT_IN_LINE = (Obstacle.HELD, Obstacle.DEPENDENCY, Obstacle.START_TIME)
 _WHY_ENDED = {
     State.FAILED: "NonZeroExitCode",
@@ -115,6 +116,8 @@ class Target(Struct, frozen=True):
 
 def parse_target(text: str) -> Target:
     """`12`, `12_3`, `12_[1-5]`, `12_*`, `12.0` or `12.batch`."""
+    if "." not in text and "_" not in text:
+        return Target(parse_ref(text))
     match = re.fullmatch(r"(.+)\.([0-9]{1,9}|batch|extern)", text)
     job, step = match.groups() if match else (text, "")
     if (ref := parse_ref(job.removesuffix("_*"))).origin:
@@ -124,18 +127,21 @@ def parse_target(text: str) -> Target:
 
 def split_ids(texts: Iterable[str]) -> list[str]:
     """At commas and spaces, but not within the brackets of `12_[1,3]`."""
-    return [item for text in texts for item in re.findall(r"(?:\[[^\[\]]*+\]|[^,\s])+", text)]
+    items = re.compile(r"(?:\[[^\[\]]*+\]|[^,\s])+").findall
+    return [item for text in texts for item in items(text)]
 
 
 class Job:
     """One line of a listing: a job, a task, or the tasks of an array that wait together."""
 
-    __slots__ = ("calendar", "collapsed", "prospect", "rows", "spec", "task")
+    __slots__ = ("calendar", "collapsed", "prospect", "rows", "spec", "state", "task")
 
     def __init__(self, task: Task, calendar: Calendar, *, collapsed: bool = False) -> None:
         self.task, self.spec, self.calendar = task, task.spec, calendar
         self.rows = [task]
         self.collapsed = collapsed
+        stopping = task.stop and task.state in ON_NODE
+        self.state = "COMPLETING" if stopping else STATE_NAMES[task.state]
         self.prospect: Prospect | None = None
         """Only after `foresee`."""
 
@@ -173,22 +179,17 @@ class Job:
         return printable(notation.group_name(self.task.owner.gid))
 
     @property
-    def state(self) -> str:
-        task = self.task
-        return "COMPLETING" if task.stop and task.state in ON_NODE else STATE_NAMES[task.state]
-
-    @property
     def reason(self) -> str:
         task = self.task
-        if task.waiting and task.waiting.obstacle is Obstacle.HELD:
-            return "JobHeldUser" if task.holds == ("user",) else "JobHeldAdmin"
-        if task.waiting and task.waiting.obstacle is Obstacle.RESERVATION and self.spec.reservation:
-            return "Reservation"
-        if task.waiting and task.waiting.limit:
-            of_qos = task.waiting.obstacle is Obstacle.QOS_LIMIT
-            return limit_reason(task.waiting.limit, of_qos=of_qos)
-        if task.waiting:
-            return _WHY_WAITING.get(task.waiting.obstacle, "Resources")
+        if waiting := task.waiting:
+            obstacle = waiting.obstacle
+            if obstacle is _HELD:
+                return "JobHeldUser" if task.holds == ("user",) else "JobHeldAdmin"
+            if self.spec.reservation and obstacle is Obstacle.RESERVATION:
+                return "Reservation"
+            if waiting.limit:
+                return limit_reason(waiting.limit, of_qos=obstacle is Obstacle.QOS_LIMIT)
+            return _WHY_WAITING.get(obstacle, "Resources")
         if task.state is State.CANCELLED and task.awaits_dependencies and not task.stop:
             return "DependencyNeverSatisfied"
         return _WHY_ENDED.get(task.state, "None")

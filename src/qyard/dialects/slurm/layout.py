@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from qyard.dialects.slurm.frontend import Failure
 from qyard.model.text import printable, suggestion
 
 Row = TypeVar("Row")
+Item = TypeVar("Item")
 
 _WIDEST = 10_000
 
@@ -73,9 +74,19 @@ class Layout(Generic[Row]):
         return self._prefix + line(columns, (field.title for field in self.fields))
 
     def lines(self, rows: Iterable[Row]) -> Iterator[str]:
-        values = [field.value for field in self.fields]
-        for row in rows:
-            yield self._prefix + line(self._columns, [str(value(row)) for value in values])
+        rows = list(rows)
+        template = self._prefix.replace("%", "%%") + "".join(map(_conversion, self._columns))
+        if not self.fields:
+            return (self._prefix for _ in rows)
+        cells = (map(field.value, rows) for field in self.fields)
+        return map(template.__mod__, zip(*cells, strict=True))
+
+
+def _conversion(column: Column) -> str:
+    """Does as `Column.fit`, for all cells of a line in one step."""
+    width = column.width
+    size = f"{'' if column.right else '-'}{width}{'' if column.cut is None else f'.{width}'}"
+    return f"%{size if width else ''}s{column.suffix.replace('%', '%%')}"
 
 
 def _split_size(text: str) -> tuple[bool, int, str]:
@@ -84,12 +95,36 @@ def _split_size(text: str) -> tuple[bool, int, str]:
     return bool(match[1]), min(int(match[2] or 0), _WIDEST), text[match.end() :]
 
 
-def sort(rows: list[Row], order: str, keys: dict[str, Callable[[Row], object]]) -> None:
-    """By an order such as `P,t,-p`. Numbers within the values count as numbers."""
-    for descending, letter in reversed(re.findall(r"(-?)([^,+#-])", order)):
-        if letter not in keys:
-            raise Failure(f"Invalid sort specification: {printable(letter)}")
-        rows.sort(key=lambda row: _natural(keys[letter](row)), reverse=bool(descending))
+class Order(Generic[Row]):
+    """Such as `P,t,-p`. Numbers within the values count as numbers."""
+
+    def __init__(self, text: str, keys: dict[str, Callable[[Row], object]]) -> None:
+        self._criteria: list[tuple[Callable[[Row], object], bool, list[Any]]] = []
+        for descending, letter in reversed(re.findall(r"(-?)([^,+#-])", text)):
+            if letter not in keys:
+                raise Failure(f"Invalid sort specification: {printable(letter)}")
+            self._criteria.append((keys[letter], bool(descending), []))
+
+    def note(self, rows: list[Row]) -> None:
+        """After those noted before. The rows need not be kept."""
+        for key, _, values in self._criteria:
+            values += map(key, rows)
+
+    def arranged(self, items: list[Item]) -> list[Item]:
+        """One for each row that was noted."""
+        places = list(range(len(items)))
+        for _, descending, values in self._criteria:
+            if values and values.count(values[0]) < len(values):
+                plain = set(map(type, values)) == {tuple}
+                ranks = values if plain else list(map(_natural, values))
+                places.sort(key=ranks.__getitem__, reverse=descending)
+        return [items[place] for place in places]
+
+
+def sort(rows: list[Row], text: str, keys: dict[str, Callable[[Row], object]]) -> None:
+    order = Order(text, keys)
+    order.note(rows)
+    rows[:] = order.arranged(rows)
 
 
 def _natural(value: object) -> tuple[object, ...]:

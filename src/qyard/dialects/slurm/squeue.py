@@ -1,7 +1,8 @@
 """squeue: list the jobs that wait or run."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored
@@ -14,7 +15,7 @@ from qyard.dialects.slurm.notation import Calendar
 from qyard.dialects.slurm.squeue_fields import JOB_FIELDS, JOB_ORDERS, STEP_FIELDS, UNCONVERTED
 from qyard.dialects.slurm.steps import steps_of
 from qyard.model.filters import Filter
-from qyard.model.task import LIVE, State
+from qyard.model.task import LIVE, State, Task
 from qyard.model.text import printable
 from qyard.model.units import parse_integer
 
@@ -66,6 +67,7 @@ _VARIABLES = {
 }
 _DEFAULT_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _STEP_FORMAT = "%.15i %.8j %.9P %.8u %.9M %N"
+_BATCH_ROWS = 250
 _FROM_THE_PLAN = "SeYQp"
 _FORMATS = {
     "--only-job-state": "%.18i %.2t",
@@ -97,21 +99,29 @@ def _squeue(given: Options, context: Context) -> int:
 def _listing(options: Options, context: Context) -> list[str]:
     ids = [given.value for given in options.all("--jobs", "--steps")] + options.operands
     targets = selection.targets(ids, lambda word: Failure(f"Invalid job id: {word}"))
-    found = _select(options, targets, context)
+    batches = _select(options, targets, context)
     if "--steps" in options:
+        found = chain.from_iterable(batches)
         steps = [step for job in found for step in steps_of(job, job.task.steps)]
         steps = [step for step in steps if not targets or step.matches(targets)]
         steps.sort(key=lambda step: (step.job.task.job, step.job.task.position, step.number))
-        return _lines(_columns("job step", STEP_FIELDS, _STEP_FORMAT, options), steps, options)
-    order = options.text("--sort", "S,-p" if "--start" in options else "P,t,-p")
+        of_steps = _columns("job step", STEP_FIELDS, _STEP_FORMAT, options)
+        return [*_header(of_steps, options), *of_steps.lines(steps)]
     fields = JOB_FIELDS + UNCONVERTED * ("--noconvert" in options)
     default = next((text for name, text in _FORMATS.items() if name in options), _DEFAULT_FORMAT)
     columns = _columns("job", fields, default, options)
     letters = {*options.text("--sort"), *(field.letter for field in columns.fields)}
     if "--start" in options or not letters.isdisjoint(_FROM_THE_PLAN):
-        jobs.foresee(found, context.client, if_quick="--start" not in options)
-    layout.sort(found, order, JOB_ORDERS)
-    return _lines(columns, found, options)
+        everything = list(chain.from_iterable(batches))
+        jobs.foresee(everything, context.client, if_quick="--start" not in options)
+        batches = iter([everything])
+    usual = "S,-p" if "--start" in options else "P,t,-p"
+    order = layout.Order(options.text("--sort", usual), JOB_ORDERS)
+    lines: list[str] = []
+    for batch in batches:  # While the server prepares the next.
+        order.note(batch)
+        lines += columns.lines(batch)
+    return _header(columns, options) + order.arranged(lines)
 
 
 def _columns(kind: str, table: Sequence[Field[Row]], default: str, options: Options) -> Layout[Row]:
@@ -123,8 +133,8 @@ def _columns(kind: str, table: Sequence[Field[Row]], default: str, options: Opti
     return columns
 
 
-def _lines(columns: Layout[Row], rows: Iterable[Row], options: Options) -> list[str]:
-    return [*[columns.header()] * ("--noheader" not in options), *columns.lines(rows)]
+def _header(columns: Layout[Row], options: Options) -> list[str]:
+    return [columns.header()] * ("--noheader" not in options)
 
 
 def _wanted_states(options: Options) -> set[str]:
@@ -139,7 +149,7 @@ def _wanted_states(options: Options) -> set[str]:
     return chosen or default
 
 
-def _select(options: Options, targets: list[Target], context: Context) -> list[Job]:
+def _select(options: Options, targets: list[Target], context: Context) -> Iterator[list[Job]]:
     calendar, states = Calendar(context.environment), _wanted_states(options)
     refs = tuple(target.ref for target in targets)
     wanted = Filter(
@@ -154,22 +164,33 @@ def _select(options: Options, targets: list[Target], context: Context) -> list[J
         names=selection.job_names(options),
         ended_after=calendar.now - MIN_JOB_AGE,
     )
-    rows = list(context.client.tasks(wanted))
-    if len(refs) == 1 and not rows:
-        selection.check_known(refs[0].job, calendar.now - MIN_JOB_AGE, context)
-    found = (
-        jobs.one_by_one(rows, calendar)
-        if "--array" in options
-        else jobs.collapsed(rows, calendar, refs)
-    )
     passes, licenses = selection.remaining_test(options), set(listed(options, "--licenses"))
-    return [
-        job
-        for job in found
-        if job.state in states
-        and passes(job)
-        and not (licenses and licenses.isdisjoint(job.spec.resources))
-    ]
+    for rows in _whole_jobs(context.client.tasks(wanted)):
+        if len(refs) == 1 and not rows:
+            selection.check_known(refs[0].job, calendar.now - MIN_JOB_AGE, context)
+        found = (
+            jobs.one_by_one(rows, calendar)
+            if "--array" in options
+            else jobs.collapsed(rows, calendar, refs)
+        )
+        yield [
+            job
+            for job in found
+            if job.state in states
+            and passes(job)
+            and not (licenses and licenses.isdisjoint(job.spec.resources))
+        ]
+
+
+def _whole_jobs(rows: Iterable[Task]) -> Iterator[list[Task]]:
+    """In batches, of which there is at least one."""
+    batch: list[Task] = []
+    for task in rows:
+        if len(batch) >= _BATCH_ROWS and task.job != batch[-1].job:
+            yield batch
+            batch = []
+        batch.append(task)
+    yield batch
 
 
 main = command(GRAMMAR, _squeue)

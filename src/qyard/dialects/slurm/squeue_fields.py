@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 
 from qyard.dialects.slurm import labels
 from qyard.dialects.slurm.jobs import STATE_CODES, Job, exit_code
@@ -22,8 +23,12 @@ def _time_limit(job: Job, used: int = 0) -> str:
 
 
 def _place_or_reason(job: Job) -> str:
-    has_reason = job.task.state is State.PENDING or job.reason != "None"
-    return f"({job.reason})" if has_reason else job.nodes
+    reason = job.reason
+    return f"({reason})" if reason != "None" or job.task.state is State.PENDING else job.nodes
+
+
+def _time_used(job: Job) -> str:
+    return "0:00" if job.task.started is None else short_clock(job.elapsed)
 
 
 def _end(job: Job) -> str:
@@ -43,21 +48,21 @@ def _gpus_for(each: str) -> Callable[[Job], str]:
 
 
 JOB_FIELDS: tuple[Field[Job], ...] = (
-    Field("i", "JobArrayID", "JOBID", lambda job: job.id),
-    Field("A", "JobID", "JOBID", lambda job: job.number),
-    Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda job: job.task.job),
-    Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda job: job.indices),
-    Field("j", "Name", "NAME", lambda job: job.name),
-    Field("u", "UserName", "USER", lambda job: job.user),
-    Field("U", "UserID", "UID", lambda job: job.task.owner.uid),
-    Field("g", "GroupName", "GROUP", lambda job: job.group),
-    Field("G", "GroupID", "GROUP", lambda job: job.task.owner.gid),
-    Field("P", "Partition", "PARTITION", lambda job: job.spec.queue),
-    Field("T", "State", "STATE", lambda job: job.state),
+    Field("i", "JobArrayID", "JOBID", attrgetter("id")),
+    Field("A", "JobID", "JOBID", attrgetter("number")),
+    Field("F", "ArrayJobID", "ARRAY_JOB_ID", attrgetter("task.job")),
+    Field("K", "ArrayTaskID", "ARRAY_TASK_ID", attrgetter("indices")),
+    Field("j", "Name", "NAME", attrgetter("name")),
+    Field("u", "UserName", "USER", attrgetter("user")),
+    Field("U", "UserID", "UID", attrgetter("task.owner.uid")),
+    Field("g", "GroupName", "GROUP", attrgetter("group")),
+    Field("G", "GroupID", "GROUP", attrgetter("task.owner.gid")),
+    Field("P", "Partition", "PARTITION", attrgetter("spec.queue")),
+    Field("T", "State", "STATE", attrgetter("state")),
     Field("t", "StateCompact", "ST", lambda job: STATE_CODES[job.state]),
-    Field("r", "Reason", "REASON", lambda job: job.reason),
+    Field("r", "Reason", "REASON", attrgetter("reason")),
     Field("R", "ReasonList", "NODELIST(REASON)", _place_or_reason),
-    Field("N", "NodeList", "NODELIST", lambda job: job.nodes),
+    Field("N", "NodeList", "NODELIST", attrgetter("nodes")),
     Field("B", "BatchHost", "EXEC_HOST", lambda job: job.task.node or "n/a"),
     Field("n", "ReqNodes", "REQ_NODES", lambda job: hostlist.compress(job.required_nodes)),
     Field(
@@ -66,43 +71,43 @@ JOB_FIELDS: tuple[Field[Job], ...] = (
         "EXC_NODES",
         lambda job: printable(hostlist.compress(job.spec.excluded_nodes)),
     ),
-    Field("D", "NumNodes", "NODES", lambda job: job.node_count),
-    Field("C", "NumCPUs", "CPUS", lambda job: job.task.cpus),
-    Field("c", "MinCpus", "MIN_CPUS", lambda job: job.cpus_per_task),
+    Field("D", "NumNodes", "NODES", attrgetter("node_count")),
+    Field("C", "NumCPUs", "CPUS", attrgetter("task.cpus")),
+    Field("c", "MinCpus", "MIN_CPUS", attrgetter("cpus_per_task")),
     Field("m", "MinMemory", "MIN_MEMORY", _memory),
-    Field("W", "Licenses", "LICENSES", lambda job: job.licenses),
+    Field("W", "Licenses", "LICENSES", attrgetter("licenses")),
     Field("h", "OverSubscribe", "OVER_SUBSCRIBE", lambda job: "NO" if job.spec.exclusive else "OK"),
-    Field("M", "TimeUsed", "TIME", lambda job: short_clock(job.elapsed), whole=True),
+    Field("M", "TimeUsed", "TIME", _time_used, whole=True),
     Field("l", "TimeLimit", "TIME_LIMIT", _time_limit, whole=True),
     Field("L", "TimeLeft", "TIME_LEFT", lambda job: _time_limit(job, job.elapsed), whole=True),
     Field("V", "SubmitTime", "SUBMIT_TIME", lambda job: job.calendar.show(job.task.submitted)),
     Field("S", "StartTime", "START_TIME", lambda job: job.calendar.show(job.start, "N/A")),
     Field("e", "EndTime", "END_TIME", _end),
-    Field("E", "Dependency", "DEPENDENCY", lambda job: job.dependency),
-    Field("Q", "PriorityLong", "PRIORITY", lambda job: job.priority),
+    Field("E", "Dependency", "DEPENDENCY", attrgetter("dependency")),
+    Field("Q", "PriorityLong", "PRIORITY", attrgetter("priority")),
     Field("p", "Priority", "PRIORITY", lambda job: f"{job.priority / (2 * PRIORITY + 1):.14f}"),
     Field("y", "Nice", "NICE", lambda job: -job.spec.priority),
     Field("k", "Comment", "COMMENT", lambda job: job.label(labels.COMMENT) or NULL),
     Field("w", "WCKey", "WCKEY", lambda job: job.label(labels.WCKEY) or NULL),
-    Field("o", "Command", "COMMAND", lambda job: job.command),
+    Field("o", "Command", "COMMAND", attrgetter("command")),
     Field("Z", "WorkDir", "WORK_DIR", lambda job: printable(job.spec.directory)),
     Field("", "StdIn", "STDIN", lambda job: job.paths()[0]),
     Field("", "StdOut", "STDOUT", lambda job: job.paths()[1]),
     Field("", "StdErr", "STDERR", lambda job: job.paths()[2]),
-    Field("", "NumTasks", "TASKS", lambda job: job.ntasks),
-    Field("", "cpus-per-task", "CPUS_PER_TASK", lambda job: job.cpus_per_task),
-    Field("", "MaxCPUs", "MAX_CPUS", lambda job: job.task.cpus),
-    Field("", "MaxNodes", "MAX_NODES", lambda job: job.node_count),
+    Field("", "NumTasks", "TASKS", attrgetter("ntasks")),
+    Field("", "cpus-per-task", "CPUS_PER_TASK", attrgetter("cpus_per_task")),
+    Field("", "MaxCPUs", "MAX_CPUS", attrgetter("task.cpus")),
+    Field("", "MaxNodes", "MAX_NODES", attrgetter("node_count")),
     Field("", "tres-alloc", "TRES_ALLOC", lambda job: job.tres()),
     Field("", "tres", "TRES_ALLOC", lambda job: job.tres()),
     Field("", "exit_code", "EXIT_CODE", lambda job: _wait_status(job)),
-    Field("", "RestartCnt", "RESTART_COUNT", lambda job: job.task.restarts),
+    Field("", "RestartCnt", "RESTART_COUNT", attrgetter("task.restarts")),
     Field("", "Requeue", "REQUEUE", lambda job: int(job.spec.rerunnable)),
     Field("", "BatchFlag", "BATCH_FLAG", lambda job: int(not job.spec.attached)),
-    Field("", "Cluster", "CLUSTER", lambda job: job.task.owner.cluster),
+    Field("", "Cluster", "CLUSTER", attrgetter("task.owner.cluster")),
     Field("", "EligibleTime", "ELIGIBLE_TIME", lambda job: job.calendar.show(job.eligible, "N/A")),
     Field("", "PendingTime", "PENDING_TIME", _pending_time),
-    Field("f", "Feature", "FEATURES", lambda job: job.features),
+    Field("f", "Feature", "FEATURES", attrgetter("features")),
     Field("b", "tres-per-node", "TRES_PER_NODE", _gpus_for("Node")),
     Field("", "Gres", "GRES", _gpus_for("Node")),
     Field("", "tres-per-job", "TRES_PER_JOB", _gpus_for("Job")),
