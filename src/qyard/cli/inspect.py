@@ -59,7 +59,7 @@ def show(argv: Sequence[str], context: Context) -> int:
         print_json(context, {**summary.to_json(time.time()), **details})
     else:
         variables = [("env", printable(b"=".join(entry))) for entry in environment.items()]
-        print_fields(context, [*_fields(summary, payload), *map(_step_field, steps), *variables])
+        print_fields(context, [*job_fields(summary, payload), *map(_step_field, steps), *variables])
     return 0
 
 
@@ -92,7 +92,7 @@ def _print_script(context: Context, payload: Payload) -> None:
         context.stdout.buffer.write(payload.script)
 
 
-def _fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
+def job_fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
     task, spec = summary.task, summary.task.spec
     yield "job", summary.id
     yield "state", summary.state

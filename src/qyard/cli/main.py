@@ -26,6 +26,7 @@ COMMANDS = {
     },
     "Looking at jobs": {
         "jobs": ("listing", "list jobs"),
+        "top": ("top", "watch jobs, nodes and accounts, live"),
         "show": ("inspect", "all about one job"),
         "logs": ("logs", "print a job's output"),
         "report": ("delivery", "print a job's times, limits, usage and outcome"),
