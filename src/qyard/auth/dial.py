@@ -40,16 +40,17 @@ async def prove_host(
 
 
 async def dial(
-    home: Home, config: SiteConfig, user: Identity | None = None, *, successor: bool = False
+    home: Home, config: SiteConfig, user: Identity | None = None, *, after: Call | None = None
 ) -> Call:
     """Connect as this host, or on behalf of one of its users.
 
-    With `successor`, only to a later server than the last known, on another head.
+    With `after`, only to a later server than that call reached, on another head.
     """
     known = heads.load(home)
     addresses, least = heads.addresses(known, config), known.term
-    if successor:
-        addresses, least = addresses[1:] or addresses, Term(least.store, least.epoch + 1)
+    if after:
+        addresses = [each for each in addresses if each != after.address]
+        least = Term(after.term.store, after.term.epoch + 1)
     call, challenge = await find_leader(addresses, host_context(home, config), least)
     try:
         async with reaching(*call.address):

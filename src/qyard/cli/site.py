@@ -113,6 +113,9 @@ def _create(argv: Sequence[str], context: Context) -> int:
     add("--munge-socket", metavar="PATH", help="default: MUNGE's own")
     about = "where users need accounts: on every host (local, the default), on the head and login"
     add("--identity", choices=get_args(IdentityMode), help=f"{about} hosts, or on login hosts only")
+    about = "a PostgreSQL database, which several heads can share; default: a file here"
+    add("--store", type=checked(_store_url), default="", metavar="URL", help=about)
+    add("--passfile", metavar="FILE", help="with its password, in the form of .pgpass")
     reconnect = setting_type("ijs_reconnect_timeout")
     about = "how long a session keeps its CPUs for a user who was cut off, such as 10m; default: 0"
     add("--reconnect", type=reconnect, metavar="TIME", help=about)
@@ -125,6 +128,8 @@ def _create(argv: Sequence[str], context: Context) -> int:
         parser.error("--single runs jobs here and uses no network, so it takes no such option")
     if options.no_compute and _declared(options):
         parser.error("--no-compute offers no CPUs or memory, GPUs or features")
+    if options.passfile and not options.store:
+        parser.error("--passfile needs --store")
     if options.munge_socket and options.auth != "munge":
         parser.error("--munge-socket needs --auth munge")
     if options.identity == "clientIds" and options.auth not in (None, "key"):
@@ -138,9 +143,10 @@ def _create(argv: Sequence[str], context: Context) -> int:
         compute=not options.no_compute,
         server="" if options.single else printable(options.address or socket.getfqdn()),
         service_user=options.service_user or _service_user(context),
+        store=options.store,
         **chosen,
     )
-    home = setup.create(home, config)
+    home = setup.create(home, config, options.passfile)
     _bring_up(home, context)
     with Client(home) as client:
         client.configure("cluster_name", options.name)

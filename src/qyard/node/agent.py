@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
@@ -40,6 +40,9 @@ from qyard.wire.agent import (
     ToAgent,
 )
 from qyard.wire.framing import Unpacker, pack
+
+if TYPE_CHECKING:
+    from qyard.auth.call import Call
 
 _FIRST_RETRY_SECONDS = 0.01
 _LONGEST_RETRY_SECONDS = 0.5
@@ -98,6 +101,7 @@ class Agent:
         self._busy_gpus: frozenset[str] = frozenset()
         self._unsent: list[Report] = []
         self._uplink: _Uplink | None = None
+        self._call: Call | None = None
         self._chores: list[asyncio.Task[None]] = []
         self._contact = 0.0
         """A time, by this node's clock, after which the server is known to have heard from it."""
@@ -146,7 +150,7 @@ class Agent:
         if self._remote:
             from qyard.auth.dial import dial
 
-            call = await dial(self._home, self._remote)
+            call = self._call = await dial(self._home, self._remote)
             call.writer.transport.set_protocol(uplink)
             uplink.connection_made(call.writer.transport)
         else:
@@ -155,6 +159,7 @@ class Agent:
         self._uplink, self._complaint = uplink, ""
         self._contact = self._answered = clock()
         uplink.send(Join(self._machine, self._flock.reports(), os.getpid(), self._busy_gpus))
+        self._set_chores([*map(asyncio.create_task, self._lookout(0))])
         try:
             await uplink.lost.wait()
         finally:
@@ -212,8 +217,7 @@ class Agent:
         self._flock.renew_leases(self._contact)
         if isinstance(message, Configure):
             chores = [self._beat(message)] if message.heartbeat else []
-            if self._remote and len(message.leadership.heads) > 1:
-                chores.append(self._look_for_successor(self._remote, message.heartbeat))
+            chores += self._lookout(message.heartbeat)
             if self._machine.compute:
                 chores += self._check_health(message.settings), self._watch_load(message.settings)
             self._set_chores([*map(asyncio.create_task, chores)])
@@ -230,6 +234,11 @@ class Agent:
             self._uplink.send(Ping(clock()))
             await asyncio.sleep(configure.heartbeat)
 
+    def _lookout(self, heartbeat: float) -> list[Coroutine[None, None, None]]:
+        if self._remote and len(self.allegiance.known.heads) > 1:
+            return [self._look_for_successor(self._remote, heartbeat)]
+        return []
+
     async def _look_for_successor(self, config: SiteConfig, heartbeat: float) -> None:
         """A leader that is only slow is kept: it is left once another has proved to be later."""
         from qyard.auth.dial import dial
@@ -238,7 +247,7 @@ class Agent:
             await asyncio.sleep(_LOOKOUT_SECONDS)
             if clock() - self._answered > heartbeat + _LOOKOUT_SECONDS:
                 with suppress(QyardError):
-                    (await dial(self._home, config, successor=True)).close()
+                    (await dial(self._home, config, after=self._call)).close()
                     uplink.transport.abort()
 
     async def _poll_gpus(self, watch: GpuWatch) -> None:

@@ -88,7 +88,7 @@ class Tenure:
         return clock() - self._alive_at < max(HUNG_SECONDS, self.seconds)
 
     def _renew(self) -> None:
-        pause, failing = self.seconds / _RENEWALS_PER_LEASE, False
+        pause, failing = _LOOK_SECONDS, False
         while not self._over.wait(pause):
             if not self._is_alive():
                 self.step_down("its loop hangs")

@@ -1,0 +1,1 @@
+"""Real faults against a real cluster, judged by what its jobs wrote."""
