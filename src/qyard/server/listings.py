@@ -9,13 +9,13 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from qyard.engine import overflow
+from qyard.engine.reasons import Reasons
 from qyard.engine.waiting import prospects as plan
-from qyard.engine.waiting import waiting_for
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
-from qyard.model.indices import Indices, Ref
-from qyard.model.task import Obstacle, State, Waiting
+from qyard.model.indices import Ref
+from qyard.model.task import State
 from qyard.model.validation import check_length, check_range
 from qyard.server.core import Core
 from qyard.store import queries
@@ -35,7 +35,10 @@ def task_page(core: Core, rows: list[queries.Row], more: bool) -> TaskPage:
     down = frozenset(name for name, host in core.cluster.hosts.items() if not host.connected)
     down |= {f"@{name}" for name in core.cluster.site.peers.keys() - core.cluster.traffic.linked}
     down |= {f"@{name}" for name in overflow.out_of_reach(core.cluster)}
-    waiting = [_waiting(core, row) if row.state == State.PENDING else None for row in rows]
+    reason, pending = Reasons(core.cluster).of, State.PENDING.value
+    waiting = [
+        reason(row.job, row.key, row.last_index) if row.state == pending else None for row in rows
+    ]
     return TaskPage(_verbatim([row.data for row in rows]), waiting, down, more)
 
 
@@ -93,14 +96,7 @@ def _by_local_number(core: Core, ref: Ref) -> Ref:
 
 
 def _verbatim(encoded: list[bytes]) -> list[Any]:
-    return [Raw(data) for data in encoded]
-
-
-def _waiting(core: Core, row: queries.Row) -> Waiting:
-    for task in core.cluster.live_rows(row.job, Indices(row.last_index, row.last_index)):
-        if task.state is State.PENDING:
-            return waiting_for(core.cluster, task)
-    return Waiting(Obstacle.PRIORITY, "is leaving the queue")
+    return list(map(Raw, encoded))
 
 
 async def paged(
