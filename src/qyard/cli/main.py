@@ -48,6 +48,8 @@ COMMANDS = {
     },
     "The cluster": {
         "status": ("cluster", "the daemons, nodes, GPUs and queues at a glance"),
+        "web": ("web", "serve the dashboard, the REST API and metrics"),
+        "token": ("tokens", "print a token that signs you in there"),
         "up": ("cluster", "start your cluster"),
         "down": ("cluster", "stop its daemons"),
         "autostart": ("autostart", "start it at every boot"),

@@ -19,7 +19,7 @@ from qyard.local.home import Home
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable, quoted
 from qyard.model.version import __version__
-from qyard.web import cluster, following, jobs, openapi, reading
+from qyard.web import cluster, dashboard, following, jobs, openapi, reading
 from qyard.web.endpoints import EVENT_STREAM, JSON, Api, Call, Endpoint, HttpError, status_of
 from qyard.web.pool import Pool
 from qyard.web.shapes import Failure, describe_failure
@@ -35,6 +35,7 @@ NATIVE = Api(
         *jobs.ENDPOINTS,
         *following.ENDPOINTS,
         *cluster.ENDPOINTS,
+        *dashboard.ENDPOINTS,
     ],
     Failure,
     describe_failure,
