@@ -16,17 +16,20 @@ def _cost(target, directory, before, part, after, size):
 
 
 def _cuts(sample):
-    """Each token, each pair of them, each word and each line."""
+    """Each token, each pair of them, each word and each line, with the rest and without."""
     spans = [match.span() for match in re.finditer(rb"\w+|\W", sample)]
     spans += [(first[0], second[1]) for first, second in pairwise(spans.copy())]
     spans += (m.span() for p in (rb"\S+\s", rb".*\n") for m in re.finditer(p, sample))
-    return {sample[start:end]: (sample[:start], sample[start:]) for start, end in spans}
+    for part, start in {sample[start:end]: start for start, end in spans}.items():
+        yield sample[:start], part, sample[start:]
+        if len(part) == 1 and not part.isalnum():
+            yield sample[:start], part, b"x"
 
 
 def outgrowing(target, directory):
     told = set()
     for sample in target.samples:
-        for part, (before, after) in _cuts(sample).items():
+        for before, part, after in _cuts(sample):
             if part in told:
                 continue
             cost = _cost(target, directory, before, part, after, _LONG)

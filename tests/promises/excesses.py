@@ -10,6 +10,8 @@ from engine.rig import ADA, after
 from engine.world import World
 
 from harness import PATIENCE
+from qyard.dialects.pbs import depend
+from qyard.dialects.pbs.chunks import Pieces
 from qyard.engine import (
     accounts,
     admission,
@@ -131,6 +133,11 @@ def _(rig, n, _):
     (task,) = rig.rows(rig.submit(stdout=b"/out", host="n1"))
     for number in range(n):
         peeking.peek(rig.cluster, task, Peek(f"reader{number}"))
+
+
+@excess("CHUNK_BYTES", "text of one chunk")
+def _(rig, n, _):
+    Pieces(print).read_nodes("1" + ":a" * (n // 2))
 
 
 # Devices and other clusters
@@ -332,3 +339,30 @@ excess("brackets in a name", "255 characters")(lambda *_: hostlist.expand("[1]" 
 excess("ranges that overlap", "may hold at most")(
     lambda *_: indices.parse_array("1-5000000,2-5000000")
 )
+
+
+# Below the limits, input whose cost was once quadratic
+
+
+def _read_policy(name, text, directory):
+    (directory / "file").write_text(text)
+    policy_files.read({name: f"{directory}/file"})
+
+
+excess("colons", "names no job")(lambda *_: depend.parse("afterok" + ":" * 2_000_000))
+
+
+@excess("spaces", "not a whole number")
+def _(rig, n, directory):
+    _read_policy("server_priv/nodes", "n1" + " " * 2_000_000 + "a np=x", directory)
+
+
+@excess("lines of many hosts", "more")
+def _(rig, n, directory):
+    _read_policy("server_priv/nodes", "n[1-9999]\n" * 100_000, directory)
+
+
+@excess("groups that are missing", "no earlier line")
+def _(rig, n, directory):
+    lines = (f"user{i} 1 group{i} 1\n" for i in range(20_000))
+    _read_policy("sched_priv/resource_group", "".join(lines), directory)

@@ -55,7 +55,7 @@ def test_one_more_than_the_limit_is_refused(bound):
         said = under_caps(lambda: attempt(rig, value + 1, Path(directory)))
 
     assert said.startswith("refused: ") and words in said, said
-    assert len(said) < 1000
+    assert len(said) < 5000
 
 
 def test_the_cap_on_memory_holds():

@@ -43,6 +43,8 @@ RANKS = 4096
 STEP_RANKS = 65_536
 CHUNKS = 1000
 """Different kinds, in one job."""
+CHUNK_BYTES = 4096
+"""Of one, as PBS writes it."""
 GPUS_PER_NODE = 256
 RESERVATIONS = 1000
 RETRIES = 1000

@@ -42,7 +42,7 @@ def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     known = list(choices)
     nearest = get_close_matches(word[:100], known, n=1)
     nearest = nearest or [each for each in known if each.lower() == word.lower()]
-    return f" (did you mean {prefix}{nearest[0]}?)" if nearest else ""
+    return f" (did you mean {prefix}{printable(nearest[0])}?)" if nearest else ""
 
 
 def unknown(kind: str, name: str, known: Iterable[str], cause: Cause = Cause.INVALID) -> QyardError:

@@ -12,6 +12,7 @@ from qyard.model.errors import QyardError
 from qyard.model.spec import Chunk
 from qyard.model.text import quoted
 from qyard.model.units import parse_integer
+from qyard.model.validation import check_length
 
 GPU_TYPES = ("gpu_type", "gpu_model", "gputype")
 OTHER_DEVICES = ("nmics", "mics", "naccelerators")
@@ -30,6 +31,11 @@ def check_no_devices(name: str, value: str) -> None:
         raise QyardError(f"{name} is not supported: the only devices that are scheduled are GPUs")
 
 
+def _parts(chunk: str) -> list[str]:
+    check_length("text of one chunk", len(chunk), bounds.CHUNK_BYTES)
+    return chunk.split(":")
+
+
 class Pieces:
     def __init__(self, warn: values.Warn) -> None:
         self.chunks: list[Chunk] = []
@@ -43,7 +49,7 @@ class Pieces:
 
     def read_select(self, text: str) -> None:
         for piece in text.split("+"):
-            parts = piece.split(":")
+            parts = _parts(piece)
             chunk = Chunk(cpu_count(parts.pop(0)) if "=" not in parts[0] else 1)
             for part in parts:
                 name, _, value = part.partition("=")
@@ -93,7 +99,7 @@ class Pieces:
             raise QyardError(f"{quoted('#' + sharing)} is neither #excl nor #shared")
         self.exclusive = sharing == "excl"
         for piece in text.split("+"):
-            first, *parts = piece.split(":")
+            first, *parts = _parts(piece)
             if "=" in first:
                 first, parts = "1", [first, *parts]
             if not all((first, *parts)):

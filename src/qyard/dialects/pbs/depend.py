@@ -43,17 +43,18 @@ class Depend(Struct):
 def parse(text: str) -> Depend:
     depend = Depend()
     for clause in posix.split_list(text):
-        kind, *ids = re.split(r":(?![^\[]*\])", clause)
+        kind, _, rest = clause.partition(":")
+        ids = re.findall(r"(?:\[[^\[\]]*+\]|[^:])++", rest)
         if kind == "on":
-            depend.on = parse_integer(":".join(ids), 1, bounds.DEPENDENCIES)
+            depend.on = parse_integer(rest, 1, bounds.DEPENDENCIES)
             continue
         if kind not in _CONDITIONS:
             hint = suggestion(kind, _CONDITIONS)
             raise QyardError(f"the dependency {quoted(kind)} is not supported{hint}")
-        if not any(ids):
+        if not ids:
             raise QyardError(f"depend={kind} names no job: write {kind}:ID")
         side = depend.after if kind.startswith("after") else depend.before
-        for each in filter(None, ids):
+        for each in ids:
             ref, _ = parse_id(each)
             depend.ids.append(each)
             if sum(run.count for run in ref.indices) > (side is depend.after):

@@ -31,7 +31,7 @@ def nodes(reading: Reading) -> None:
     seen: dict[str, int] = {}
     for line in reading.lines:
         with reading.at(line):
-            first, *words = re.sub(r"\s*=\s*", "=", line.text).split()
+            first, *words = "=".join(map(str.strip, line.text.split("="))).split()
             pattern, colon, kind = first.partition(":")
             if colon and kind.lower() != "ts":
                 raise QyardError(f"{quoted(colon + kind)} is not :ts, which means time-shared")

@@ -13,6 +13,7 @@ from qyard.model.text import printable
 from qyard.model.validation import check_length
 
 _BEFORE_COMMENT = re.compile(r"""(?:[^#"]|"[^"]*"|")*+""")
+_ENOUGH_FAULTS = 100
 
 
 class Line(NamedTuple):
@@ -42,6 +43,8 @@ class Reading:
         except QyardError as error:
             self.faults.append(f"{self._place}: {error}")
         self._place = self.name
+        if len(self.faults) >= _ENOUGH_FAULTS:
+            raise QyardError(f"the rest was not read, after {_ENOUGH_FAULTS} faults")
 
     def set(self, key: str, value: str, host: str = "") -> None:
         check_length(f"value of {key}", len(value), bounds.LABEL_BYTES)

@@ -8,6 +8,8 @@ from qyard.model.setting_values import parse_names
 from qyard.model.text import check_identifier, quoted, suggestion
 from qyard.model.units import parse_integer
 
+_MOST_HINTS = 3
+
 
 def read(reading: Reading) -> None:
     """A name that is some line's parent is an account, and any other a user."""
@@ -30,7 +32,9 @@ def read(reading: Reading) -> None:
             if name in parents:
                 accounts.add(name)
             if not is_known:
-                hint = "" if parent in entries else suggestion(parent, [ROOT, *entries])
+                # Each hint takes a look at every name.
+                is_hinted = parent not in entries and len(reading.faults) < _MOST_HINTS
+                hint = suggestion(parent, [ROOT, *entries]) if is_hinted else ""
                 raise QyardError(f"no earlier line has the group {quoted(parent)}{hint}")
             if name in parents:
                 check_identifier("group", name)
