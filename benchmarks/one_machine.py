@@ -22,6 +22,7 @@ from qyard.model.task import State
 SLOTS = 2
 TASKS = 5000
 WAITING = 100_000
+MANY = 10_000
 USERS, ACCOUNTS = 5000, 500
 ROUNDS = 3
 SAMPLES = 41
@@ -152,6 +153,25 @@ def call() -> Iterator[Row]:
     yield "One `qyard submit`", measured, "under 5 times", ours < 5 * floor
 
 
+def many() -> Iterator[Row]:
+    def used() -> float:
+        return time.process_time() + int(server.read_text().split()[0]) / 1e9
+
+    samples = []
+    for _ in range(ROUNDS):
+        with cluster(SLOTS) as rig:
+            rig.qyard("queue", "stop", "batch")
+            server = Path(f"/proc/{rig.client.status().pid}/schedstat")
+            before = used()
+            rig.client.submit_many(
+                qyard.make_job(["echo", str(n)], memory="100M", time_limit="2h")
+                for n in range(MANY)
+            )
+            samples.append(used() - before)
+    work = f"{MANY:,} jobs through `make_job` and `submit_many`"
+    yield work, f"{median(samples):.2f} s of CPU", "under 1.4 s", median(samples) < 1.4
+
+
 def idle() -> Iterator[Row]:
     """After work, so that the warm shepherds are counted."""
 
@@ -180,7 +200,7 @@ def idle() -> Iterator[Row]:
     yield f"Their CPU time in {IDLE_SECONDS} idle seconds", f"{used:.1f} ms", "none", used < 1
 
 
-WORKLOADS = {each.__name__: each for each in (throughput, accounts, latency, call, idle)}
+WORKLOADS = {each.__name__: each for each in (throughput, accounts, latency, call, many, idle)}
 
 
 def main() -> int:

@@ -5,6 +5,7 @@ Each host of a lab has a /tmp and a /var of its own, and the jobs use nothing el
 
 import json
 import os
+import sys
 
 import pytest
 
@@ -138,6 +139,28 @@ def test_only_the_owner_follows_a_running_job_into_its_spool(desk):
     desk.worker.output("touch", gate)
     eventually(lambda: desk.run("test", "-e", "over").returncode == 0, "the follower to end")
     assert desk.sh("cat seen out") == "one\ntwo\n" * 2
+
+
+def test_a_file_that_only_the_node_has_is_read_there_for_its_owner(desk):
+    job = desk.complete("seq 3", "--direct-output", "-o", f"{desk.path}-direct")
+
+    assert desk.qyard("logs", "--tail", "2", job) == "2\n3\n"
+    assert desk.lab.login.run("qyard", "logs", job, user="bob").stdout == ""
+    assert desk.submit("true", "-o", "/dev/null") == str(int(job) + 1)
+
+
+def test_an_executor_needs_no_shared_folder(desk):
+    program = """if True:
+        import qyard
+        with qyard.Executor(folder=".", retries=1) as executor:
+            large = executor.submit(bytes.upper, b"x" * 99_999)
+            broken = executor.submit(int, "x")
+            print(large.result() == b"X" * 99_999, type(broken.exception()).__name__)
+    """
+    done = desk.run(sys.executable, "-c", program)
+
+    assert (done.stdout, done.stderr) == ("True ValueError\n", "")
+    assert desk.sh("ls -A") == ""
 
 
 def test_output_never_goes_where_its_owner_could_not_write(desk):

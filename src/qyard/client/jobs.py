@@ -101,6 +101,3 @@ def default_name(path: bytes) -> bytes:
 def command_summary(words: Sequence[bytes]) -> bytes:
     line = b" ".join(words)
     return line if len(line) <= _SHOWN_BYTES else line[:_SHOWN_BYTES] + b"..."
-
-
-make_job = job_of_fields

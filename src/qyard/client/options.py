@@ -2,9 +2,11 @@
 
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from math import ceil, isfinite
 from typing import Any, TypedDict, Unpack
 
@@ -24,6 +26,10 @@ from qyard.model.units import parse_duration, parse_moment, parse_size
 
 Jobs = int | str | Iterable[int | str]
 Words = str | Iterable[str]
+
+_last_umask, _umask_lock = 0o077, threading.Lock()
+_parse_size = lru_cache(64)(words.limit_of(parse_size))
+_parse_duration = lru_cache(64)(words.limit_of(parse_duration))
 
 
 class JobOptions(TypedDict, total=False):
@@ -130,12 +136,12 @@ def changes_of(options: Mapping[str, object]) -> dict[str, Any]:
 
 
 def _umask() -> int:
-    """`os.umask` cannot tell it without changing it under other threads."""
-    descriptor = os.open(b"/proc/self/status", os.O_RDONLY)
-    try:
-        return int(os.read(descriptor, 128).partition(b"\nUmask:")[2].split()[0], 8)
-    finally:
-        os.close(descriptor)
+    """It can only be read by setting it, so set it to its last value, which threads won't see."""
+    global _last_umask
+    with _umask_lock:
+        if (found := os.umask(_last_umask)) != _last_umask:
+            os.umask(_last_umask := found)
+    return found
 
 
 def _indices(array: str | range) -> str | tuple[Indices, ...]:
@@ -172,7 +178,7 @@ def _whole(value: Any) -> int:
 
 def _size(value: Any) -> int:
     if isinstance(value, str):
-        return words.limit_of(parse_size)(value)
+        return _parse_size(value)
     size = ceil(value) if isinstance(value, float) and isfinite(value) else _whole(value)
     if 0 < size < bounds.MIB:
         raise QyardError(f"a number counts bytes, and {value} are too few: write '{value}G'")
@@ -181,7 +187,7 @@ def _size(value: Any) -> int:
 
 def _seconds(value: Any) -> int:
     if isinstance(value, str):
-        return words.limit_of(parse_duration)(value)
+        return _parse_duration(value)
     seconds: float = value.total_seconds() if isinstance(value, timedelta) else _number(value)
     return ceil(seconds)
 

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from qyard.formats import accounting_fields as fields
 from qyard.model.task import Outcome, Task
 from qyard.model.text import printable
 
-_SEPARATORS = str.maketrans({";": "\\x3b", '"': "\\x22"})
+_last_request: tuple[object, str] = None, ""
 
 
 def file_name(at: float) -> str:
@@ -20,7 +22,7 @@ def stamp(at: float) -> str:
 
 def free_text(text: bytes | str) -> str:
     """Users' text, which must not end its field or its record."""
-    return printable(text).translate(_SEPARATORS)
+    return printable(text).replace(";", "\\x3b").replace('"', "\\x22")
 
 
 def pairs(prefix: str, values: Mapping[str, str | int]) -> str:
@@ -33,6 +35,15 @@ def _word(value: bytes) -> str:
     return f'"{text}"' if " " in text or "=" in text or "'" in text else text
 
 
+def _resource_list(task: Task) -> str:
+    """Jobs that follow each other mostly ask for the same."""
+    global _last_request
+    request = replace(task.spec, name=b"", command=b"", stdout=b"", stderr=b""), task.node_count
+    if request != (last := _last_request)[0]:
+        last = _last_request = request, pairs("Resource_List", fields.resource_list(task))
+    return last[1]
+
+
 def queued(task: Task) -> str:
     """The text of a Q record, with which S, E and R begin too."""
     spec, submitted = task.spec, int(task.submitted)
@@ -42,7 +53,7 @@ def queued(task: Task) -> str:
         f"project={_word(fields.project(spec))} jobname={_word(spec.name)} "
         f"queue={spec.queue} ctime={submitted} qtime={submitted} "
         f"etime={max(submitted, int(spec.start_after))} "
-        f"{pairs('Resource_List', fields.resource_list(task))}"
+        f"{_resource_list(task)}"
     )
 
 

@@ -67,7 +67,8 @@ def check_rows(count: int, spec: JobSpec) -> None:
 
 def check_spec(spec: JobSpec) -> None:
     for field, (least, most) in _RANGES.items():
-        check_range(field, getattr(spec, field), least, most)
+        if not least <= (value := getattr(spec, field)) <= most:
+            check_range(field, value, least, most)
     _check_text("job's name", spec.name, bounds.NAME_BYTES)
     _check_text(
         "name of the account or QOS",
@@ -77,10 +78,12 @@ def check_spec(spec: JobSpec) -> None:
     if not spec.name:
         raise QyardError("the job's name is empty")
     for field in _PATHS:
-        _check_text(f"path of the {field}", getattr(spec, field), bounds.PATH_BYTES)
+        if path := getattr(spec, field):
+            _check_text(f"path of the {field}", path, bounds.PATH_BYTES)
     if not spec.directory.startswith(b"/"):
         raise QyardError(f"the directory {quoted(spec.directory)} is not an absolute path")
-    _check_travel(spec)
+    if spec.moves_files:
+        _check_travel(spec)
     notes = (*spec.labels, *spec.labels.values(), *spec.warnings, *spec.mail_to)
     check_length("text of the comments and labels", sum(map(len, notes)), bounds.LABEL_BYTES)
     check_range("the number of dependencies", len(spec.dependencies), 0, bounds.DEPENDENCIES)
@@ -169,4 +172,7 @@ def check_payload(payload: Payload) -> None:
     for name in payload.files:
         check_identifier("file", name)
     check_length("text of the files", sum(map(len, payload.files.values())), bounds.SCRIPT_BYTES)
-    check_length("job's script, environment and files", _size(payload), bounds.PAYLOAD_BYTES)
+    # Those two may be shared by all the jobs of a request, and must not be copied for each.
+    size = len(payload.script or b"") + len(payload.environment)
+    size += _size(replace(payload, script=None, environment=b""))
+    check_length("job's script, environment and files", size, bounds.PAYLOAD_BYTES)

@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 from msgspec.structs import asdict, replace
 
 from qyard.client.job_shape import shaped
-from qyard.client.jobs import make_job
+from qyard.client.jobs import job_of_fields
 from qyard.client.mpi import for_mpirun
 from qyard.dialects import registry
 from qyard.dialects.environment import Login
@@ -134,7 +134,7 @@ def submission(given: NewJob, user: SignedIn) -> Submission:
     script = None if given.script is None else given.script.replace("\r\n", "\n").encode()
     if script and (dialect := registry.dialect_of(script)):
         fields["warnings"] = (f"the script's {dialect} directives are not read over HTTP",)
-    job = make_job(
+    job = job_of_fields(
         given.command or given.arguments,
         script=script,
         environment=login.environment | given.environment,
