@@ -46,6 +46,7 @@ def read(text):
     return reader.read(text.encode(), "site.yaml", live, ["HOST"], [])
 
 
+@pytest.mark.both_stores
 def test_accounts_are_made_shown_changed_and_logged(cluster):
     def account(*words):
         return cluster.ok("qyard", "account", *words)
@@ -77,6 +78,7 @@ def test_accounts_are_made_shown_changed_and_logged(cluster):
     assert len(cluster.json("account")) == 1
 
 
+@pytest.mark.both_stores
 def test_usage_counts_every_run_within_the_period_and_its_csv_holds_no_formula(cluster):
     me = cluster.ok("id", "-un").strip()
     cluster.ended(cluster.submit("--account", '=1+1";@x', "--", "true"))

@@ -3,6 +3,7 @@
 import io
 import shlex
 
+import pytest
 from commands.support import PASS_GATE, Terminal, queue
 
 from harness import PATIENCE, eventually, kill, require_root
@@ -29,6 +30,7 @@ def test_every_command_is_listed_and_has_help_with_examples_of_its_own_options(u
     assert not unstarted.home.exists()
 
 
+@pytest.mark.both_stores
 def test_jobs_lists_the_live_ones_and_finished_ones_stay_queryable(cluster, gate):
     failed = cluster.ended(queue(cluster, "exit 3", name="broken")).job
     running = gate.job("--name", "busy", "--cpus", "2", "--memory", "1G")

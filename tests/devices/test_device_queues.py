@@ -157,6 +157,7 @@ def test_a_filter_that_is_not_told_the_copies_reads_them_all(cluster):
     assert cluster.read("lp") == "ABAB"
 
 
+@pytest.mark.both_stores
 def test_large_data_outlasts_a_restart_and_is_dropped_with_its_job(cluster):
     paper(cluster, "lp")
     data = random.Random(1).randbytes(bounds.INLINE_DATA_BYTES + bounds.PIECE_BYTES + 1)

@@ -46,6 +46,7 @@ def keep_submitting(cluster, stop, through_command):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.both_stores
 def test_no_accepted_job_is_lost_or_started_twice_whenever_the_daemons_are_killed(cluster, seed):
     chance, stop = random.Random(seed), Event()
     with ThreadPoolExecutor() as pool:
@@ -70,6 +71,7 @@ def test_no_accepted_job_is_lost_or_started_twice_whenever_the_daemons_are_kille
     assert [row.outcome.exit_code for row in rows] == [row.job % 3 for row in rows]
 
 
+@pytest.mark.both_stores
 def test_a_submission_whose_reply_was_lost_is_queued_once(cluster):
     request = Submit(b"the same key", [qyard.make_job(["true"], hold=True)])
     replies = []

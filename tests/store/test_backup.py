@@ -8,6 +8,7 @@ from commands.support import PASS_GATE, pid_in, queue
 
 from harness import eventually, is_alive
 from qyard.model.actions import Release
+from sites import ALICE, SERVICE
 
 LEDGER = "echo $QYARD_JOB_ID >>ledger"
 
@@ -110,3 +111,33 @@ def test_mistakes_are_named_and_a_damaged_store_is_kept_when_it_is_replaced(clus
     kept = cluster.json("restore", saved)["kept"]
     cluster.ok("qyard", "up")
     assert os.path.getsize(kept) == 6000 and cluster.task(job).state == "pending"
+
+
+@pytest.mark.sqlite_only
+def test_root_moves_and_restores_a_site_as_its_service_user_with_a_password(site, own_postgres):
+    own_postgres.sql("CREATE ROLE plain LOGIN PASSWORD 'open sesame'")
+    own_postgres.sql("CREATE DATABASE site OWNER plain")
+    (own_postgres.data / "pg_hba.conf").write_text("local all all scram-sha-256\n")
+    own_postgres.stop()
+    url = own_postgres.start().url("site", "plain")
+    head = site.create("--cpus", "1", "--single").head
+    alice, private = head.user(ALICE), head.base / "private"
+    job = alice.submit("--hold", "--", "id", "-un")
+    private.mkdir(0o700)
+    (private / "pgpass").write_text("\ufeff*:*:*:plain:open sesame\r\n")
+
+    assert "for root" in alice.fails("qyard", "backup", "stolen")
+    head.ok("qyard", "backup", private / "of-sqlite")
+    head.ok("qyard", "down")
+    assert "password" in head.fails("qyard", "move-store", url)
+    head.ok("qyard", "move-store", url, "--passfile", private / "pgpass")
+    head.ok("qyard", "backup", private / "of-postgres")
+    head.ok("qyard", "restore", private / "of-sqlite")
+    head.ok("qyard", "up")
+
+    assert "operator" in alice.fails("qyard", "release", job)
+    head.ok("qyard", "release", job)
+    assert head.ended(job).state == "completed" and head.read(f"qyard-{job}.out") == f"{ALICE}\n"
+    assert "sesame" not in (head.home / "qyard.toml").read_text()
+    owners = {path.owner() for path in (head.home / "sched_priv").iterdir()}
+    assert owners == {SERVICE} and (private / "of-postgres").owner() == "root"

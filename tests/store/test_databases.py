@@ -222,3 +222,22 @@ def test_migrations_run_in_order_and_all_or_none(database, monkeypatch):
     monkeypatch.setattr(schema, "MIGRATIONS", released)
     with pytest.raises(StoreError, match="written by a newer release"):
         Store(database)
+
+
+@pytest.mark.parametrize(
+    ("condition", "kind", "words"),
+    [
+        ("disk_full", StoreError, "disk is full"),
+        ("data_corrupted", StoreError, "is damaged"),
+        ("read_only_sql_transaction", Unreachable, "cannot reach"),
+    ],
+)
+def test_the_errors_of_postgres_are_told_apart(postgres_url, condition, kind, words):
+    failing = f"DO $$ BEGIN RAISE {condition}; END $$"
+    with closing(Store(Postgres(postgres_url))) as store:
+        with pytest.raises(StoreError, match=words) as caught:
+            store.write(lambda: [("UPDATE site SET next_job = 9", [()]), (failing, [()])])
+
+        assert (caught.type, caught.value.out_of_space) == (kind, condition == "disk_full")
+        assert store.load().next_job == 1
+        add(store, row(1))

@@ -181,7 +181,7 @@ def move(home: Home, url: str, passfile: str | None, *, overwrite: bool) -> str:
     config = _config(home)
     with _without_server(home), closing(location.at(home, url)) as target:
         if passfile:
-            keep_passfile(home, config, passfile)
+            _keep_passfile(home, config, passfile)
         with _reading(home, config) as (source, db, leader), _as_server(config):
             _check_leaderless(source, leader)
             if target.name == source.name:
@@ -189,14 +189,15 @@ def move(home: Home, url: str, passfile: str | None, *, overwrite: bool) -> str:
             if target.exists() and not (overwrite or _was_moved(target)):
                 raise QyardError(f"{target.name} holds a store already; --replace sets it aside")
             kept = _replace(target, db, max(leader.epoch, _heights(target)[0]))
+        # This comes first: after a crash, a store that says where it went beats two that live.
+        with _as_server(config), closing(source):
+            copies.retire(source, leader.epoch, target)
         if config:
             site.save(home, replace(config, store=url))
         elif url:
             write_file(home.store_url, f"{url}\n".encode())
         else:
             os.unlink(home.store_url)
-        with _as_server(config), closing(source):
-            copies.retire(source, target)
     return kept
 
 
@@ -213,24 +214,9 @@ def _passwords(path: str) -> bytes:
         raise QyardError(f"cannot read {printable(path)}: {error.strerror}") from None
 
 
-def keep_passfile(home: Home, config: SiteConfig | None, path: str) -> None:
+def _keep_passfile(home: Home, config: SiteConfig | None, path: str) -> None:
     """Its lines come first, and those that were there stay for the store that is being left."""
     lines = _passwords(path).splitlines()
     with _as_server(config):
         lines += _passwords(home.passfile).splitlines() if os.path.exists(home.passfile) else []
         write_file(home.passfile, b"".join(line + b"\n" for line in dict.fromkeys(lines)))
-
-
-def check_empty_store(home: Home, config: SiteConfig, passfile: str | None) -> None:
-    """Before a site is made: its server can reach the database, and no other site is in it."""
-    passwords = _passwords(passfile) if passfile else b""
-    with _as_server(config), tempfile.TemporaryDirectory() as aside:
-        stand_in = Home(aside)
-        if passfile:
-            write_file(stand_in.passfile, passwords)
-        with closing(location.at(stand_in, config.store)) as database:
-            if database.exists():
-                raise QyardError(
-                    f"{database.name} holds the store of another site. To add a head to that "
-                    "site, use 'qyard site token --head'"
-                )

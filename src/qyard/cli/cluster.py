@@ -1,6 +1,5 @@
 """`qyard up`, `qyard down` and `qyard status`."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -111,10 +110,10 @@ def down(argv: Sequence[str], context: Context) -> int:
     parser.add_json()
     options = parser.parse(argv)
     client = context.client
-    if options.cancel and client.home.is_site and not os.path.exists(client.home.store):
+    if options.cancel and client.home.is_site and not client.home.has_store:
         parser.error("on a site, --cancel is for root on the head node")
     try:
-        if options.cancel and os.path.exists(client.home.store):
+        if options.cancel and client.home.has_store:
             _cancel_all(context)
     finally:
         was_up = daemons.stop(client.home)

@@ -142,7 +142,7 @@ class Channel:
             if self._home.is_site:
                 message = "qyard is not running on this host; 'sudo qyard up' starts it"
                 raise QyardError(message, Cause.UNREACHABLE) from None
-            if not os.path.exists(self._home.store):
+            if not self._home.has_store:
                 message = f"there is no cluster in {where}; 'qyard up' or a submission starts one"
                 raise QyardError(message, Cause.UNREACHABLE) from None
             raise self._unreachable("is not running on this host; 'qyard up' starts it") from None

@@ -49,7 +49,9 @@ class Home:
 
     @property
     def has_store(self) -> bool:
-        """For a site, see `SiteConfig.head`."""
+        """On a site: this is a head, and the caller is root or the service user."""
+        if self.is_site:
+            return os.access(os.path.dirname(self.store), os.X_OK)
         return os.path.exists(self.store) or os.path.exists(self.store_url)
 
     @property

@@ -13,7 +13,6 @@ from qyard.model.overflow import SUBMIT
 from qyard.model.task import Share, State, Task
 from qyard.store import schema
 from qyard.store.database import Connection, Database
-from qyard.store.election import current_leader
 from qyard.store.errors import StoreError, damaged
 from qyard.store.writer import ADD_EVENT, PUT_TASK, columns
 
@@ -97,12 +96,16 @@ def _presume_begun(errand: Task, site: Site, now: float) -> None:
         errand.attempt += 1
 
 
-def retire(database: Database, successor: Database) -> None:
+def retire(database: Database, epoch: int, successor: Database) -> None:
     """No server will lead it again, and none will take its place for empty and start afresh."""
+    statement = """
+        UPDATE leader SET epoch = epoch + 1, writer = NULL, holder = '', address = ?, lease_end = ?
+        WHERE epoch = ? RETURNING 1
+    """
     with database.translating_errors(), closing(database.connect()) as db:
-        db.evict(current_leader(database, db).epoch)
-        db.execute(
-            "UPDATE leader SET epoch = epoch + 1, writer = NULL, holder = '', address = ?,"
-            " lease_end = ?",
-            (successor.name, schema.FOR_GOOD),
-        )
+        db.evict(epoch)
+        if not list(db.execute(statement, (successor.name, schema.FOR_GOOD, epoch))):
+            raise StoreError(
+                f"a server has begun to use {database.name} meanwhile, so it stays the store: "
+                "stop that server, and move again with --replace"
+            )
