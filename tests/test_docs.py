@@ -19,8 +19,10 @@ def test_every_link_between_pages_leads_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_python_example_runs(cluster):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference.md").read_text(), re.S)
-    cluster.up(cpus=4, memory="8G").write("train.py", "")
+def test_the_python_examples_print_what_they_say(cluster):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
 
-    assert cluster.ok(sys.executable, "-c", example) == "completed\n"
+    assert len(examples) >= 5
+    for example in examples:
+        printed = cluster.ok(sys.executable, "-c", example)
+        assert printed.strip() == example.rpartition("  # ")[2].strip()

@@ -8,7 +8,6 @@ from qyard.cli.job_options import add_job_options, spec_changes
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json
 from qyard.client.api import Client
-from qyard.client.job_shape import SHAPING, shaped
 from qyard.command.context import Context, Main
 from qyard.model import actions
 from qyard.model.errors import Cause
@@ -146,18 +145,9 @@ def alter(argv: Sequence[str], context: Context) -> int:
     }
     if options.no_dependencies:
         changes.setdefault("dependencies", ())
-    if "resources" in changes:
-        changes["resources"] = {name: n or None for name, n in changes["resources"].items()}
     if not changes:
         parser.error("nothing to change: give an option, such as --time 4h")
-    if not changes.keys() & {"cpus", *SHAPING}:
-        return _apply(context, options, actions.Alter(changes))
-    client, results = context.client, []
-    for ref in options.ids:  # What these options mean depends on the shape that each job has.
-        rows = list(client.tasks(Filter(refs=(ref,), states=LIVE)))
-        action = actions.Alter(shaped(changes, rows[-1].spec if rows else None))
-        results += client.control(action, [ref])
-    return _report(context, options, results, None)
+    return _report(context, options, context.client.change(changes, options.ids), None)
 
 
 def release(argv: Sequence[str], context: Context) -> int:

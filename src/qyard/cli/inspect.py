@@ -14,6 +14,7 @@ from qyard.command.columns import table
 from qyard.command.context import Context
 from qyard.formats import hostlist
 from qyard.model import ceilings
+from qyard.model.efficiency import Efficiency, efficiency
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import parse_ref
@@ -51,6 +52,7 @@ def show(argv: Sequence[str], context: Context) -> int:
             "labels": {name: os.fsdecode(value) for name, value in spec.labels.items()},
             "warnings": spec.warnings,
             "steps": list(map(step_json, steps)),
+            "efficiency": (used := _used(summary)) and asdict(used),
         }
         if options.env:
             details["environment"] = {
@@ -61,6 +63,21 @@ def show(argv: Sequence[str], context: Context) -> int:
         variables = [("env", printable(b"=".join(entry))) for entry in environment.items()]
         print_fields(context, [*job_fields(summary, payload), *map(_step_field, steps), *variables])
     return 0
+
+
+def _used(summary: Summary) -> Efficiency | None:
+    return None if summary.is_many else efficiency(summary.task, time.time())
+
+
+def _usage_fields(task: Task, used: Efficiency | None) -> Iterator[tuple[str, str]]:
+    cpu = f"{task.usage.cpu_seconds:.2f}s"
+    memory = format_size(task.usage.peak_memory) if task.usage.peak_memory else ""
+    if used and used.seconds >= 1:
+        cpu += f" ({used.cpu_share:.0%} of {counted(used.cpus, 'CPU')})"
+    if used and used.memory_share:
+        memory += f" ({used.memory_share:.0%} of {format_size(used.memory)})"
+    yield from (("CPU time", cpu), ("peak memory", memory))
+    yield from (("advice", f"it {words}") for words in (used.advice if used else ()))
 
 
 def _steps(summary: Summary, context: Context) -> list[Step]:
@@ -143,8 +160,7 @@ def job_fields(summary: Summary, payload: Payload) -> Iterator[tuple[str, str]]:
         pid = f", pid {task.pid}" if task.pid and task.state in ON_NODE else ""
         for share in task.allocation:
             yield "node", _share(share, task) + pid * (share.node == task.node)
-        yield "CPU time", f"{task.usage.cpu_seconds:.2f}s"
-        yield "peak memory", format_size(task.usage.peak_memory) if task.usage.peak_memory else ""
+        yield from _usage_fields(task, _used(summary))
         yield "restarts", str(task.restarts or "")
     yield from (("warning", printable(warning)) for warning in spec.warnings)
 

@@ -75,6 +75,10 @@ COMMANDS = {
         "lab": ("lab", "disposable clusters of several nodes, on this machine"),
         "simulate": ("simulate", "replay a workload to see what a policy would do"),
     },
+    "Help": {
+        "man": ("manual", "show the manual page"),
+        "completion": ("completion", "print the Tab completion for bash or zsh"),
+    },
 }
 
 _EXAMPLES = """

@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterator
 
 from qyard.command.context import Context
-from qyard.dialects.options import Grammar, Option, Options
+from qyard.dialects.options import Grammar, Options
 from qyard.dialects.slurm import selection
-from qyard.dialects.slurm.frontend import CLUSTERS, Failure, command, named_cluster
+from qyard.dialects.slurm.frontend import CLUSTERS, STANDARD, Failure, command, named_cluster
 from qyard.dialects.slurm.jobs import Job
 from qyard.dialects.slurm.notation import Calendar, clock
 from qyard.model.efficiency import efficiency
 from qyard.model.filters import Filter
 from qyard.model.task import Task
 
-GRAMMAR = Grammar("seff JOB", (Option("-h --help", "", "list the options"), CLUSTERS))
+GRAMMAR = Grammar("seff JOB", (CLUSTERS, *STANDARD))
 
 _NOT_FOUND = 2
 
