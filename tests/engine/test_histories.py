@@ -20,6 +20,7 @@ from qyard.model.filters import Filter
 from qyard.model.indices import parse_array
 from qyard.model.spec import Condition
 from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State
+from qyard.policy.priority import waits_since
 from qyard.store import queries
 from qyard.store.writer import Intake, Store
 
@@ -107,6 +108,7 @@ class Histories(RuleBasedStateMachine):
             self.connect(name)
         for name, count in LICENCES.items():
             self.rig.configure(f"resource.{name}", count)
+        self.rig.configure("fair_share_weight", 0)  # The invariants expect the order of age.
         for name, limits in QUEUE_LIMITS.items():
             self.rig.queue(name, **limits)
 
@@ -255,7 +257,13 @@ class Histories(RuleBasedStateMachine):
         running, queues = self.rig.on_nodes(), self.rig.cluster.site.queues
         pending = [task for task in self.rig.store.rows.values() if task.state is State.PENDING]
         pending.sort(
-            key=lambda t: (-queues[t.spec.queue].priority, -t.spec.priority, t.order, t.key)
+            key=lambda t: (
+                -queues[t.spec.queue].priority,
+                -t.spec.priority,
+                waits_since(t),
+                t.order,
+                t.key,
+            )
         )
         kept_nodes, kept_resources, held_up = set(), set(), set()
         for task in filter(self.is_eligible, pending):

@@ -177,8 +177,10 @@ def test_a_node_that_joins_disturbs_only_the_rows_that_it_can_serve(rig):
     add_node(rig, "big", 8)
     add_node(rig, "medium", 4)
     rig.restart()
+    add_node(rig, "small", 1)
     wide, narrow = rig.submit(cpus=8), rig.submit(cpus=4)
     attempts.node_connected(rig.cluster, rig.cluster.site.nodes["medium"].machine, [])
+    assert list(rig.cluster.scheduler.proposals(0)) == []  # A pass that may move nothing.
     entries = rig.cluster.scheduler.backlog.entries
     assert entries[narrow].line and not entries[wide].line
     assert rig.why(wide) == "waits for node big, which is down"

@@ -12,10 +12,12 @@ from qyard.policy import forecast
 PLANNED = "planned"
 
 
-def on_nodes(cluster: Cluster, nodes: Sequence[str], most: int) -> list[NodeBookings]:
+def on_nodes(
+    cluster: Cluster, nodes: Sequence[str], most: int
+) -> forecast.Sliced[list[NodeBookings]]:
     """For each node, the `most` widest jobs that run and the `most` next that are planned."""
     planned: dict[str, list[tuple[Task, Share, float]]] = {name: [] for name in nodes}
-    for task, start, allocation in _starts(cluster):
+    for task, start, allocation in (yield from forecast.first_starts(cluster.scheduler)):
         for share in allocation:
             if share.node in planned:
                 planned[share.node].append((task, share, start))
@@ -26,15 +28,8 @@ def on_nodes(cluster: Cluster, nodes: Sequence[str], most: int) -> list[NodeBook
         ahead = _planned(planned[name])
         shown = sorted(running, key=lambda each: (-each.cpus, each.start))[:most] + ahead[:most]
         found.append(NodeBookings(_in_rows(shown), len(running) + len(ahead) - len(shown)))
+        yield None
     return found
-
-
-def _starts(cluster: Cluster) -> Iterable[tuple[Task, float, Iterable[Share]]]:
-    for each in forecast.prospects(cluster.scheduler):
-        if each.start:
-            task = cluster.scheduler.backlog.entries[each.key].task
-            cpus = task.cpus // len(each.nodes)
-            yield task, each.start, [Share(node, cpus, 0) for node in each.nodes]
 
 
 def _running(tasks: Iterable[Task], node: str, now: float) -> list[Booking]:

@@ -8,39 +8,30 @@ Only live rows are kept. Everything here but the rows and the site is derived fr
 """
 
 import math
-from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from itertools import islice
-from operator import attrgetter
 
 from msgspec import Struct
 from sortedcontainers import SortedList
 
+from qyard.engine.rows import Rows
 from qyard.engine.traffic import Question, Traffic
-from qyard.model import bounds
 from qyard.model.changes import Archive, Changes, Snapshot
 from qyard.model.delivery import Delivery
-from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Event, Happening
-from qyard.model.indices import Indices, Ref, normalise
+from qyard.model.indices import Indices
 from qyard.model.peering import PeerMessage
 from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
 from qyard.model.spec import Dependency
-from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, Waiting, resolve_ref
-from qyard.model.validation import check_rows
+from qyard.model.task import LIVE, ON_NODE, State, Task, Waiting
 from qyard.policy.backlog import Shape
 from qyard.policy.errand_lines import ErrandLines
 from qyard.policy.room import Capacity
 from qyard.policy.scheduler import Scheduler
 from qyard.policy.terms import terms_key
-
-_LAST_INDEX = attrgetter("indices.last")
-
-Namesakes = tuple[int, bytes]
 
 
 class Effects(Struct):
@@ -71,24 +62,22 @@ class Host(Struct):
     """The keys of the tasks that it had before its agent last connected."""
 
 
-class Cluster:
+class Cluster(Rows):
     def __init__(self, snapshot: Snapshot, archive: Archive, now: float) -> None:
-        self.archive = archive
+        super().__init__(archive)
         self.site = snapshot.site
         self.accounts = snapshot.accounts
         self.next_job = snapshot.next_job
-        self.settings = Settings()
-        self.changes = Changes()
         self.effects = Effects()
 
-        self.jobs: dict[int, list[Task]] = {}
-        """The live rows of each job, by index."""
         self.hosts: dict[str, Host] = {}
         self.capacities: dict[str, Capacity] = {}
         self.brief_jobs: set[int] = set()
         """The arrays whose latest task to end was brief."""
         self.resting: set[str] = set()
         self.empty_nodes: dict[str, Capacity] = {}
+        self.allowed: dict[tuple[object, ...], list[Capacity]] = {}
+        """Those of `empty_nodes` that rows of a kind may use, as far as anybody has asked."""
         self.lacks: dict[Shape, Waiting] = {}
         """Why no node serves rows of a shape, as far as anybody has asked."""
         self.scheduler = Scheduler(self.site, self.capacities, snapshot.consumption)
@@ -107,8 +96,6 @@ class Cluster:
         self.budgets_seen_at = -math.inf
         self.enforcement_due = math.inf
         self.timers: SortedList[tuple[float, int, Task]] = SortedList()
-        self.namesakes: dict[Namesakes, list[tuple[int, int]]] = {}
-        """The job and key of each live row, in order."""
 
         self.unmet: dict[int, set[Dependency]] = {}
         """By the key of each row that awaits dependencies."""
@@ -120,8 +107,6 @@ class Cluster:
         """Rows that started or ended, and whose watchers are yet to be told."""
         self.revived: set[int] = set()
         """Jobs that came back to life or took a new name, and so may be waited for anew."""
-        self.renamed: set[Namesakes] = set()
-        """Groups whose earliest job has left."""
 
         self._derive_site()
         for task in snapshot.tasks:
@@ -159,6 +144,7 @@ class Cluster:
         self.changes.site = self.site
         self.traffic.site_changed = True
         self.lacks.clear()
+        self.allowed.clear()
         self._derive_node(name, resolve(self.site.assignments, name))
         self.scheduler.node_changed(self.hosts[name].capacity)
 
@@ -176,6 +162,7 @@ class Cluster:
             self.empty_nodes.pop(name, None)
             self.resting.discard(name)
         self.lacks.clear()
+        self.allowed.clear()
         special = {each.host for each in self.site.assignments}
         usual = resolve(self.site.assignments, "*")
         for name in self.site.nodes:
@@ -230,8 +217,7 @@ class Cluster:
 
     def enter(self, task: Task) -> None:
         """Take in a live row that is not yet in memory."""
-        insort(self.jobs.setdefault(task.job, []), task, key=_LAST_INDEX)
-        self._name(task)
+        self._list(task)
         if task.errand and task.is_internal:
             self.errands_of.setdefault(task.errand.made_for, {})[task.key] = task
         else:
@@ -283,29 +269,13 @@ class Cluster:
         self.save(heir)
 
     def _leave(self, task: Task, name: bytes) -> None:
-        rows = self.jobs[task.job]
-        del rows[bisect_left(rows, task.indices.last, key=_LAST_INDEX)]
-        self._unname(task, name)
+        rows = self._unlist(task, name)
         self.unmet.pop(task.key, None)
         if task.away or self.traffic.journeys:
             self.traffic.leave(task, rows)
         if not rows:
-            del self.jobs[task.job]
             self.brief_jobs.discard(task.job)
             self.effects.finished.append(task)
-
-    def _name(self, task: Task) -> None:
-        rows = self.namesakes.setdefault((task.owner.uid, task.spec.name), [])
-        insort(rows, (task.job, task.key))
-
-    def _unname(self, task: Task, name: bytes) -> None:
-        group = task.owner.uid, name
-        rows = self.namesakes[group]
-        del rows[bisect_left(rows, (task.job, task.key))]
-        if not rows:
-            del self.namesakes[group]
-        elif rows[0][0] > task.job:
-            self.renamed.add(group)
 
     def is_free_to_go(self, task: Task) -> bool:
         """Of a pending row: it waits for nothing but its turn."""
@@ -386,113 +356,13 @@ class Cluster:
         self.save(front)
         self.save(task)
         if task.state in LIVE:  # Only a mirror has several tasks in any other than PENDING.
-            insort(self.jobs[task.job], front, key=_LAST_INDEX)
-            self._name(front)
+            self._list(front)
             if task.awaits_dependencies:
                 self.unmet[front.key] = set(self.unmet[task.key])
             if line_up:
                 self._attach(front)
         return front
 
-    def carve(self, task: Task, wanted: Indices) -> list[Task]:
-        """Split a row as needed, and return rows that hold exactly its wanted tasks."""
-        common = task.indices.overlap(wanted)
-        if common is None:
-            return []
-        adjacent = common.step == task.indices.step or common.count == 1
-        carved = []
-        for first in [common.first] if adjacent else common.expand():
-            if before := (first - task.indices.first) // task.indices.step:
-                self.split(task, before)
-            carved.append(self.split(task, common.count if adjacent else 1))
-        return carved
-
-    # Finding rows
-
-    def live_rows(self, job: int, span: Indices | None = None) -> list[Task]:
-        rows = self.jobs.get(job, [])
-        return rows.copy() if span is None else _within(rows, span)
-
-    def ended_rows(
-        self, job: int, span: Indices | None = None, *, unsuccessful: bool = False
-    ) -> list[Task]:
-        rows = {task.key: task for task in self.archive.ended_rows(job, span, unsuccessful)}
-        rows |= self.changes.tasks.get(job, {})
-        states = UNSUCCESSFUL if unsuccessful else UNSUCCESSFUL | {State.COMPLETED}
-        return [
-            task
-            for _, task in sorted(rows.items())
-            if task.state in states and (span is None or task.indices.overlap(span))
-        ]
-
-    def resolve(self, ref: Ref) -> Ref:
-        """The same tasks, named by the id of their job."""
-        if ref.origin:
-            ref = self._by_local_number(ref)
-        if ref.job in self.jobs or ref.job in self.changes.tasks:
-            return ref
-        if resolved := resolve_ref(ref, self.archive.row_with_key):
-            return resolved
-        raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
-
-    def _by_local_number(self, ref: Ref) -> Ref:
-        if ref.origin == self.settings.cluster_name:
-            return Ref(ref.job, ref.indices)
-        guest = ref.origin, ref.job
-        if job := self.changes.guests.get(guest) or self.archive.guest(*guest):
-            return Ref(job, ref.indices)
-        raise QyardError(f"there is no job {ref}", Cause.UNKNOWN_JOB)
-
-    def select(self, ref: Ref, states: frozenset[State]) -> list[Task]:
-        """Rows for exactly the tasks of a resolved reference that are in one of these states."""
-        ended = [] if states <= LIVE else self.ended_rows(ref.job, _hull(ref))
-        if not ref.indices:
-            return [task for task in (*self.live_rows(ref.job), *ended) if task.state in states]
-        parts = []
-        # Ranges that were given twice or overlap must not name a task twice.
-        for span in normalise(ref.indices):
-            rows = (*self.live_rows(ref.job, span), *_within(ended, span))
-            parts += [(task, span) for task in rows if task.array and task.state in states]
-        if sum(_pieces(task, span) for task, span in parts) > bounds.ARRAY_RANGES:
-            raise QyardError(f"a selection may skip through at most {bounds.ARRAY_RANGES:,} tasks")
-        if parts:
-            check_rows(
-                sum(max(_pieces(*part), part[0].count > 1) for part in parts), parts[-1][0].spec
-            )
-        return [piece for task, span in parts for piece in self.carve(task, span)]
-
-    def any_row(self, ref: Ref) -> Task | None:
-        """A row with some task of a resolved reference: one on a node, else a live one."""
-        spans = normalise(ref.indices)
-        rows = [task for span in spans or [None] for task in self.live_rows(ref.job, span)]
-        if not rows and not ref.indices:
-            changed = self.changes.tasks.get(ref.job)
-            return next(iter(changed.values())) if changed else self.archive.row_with_key(ref.job)
-        if not rows:
-            ended = self.ended_rows(ref.job, _hull(ref))
-            rows = list(islice((task for span in spans for task in _within(ended, span)), 1))
-        found = min(rows, key=lambda task: task.state not in ON_NODE, default=None)
-        return None if found and ref.indices and not found.array else found
-
 
 def _is_arriving(task: Task) -> bool:
     return task.guest is not None and task.guest.arriving
-
-
-def _within(rows: list[Task], span: Indices) -> list[Task]:
-    """Of rows in the order of their indices."""
-    start = bisect_left(rows, span.first, key=_LAST_INDEX)
-    stop = bisect_left(rows, span.last, key=_LAST_INDEX) + 1
-    return [task for task in rows[start:stop] if task.indices.overlap(span)]
-
-
-def _hull(ref: Ref) -> Indices | None:
-    if not ref.indices:
-        return None
-    return Indices(min(run.first for run in ref.indices), max(run.last for run in ref.indices))
-
-
-def _pieces(task: Task, span: Indices) -> int:
-    """How many single tasks a span with a step of its own would cut out of a row."""
-    common = task.indices.overlap(span)
-    return common.count if common and task.count > 1 and common.step != task.indices.step else 0

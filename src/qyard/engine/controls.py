@@ -192,7 +192,7 @@ def _start_now(cluster: Cluster, _: Owner, __: actions.StartNow, rows: list[Task
     for name, count in task.spec.resources.items():
         if scheduler.free(name) < count:
             raise QyardError(f"too few of {name} are free for job {task.id}", Cause.BUSY)
-    allocation = place(map(cluster.capacities.__getitem__, scheduler.usable(task)), task.spec)
+    allocation = place(map(cluster.capacities.__getitem__, scheduler.reach.usable(task)), task.spec)
     if allocation is None:
         raise QyardError(f"no node has room for job {task.id} now", Cause.BUSY)
     with cluster.changing(task):

@@ -23,8 +23,8 @@ def has_room(cluster: Cluster, task: Task) -> bool:
         return False
     if any(scheduler.free(name) < count for name, count in _counted(cluster, task)):
         return False
-    nodes = [cluster.capacities[name] for name in scheduler.usable(task)]
-    allocation = place(scheduler.unreserved(nodes, task, now), spec)
+    nodes = [cluster.capacities[name] for name in scheduler.reach.usable(task)]
+    allocation = place(scheduler.reach.unreserved(nodes, task, now), spec)
     if not allocation:
         return False
     blocker = scheduler.meters.blocker(task, scheduler.terms(task), allocation, None, now)

@@ -21,17 +21,25 @@ from qyard.policy.quotas import Quotas
 from qyard.policy.room import Capacity, allowed_names
 from qyard.policy.tallies import Amounts
 
+_MOST_REMEMBERED = 256
+
 
 def usable_nodes(cluster: Cluster, spec: JobSpec, queue: Queue) -> list[Capacity]:
-    """As they would be if empty."""
-    nodes = cluster.empty_nodes
-    reservation = cluster.site.reservations.get(spec.reservation)
-    if not (reservation or queue.nodes or spec.nodes or spec.excluded_nodes or spec.features):
-        return list(nodes.values())
-    names = allowed_names(nodes, spec, queue, cluster.settings)
-    if reservation and reservation.nodes:
+    """As they would be if empty. The list is shared."""
+    key = queue.nodes, spec.reservation, spec.nodes, spec.excluded_nodes, spec.features
+    kind = *key, bool(queue.slave_queue and spec.layout)
+    if (nodes := cluster.allowed.get(kind)) is None:
+        if len(cluster.allowed) > _MOST_REMEMBERED:
+            cluster.allowed.clear()
+        nodes = cluster.allowed[kind] = _allowed_nodes(cluster, spec, queue)
+    return nodes
+
+
+def _allowed_nodes(cluster: Cluster, spec: JobSpec, queue: Queue) -> list[Capacity]:
+    names = allowed_names(cluster.empty_nodes, spec, queue, cluster.settings)
+    if (reservation := cluster.site.reservations.get(spec.reservation)) and reservation.nodes:
         names.intersection_update(reservation.nodes)
-    return [node for name, node in nodes.items() if name in names]
+    return [node for name, node in cluster.empty_nodes.items() if name in names]
 
 
 def memory_ceiling(cluster: Cluster, spec: JobSpec, queue: Queue) -> int:

@@ -45,8 +45,7 @@ def check_job_count(cluster: Cluster, owner: Owner, coming: int) -> None:
     for key, cap in (("max_jobs", settings.max_jobs), ("max_u_jobs", settings.max_u_jobs)):
         if not cap or len(cluster.jobs) + coming <= cap:
             continue
-        owners = (rows[0].owner.uid for rows in cluster.jobs.values() if not rows[0].is_internal)
-        had = sum(key == "max_jobs" or uid == owner.uid for uid in owners)
+        had = cluster.job_counts.total() if key == "max_jobs" else cluster.job_counts[owner.uid]
         if had + coming > cap:
             who = "the cluster" if key == "max_jobs" else "each user"
             message = f"{who} may have at most {counted(cap, 'job')} waiting or running"
@@ -69,7 +68,7 @@ def kept_off_nodes(cluster: Cluster, task: Task) -> tuple[Waiting, Meter | None]
     scheduler, amounts = cluster.scheduler, amounts_of(task)
     quotas = scheduler.terms(task).quotas
     found = []
-    for node in map(cluster.capacities.__getitem__, sorted(scheduler.usable(task))):
+    for node in map(cluster.capacities.__getitem__, sorted(scheduler.reach.usable(task))):
         cpus, row = quotas.tightest(task.spec, node, amounts, scheduler.meters.running)
         if row and cpus < task.spec.cpus:
             found.append(((not row.cap, not node.free_cpus, -cpus), row))

@@ -1,7 +1,7 @@
 """The one thing that a pending task waits for."""
 
 import math
-from collections.abc import Container
+from collections.abc import Iterable
 from itertools import islice
 
 from qyard.engine import device_jobs, errands, mirror, overflow, quotas, routing
@@ -67,13 +67,21 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
     return Waiting(Obstacle.PRIORITY, "is about to take its place in line")
 
 
-def prospects(cluster: Cluster, jobs: Container[int] | None = None) -> list[Prospect]:
-    return forecast.prospects(cluster.scheduler, jobs)
+def prospects(cluster: Cluster, jobs: Iterable[int] | None = None) -> list[Prospect]:
+    return forecast.at_once(prospects_in_slices(cluster, jobs))
+
+
+def prospects_in_slices(
+    cluster: Cluster, jobs: Iterable[int] | None
+) -> forecast.Sliced[list[Prospect]]:
+    numbers = list(cluster.jobs) if jobs is None else jobs
+    rows = (task for job in numbers for task in cluster.live_rows(job))
+    return forecast.prospects(cluster.scheduler, rows)
 
 
 def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
     task, scheduler, now = entry.task, cluster.scheduler, cluster.now
-    spec, nodes_from = task.spec, scheduler.lacks_nodes_until(entry)
+    spec, nodes_from = task.spec, scheduler.reach.lacks_nodes_until(entry, scheduler.now)
     if nodes_from == math.inf:
         if (shape := shape_of(spec)) not in cluster.lacks:
             cluster.lacks[shape] = _no_node(cluster, entry)
@@ -88,7 +96,7 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
     if (opens := scheduler.opens_at(task)) > now:
         return _not_yet(cluster, entry, opens)
     if nodes_from > now:
-        reservation = min(scheduler.reservations_in_the_way(task, now), key=lambda r: r.start)
+        reservation = min(scheduler.reach.reservations_in_the_way(task, now), key=lambda r: r.start)
         detail = (
             f"waits until {format_moment(nodes_from)}: reservation {reservation.name} has its "
             f"nodes from {format_moment(reservation.start)}"
@@ -99,7 +107,7 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
             detail = f"waits for {count} of {name}: {free} of {_total(cluster, name)} are free"
             return Waiting(Obstacle.COUNTED_RESOURCE, detail)
     ahead = scheduler.last_turn.full_queues.get(spec.queue) or scheduler.first(want_of(spec))
-    usable = scheduler.usable(task)
+    usable = scheduler.reach.usable(task)
     roomy = (node for name, node in scheduler.holdings.open.items() if name in usable)
     if ahead is None and (not scheduler.holdings.open or place(roomy, spec)):
         ahead = scheduler.first()

@@ -96,6 +96,9 @@ SEARCH_BYTES = 1000
 
 CONNECTIONS = 8000
 CONNECTIONS_PER_USER = 2000
+READS_PER_USER = 2
+"""Of the store, at one moment. More wait for their turn."""
+LONG_LISTINGS_PER_USER = 64
 UNPROVED_CONNECTIONS = 200
 """From one address."""
 UNPROVED_FRAME_BYTES = 64 * 1024

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, NoReturn
 
 from msgspec import Struct
 
@@ -95,6 +95,18 @@ class Data(Struct, frozen=True, array_like=True, gc=False):
     """Under which the server keeps them, if they are too large for `Payload.data`."""
 
 
+class _Empty(dict[Any, Any]):
+    """A default that all specs share. A plain `{}` would be made anew for each, six times over."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a JobSpec is not changed in place")
+
+    __setitem__ = __ior__ = setdefault = update = _refuse
+
+
+_NONE: dict[Any, Any] = _Empty()
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """The small part of a job or step, which listings show and `alter` changes.
 
@@ -105,7 +117,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     directory: bytes
     command: bytes = b""
     """The script's path or the start of the command line; only for showing."""
-    labels: dict[str, bytes] = {}
+    labels: dict[str, bytes] = _NONE
     """Kept and shown, never interpreted: `comment`, and whatever a dialect must remember."""
     warnings: tuple[str, ...] = ()
     """What was odd about the submission."""
@@ -137,7 +149,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     features: Features = ()
     time_limit: int = 0
     cpu_time_limit: int = 0
-    resources: dict[str, int] = {}
+    resources: dict[str, int] = _NONE
     exclusive: bool = False
     nodes: tuple[str, ...] = ()
     """The nodes that it may run on; empty for any."""
@@ -152,9 +164,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     append: bool = False
     report: bytes = b""
     """Likewise a template: where the job report goes."""
-    output_hosts: dict[str, str] = {}
+    output_hosts: dict[str, str] = _NONE
     """By `stdout`, `stderr` or `report`: the host that the path is on, if the job names one."""
-    output_modes: dict[str, Literal["direct", "keep"]] = {}
+    output_modes: dict[str, Literal["direct", "keep"]] = _NONE
     """By `stdout` or `stderr`: write it at its path on the node, or leave it in the spool there."""
     stage_in: tuple[Staged, ...] = ()
     stage_out: tuple[Staged, ...] = ()
@@ -165,9 +177,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     stop_on_failed_rank: bool = False
     umask: int = 0o022
     nice: int = 0
-    process_limits: dict[str, int] = {}
+    process_limits: dict[str, int] = _NONE
     """By the name of the rlimit in lower case, such as `nofile`."""
-    limits: dict[str, int] = {}
+    limits: dict[str, int] = _NONE
     """Those of `model.ceilings` that have no field of their own. They hold on each node."""
     attached: bool = False
     """A command waits for its output on a stream."""

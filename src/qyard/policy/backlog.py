@@ -61,12 +61,17 @@ class Entry(Struct, order=True, gc=False):
     """The version of the nodes that were last found large enough."""
 
 
+def _tier_of(key: _LineKey) -> Rank:
+    terms, want, *_ = key
+    return not want[1], *terms.tier
+
+
 class Line:
     __slots__ = ("entries", "key", "rank", "tier", "want")
 
     def __init__(self, key: _LineKey) -> None:
         self.key, self.want = key, key[1]
-        self.tier = (not self.want[1], *key[0].tier)
+        self.tier = _tier_of(key)
         self.entries: SortedList[Entry] = SortedList()
         self.rank: Rank | None = None
         """That of its head; None until it is needed."""
@@ -104,6 +109,21 @@ class Backlog:
         if line.rank is None:
             line.rank = line.tier + self._rank(line.entries[0])
         return line.rank
+
+    def follow_terms(self, limited_anew: set[Terms]) -> None:
+        """After they have changed in place. No row stays behind a limit that is another now."""
+        for line in list(self._lines.values()):
+            line.tier, line.rank = _tier_of(line.key), None
+            if line.key[2] and line.key[0] in limited_anew:
+                for entry in reversed(list(line.entries)):
+                    self._unfile(entry)
+                    entry.blocker = None
+                    self._file(entry, None)
+        self.reconsider()
+
+    def groups(self) -> tuple[list[Line], list[dict[int, Entry]]]:
+        """All rows: those in lines, and those that are set aside."""
+        return list(self._lines.values()), list(self._aside.values())
 
     def forget_ranks(self) -> None:
         for line in self.waking:

@@ -1,6 +1,7 @@
 """What running tasks hold: room on nodes, cores, counted resources and parts of limits."""
 
 import math
+from bisect import bisect_left, insort
 from collections import Counter
 
 from msgspec import Struct
@@ -10,10 +11,13 @@ from sortedcontainers import SortedList
 from qyard.model.task import Share, Task
 from qyard.policy.cores import choose_cores
 from qyard.policy.limits import Demand
+from qyard.policy.need import Need
 from qyard.policy.placement import Allocation
 from qyard.policy.room import Capacity
 from qyard.policy.tallies import Amounts
 from qyard.policy.terms import Terms
+
+_MOST_NEEDS = 32
 
 
 class Holding(Struct, order=True, gc=False):
@@ -39,6 +43,8 @@ class Holdings:
     def __init__(self, nodes: dict[str, Capacity]) -> None:
         self.by_key: dict[int, Holding] = {}
         self.by_end: SortedList[Holding] = SortedList()
+        self.on_node: dict[str, list[Holding]] = {}
+        """By their ends."""
         self.lent: dict[int, Task] = {}
         self.open: dict[str, Capacity] = {}
         """The nodes that take jobs and have a CPU free."""
@@ -48,6 +54,7 @@ class Holdings:
         self._kernels: dict[str, set[str]] = {}
         """The nodes that have pinned something, by the kernel that they run on."""
         self._serial = 0
+        self._openings: dict[Need, dict[str, Holding | None]] = {}
 
     def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> Holding:
         spec, self._serial = task.spec, self._serial + 1
@@ -90,6 +97,11 @@ class Holdings:
             node = self._nodes[share.node]
             node.book(share, holding.exclusive, sign)
             self.update_open(node)
+            there = self.on_node.setdefault(share.node, [])
+            if sign > 0:
+                insort(there, holding)
+            else:
+                del there[bisect_left(there, holding)]
             if share.cores:
                 self._kernels.setdefault(node.kernel, set()).add(node.name)
                 cores = self._cores.setdefault(share.node, set())
@@ -98,10 +110,34 @@ class Holdings:
             self.used_resources[name] = self.used_resources.get(name, 0) + sign * count
 
     def update_open(self, node: Capacity) -> None:
+        for known in self._openings.values():
+            known.pop(node.name, None)
         if node.accepting and node.free_cpus:
             self.open[node.name] = node
         else:
             self.open.pop(node.name, None)
+
+    def openings(self, need: Need, names: frozenset[str]) -> list[tuple[Holding, str]]:
+        """For each of these nodes, the holding before whose end it cannot meet the need."""
+        known = self._openings[need] = self._openings.pop(need, {})
+        if len(self._openings) > _MOST_NEEDS:
+            del self._openings[next(iter(self._openings))]
+        for name in names.difference(known):
+            known[name] = self._opening(need, self._nodes[name])
+        return [(holding, name) for name, holding in known.items() if holding and name in names]
+
+    def _opening(self, need: Need, node: Capacity) -> Holding | None:
+        if need.gpus and not node.gpu_types:
+            return None
+        cpus = node.used_cpus if need.exclusive else need.cpus - node.free_cpus
+        memory = need.memory - node.free_memory
+        for holding in self.on_node.get(node.name, ()):
+            for share in holding.shares:
+                if share.node == node.name:
+                    cpus, memory = cpus - share.cpus, memory - share.memory
+            if (cpus <= 0 and memory <= 0) or node.exclusive:
+                return holding
+        return None
 
     def pinned(self, allocation: Allocation) -> Allocation:
         shares: list[Share] = []

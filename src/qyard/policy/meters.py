@@ -22,7 +22,7 @@ class Meters:
         self.budgets: dict[Meter, float] = {}
         """The caps on decayed usage that running tasks could overrun."""
         self.users: dict[Meter, dict[int, Task]] = {}
-        self._tallies, self._nodes, self._safe = tallies, nodes, safe
+        self._tallies, self._nodes, self.safe = tallies, nodes, safe
 
     def demands(self, task: Task, terms: Terms, amounts: Amounts) -> list[Demand]:
         rows = [*terms.rows, throttle_row(task)] if task.array else terms.rows
@@ -30,13 +30,13 @@ class Meters:
         if terms.quotas.depend_on_node:
             placed = ((share, self._nodes[share.node]) for share in task.held)
             found += terms.quotas.demands(task.spec, placed, amounts)
-        if self._safe:
+        if self.safe:
             return found
         return [each._replace(amount=0) if each.meter.kind is Kind.USED else each for each in found]
 
     def count(self, demands: Iterable[Demand], sign: int) -> None:
         for meter, amount, cap in demands:
-            if meter.kind is Kind.USED and not self._safe and cap != math.inf:
+            if meter.kind is Kind.USED and not self.safe and cap != math.inf:
                 self.budgets[meter] = cap
             elif meter.kind not in ON_ITS_OWN and amount != math.inf:
                 self.taken[meter] = self.taken.get(meter, 0) + sign * amount

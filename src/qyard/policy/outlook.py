@@ -1,12 +1,18 @@
 """The cluster as it will be once running tasks have ended, for one row that waits."""
 
 import math
-from collections.abc import Set
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Set
 from copy import copy
+from heapq import heapify, heappop, heappush
+from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from qyard.model.spec import JobSpec
 from qyard.model.task import Task
 from qyard.policy.holdings import Holding
+from qyard.policy.need import Need, need_of, pieces_of
 from qyard.policy.placement import Allocation, place
 from qyard.policy.room import Capacity
 
@@ -14,6 +20,8 @@ if TYPE_CHECKING:
     from qyard.policy.scheduler import Scheduler
 
 _LEAST_GUESS_SECONDS = 900
+_PLAIN_WALK = 128
+"""So many ends are gone through one by one, which is quicker than looking at every node."""
 
 
 class Outlook:
@@ -27,13 +35,24 @@ class Outlook:
     ) -> None:
         """With `at_once`, the limits on nodes stay as full as they are."""
         self._scheduler, self._at_once = scheduler, at_once
-        self._usable = scheduler.usable(task) - avoid if avoid else scheduler.usable(task)
+        self._usable = (
+            scheduler.reach.usable(task) - avoid if avoid else scheduler.reach.usable(task)
+        )
         self.nodes = {
             name: node for name, node in scheduler.holdings.open.items() if name in self._usable
         }
         self._own: set[str] = set()
+        self._asked: JobSpec | None = None
+        self._need: Need | None = None
+        self._pieces = 0
+        """How many pieces of that need all nodes have room for, at most."""
         self.free_cpus = sum(node.free_cpus for node in self.nodes.values())
         self.resources = {name: scheduler.free(name) for name in task.spec.resources}
+
+    def detach(self) -> None:
+        """From now on it is not touched by what happens on the real nodes."""
+        self.nodes = {name: copy(self._scheduler.nodes[name]) for name in self._usable}
+        self._own = set(self._usable)
 
     def book(self, shares: Allocation, exclusive: bool, counts: dict[str, int], sign: int) -> None:
         for share in shares:
@@ -45,7 +64,9 @@ class Outlook:
                 self.nodes[name] = copy(self._scheduler.nodes[name])
             node = self.nodes[name]
             self.free_cpus -= node.free_cpus
+            before = self._need.pieces_on(node) if self._need else 0
             node.book(share, exclusive, sign)
+            self._pieces += self._need.pieces_on(node) - before if self._need else 0
             self.free_cpus += node.free_cpus
         for name in counts.keys() & self.resources.keys() if counts else ():
             self.resources[name] -= sign * counts[name]
@@ -64,11 +85,20 @@ class Outlook:
         nodes: list[Capacity]
         if freed and not (task.spec.layout or task.spec.resources or self._scheduler.reservations):
             nodes = [self.nodes[share.node] for share in freed if share.node in self.nodes]
+        elif freed and not self._has_pieces(task):
+            return None
         else:
-            nodes = self._scheduler.unreserved(list(self.nodes.values()), task, at)
+            nodes = self._scheduler.reach.unreserved(list(self.nodes.values()), task, at)
         if self._at_once:
             nodes = self._scheduler.within_limits(nodes, task, self._scheduler.terms(task))
         return place(nodes, task.spec)
+
+    def _has_pieces(self, task: Task) -> bool:
+        """Kept up to date as tasks end, so that not every end costs a search of all nodes."""
+        if task.spec is not self._asked:
+            self._asked, self._need = task.spec, need_of(task.spec)
+            self._pieces = sum(map(self._need.pieces_on, self.nodes.values()))
+        return self._pieces >= pieces_of(task.spec)
 
 
 class Promise:
@@ -95,7 +125,7 @@ def promise_for(scheduler: "Scheduler", task: Task, now: float) -> Promise | Non
     # One that lacks only a counted resource keeps its turn at that, and leaves the nodes to others.
     needs_nodes = not (task.spec.resources and outlook.room(task, now))
     found: Allocation | None = None
-    for holding in scheduler.holdings.by_end:
+    for holding in _ends_that_matter(scheduler, task):
         if found is not None and holding.ends > at:
             break
         at = max(at, _expected_end(holding, now))
@@ -103,6 +133,38 @@ def promise_for(scheduler: "Scheduler", task: Task, now: float) -> Promise | Non
         if found is None and outlook.has_resources(task):
             found = outlook.room(task, at, holding.shares) if needs_nodes else ()
     return None if found is None else Promise(task, at, outlook, found)
+
+
+def _ends_that_matter(scheduler: "Scheduler", task: Task) -> Iterator[Holding]:
+    """In order, except that a node's are put off until the one that may make it of use."""
+    holdings, by_end = scheduler.holdings, scheduler.holdings.by_end
+    if task.spec.resources or len(by_end) <= _PLAIN_WALK:
+        yield from by_end
+        return
+    yield from islice(by_end, _PLAIN_WALK)
+    last, given = by_end[_PLAIN_WALK - 1], set[int]()
+    due = holdings.openings(need_of(task.spec), scheduler.reach.usable(task))
+    # Room also comes with no node freed: at the first end after that of a reservation. And tasks
+    # without a limit are not expected to end before any other, or before the oldest of their kind.
+    for moment in (math.inf, *(each.end for each in scheduler.reservations.values())):
+        at = bisect_left(by_end, moment, key=attrgetter("ends"))
+        due += ((holding, "") for holding in by_end[max(at - (moment == math.inf), 0) : at + 1])
+    heapify(due)
+    reached: dict[str, int] = {}
+    while due:
+        holding, put_off = due[0][0], []
+        while due and due[0][0] is holding:
+            name = heappop(due)[1]
+            there = holdings.on_node.get(name, [])
+            until = bisect_right(there, holding)
+            put_off += there[reached.get(name, 0) : until]
+            reached[name] = until
+            if until < len(there):
+                heappush(due, (there[until], name))
+        for each in sorted([*put_off, holding]):
+            if each > last and each.serial not in given:
+                given.add(each.serial)
+                yield each
 
 
 def _expected_end(holding: Holding, now: float) -> float:

@@ -30,7 +30,7 @@ def place(
     nodes: Iterable[Capacity], spec: JobSpec, prefer: Preference = packing
 ) -> Allocation | None:
     """On any of these nodes, as they are now."""
-    cpus = 1 if spec.layout else spec.cpus
+    cpus = min(chunk.cpus for chunk in spec.layout.chunks) if spec.layout else spec.cpus
     roomy = [
         node
         for node in nodes

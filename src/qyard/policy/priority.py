@@ -59,6 +59,9 @@ class Order:
         self._predictor = predictor
         other = settings.nonprime_sort
         self.keys = settings.sort if prime or other is None else other
+        weights = settings.size_weight, settings.predict_run_times, settings.resource.get(POOL)
+        self.rules = self.keys, settings.max_starve, *weights
+        """The settings that go into a row's key."""
         self.totals: dict[str, int] = {}
         """The cluster's `cpus` and `gpus`, and its counted resources."""
 

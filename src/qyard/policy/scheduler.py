@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from copy import copy
 
 from qyard.model.accounts import Accounts, Consumption
 from qyard.model.changes import Site
 from qyard.model.limits import CPUS, GPUS, POOL, Kind
 from qyard.model.settings import Settings
-from qyard.model.site import Reservation
 from qyard.model.task import Obstacle, Task
 from qyard.policy.ageing import Ageing
-from qyard.policy.backlog import Backlog, Entry, Rank, Shape, Want, shape_of
+from qyard.policy.backlog import Backlog, Entry, Rank, Want
 from qyard.policy.calendar import Calendar
 from qyard.policy.holdings import Holdings
 from qyard.policy.limits import Demand, Meter, amounts_of
@@ -19,15 +19,15 @@ from qyard.policy.meters import Meters
 from qyard.policy.placement import Allocation, place
 from qyard.policy.priority import Order, Predictor, waits_since
 from qyard.policy.quotas import ON_NODES
-from qyard.policy.room import Capacity, allowed_names
+from qyard.policy.reach import Reach
+from qyard.policy.room import Capacity
 from qyard.policy.side_lines import SideLines
-from qyard.policy.tallies import Tallies
+from qyard.policy.tallies import Amounts, Tallies
 from qyard.policy.terms import Terms, TermsKey, in_effect, terms_key
 from qyard.policy.turn import Proposal, Turn
 
 _DECAY_SECONDS = 60
 """How often rows that wait for usage to decay are tried."""
-_MOST_REMEMBERED = 10_000
 _ORDERING_SETTINGS = (
     *("quota", "host_group", "user_set", "account_users", "node_resource"),
     *("resource", "gpus_per_user", "accounting_storage_enforce", "predict_run_times"),
@@ -46,6 +46,7 @@ class Scheduler:
         self.settings, self._accounts = Settings(), Accounts.initial()
         self.tallies, self.predictor = Tallies(consumption), Predictor()
         self.holdings, self.backlog = Holdings(nodes), Backlog(self.rank)
+        self.reach = Reach(site, nodes)
         self.side_lines = SideLines(site.queues)
         self.calendar = Calendar(self.settings)
         self.preempts = self._caps_nodes = self._caps_bar_a_row = False
@@ -54,13 +55,14 @@ class Scheduler:
         self._live: Counter[TermsKey] = Counter()
         self._readings: dict[str, int] = {}
         self._basis: object = None
-        self._usable: dict[tuple[object, ...], frozenset[str]] = {}
-        self._fitting: dict[tuple[Shape, tuple[str, ...]], bool] = {}
-        self._nodes_version = 0
+        self._filed_by: object = None
+        self._terms: dict[TermsKey, Terms] = {}
+        self._changed_nodes: dict[str, Capacity] = {}
         self._stale = True
         self._fresh: list[Entry] = []
         self._decay_due = self._period_ends = math.inf
-        self._start_over()
+        self.meters, self._ageing = Meters(self.tallies, nodes, safe=False), Ageing()
+        self._renew_rules()
 
     # The cluster
 
@@ -74,7 +76,7 @@ class Scheduler:
             self.tallies.restructure(
                 accounts, settings.half_life, measure, self.now, settings.account_users
             )
-            self._start_over()
+            self._renew_rules()
         self._forget_nodes()
         self.holdings.open.clear()
         for node in self.nodes.values():
@@ -83,26 +85,28 @@ class Scheduler:
 
     def groups_changed(self, user: str) -> None:
         if any(key[1] == user for key in self._terms):
-            self._start_over()
+            self._renew_rules()
 
     def node_changed(self, node: Capacity) -> None:
-        """Nodes come in thousands, so rows that lack one are looked at by shape."""
         self._forget_nodes()
         self.holdings.update_open(node)
         self.backlog.wake(ON_NODES)
-        if self._caps_bar_a_row and node.accepting:
+        self._changed_nodes[node.name] = node
+
+    def _offer_changed_nodes(self) -> None:
+        """Nodes come in thousands, so rows that lack one are looked at by shape, once a pass."""
+        changed, self._changed_nodes = self._changed_nodes.values(), {}
+        empty = [node.emptied(keep_foreign=True) for node in changed if node.accepting]
+        if self._caps_bar_a_row and empty:
             self._caps_bar_a_row = False
             self.backlog.reconsider()
-        empty = [node.emptied(keep_foreign=True)]
-        for entry in self.backlog.lacking_nodes() if node.accepting else ():
+        for entry in self.backlog.lacking_nodes() if empty else ():
             could_help = entry.task.spec.layout or place(empty, entry.task.spec)
-            if could_help and self._fits(entry.task, []):
+            if could_help and self.reach.fits(entry.task, []):
                 self.backlog.bring_back(entry.lacks)
 
     def _forget_nodes(self) -> None:
-        self._usable.clear()
-        self._fitting.clear()
-        self._nodes_version += 1
+        self.reach.forget(self.settings)
         self._count_totals()
         self._stale = True
 
@@ -112,37 +116,51 @@ class Scheduler:
             GPUS: sum(len(node.gpu_types) for node in self.nodes.values()),
         }
 
-    def _start_over(self) -> None:
-        """File every row anew, under the rules as they now are."""
+    def _renew_rules(self) -> None:
+        """Rows are counted or filed anew only if that would come out otherwise: they are many."""
         settings = self.settings
         self._prime, self._period_ends = True, math.inf
         if self.now >= 0 and (settings.prime_policy or settings.nonprime_sort is not None):
             self._prime, self._period_ends = self.calendar.period_at(self.now)
-        self._terms: dict[TermsKey, Terms] = {}
         self._order = Order(settings, self.predictor, prime=self._prime)
         self._count_totals()
-        self._ageing = Ageing()
-        self.meters = Meters(
-            self.tallies, self.nodes, safe="safe" in settings.accounting_storage_enforce
-        )
+        safe = "safe" in settings.accounting_storage_enforce
+        recount_all = self._caps_nodes or safe != self.meters.safe
+        refile, self._filed_by = self._order.rules != self._filed_by, self._order.rules
+        known, self._terms, were, limited_anew = self._terms, {}, {}, set()
+        for key in self._live:
+            fresh, terms = self.terms_of(key), known[key]
+            if recount_all or fresh.quotas.depend_on_node or fresh.counted_by != terms.counted_by:
+                limited_anew.add(terms)
+            refile |= fresh.filed_by != terms.filed_by
+            were[key] = copy(terms)
+            self._terms[key] = terms.become(fresh)
+        if recount_all or limited_anew:
+            self._count_anew(were, safe=safe)
+        if refile:
+            self._file_anew()
+        else:
+            self.backlog.follow_terms(limited_anew)
+        self._stale = True
+
+    def _count_anew(self, were: dict[TermsKey, Terms], *, safe: bool) -> None:
+        self.meters = Meters(self.tallies, self.nodes, safe=safe)
         for key, count in self._live.items():
             self._count_queued(self.terms_of(key), count)
         for holding in self.holdings.by_key.values():
-            task, terms = holding.task, self.terms(holding.task)
-            if [each.key for each in terms.tallies] != [each.key for each in holding.terms.tallies]:
-                self._run(holding.terms, holding.charged, -1)
+            task, terms, was = holding.task, holding.terms, were[holding.terms.key]
+            if terms.tallies != was.tallies:
+                self._run(was, holding.charged, -1)
                 self._run(terms, holding.charged, 1)
-            holding.terms, holding.demands = (
-                terms,
-                self.meters.demands(task, terms, holding.amounts),
-            )
+            holding.demands = self._demands(task, terms, holding.amounts)
             self.meters.charge(task, holding.demands, 1)
-        waiting = sorted(self.backlog.entries.items())
-        self.backlog = Backlog(self.rank)
+
+    def _file_anew(self) -> None:
+        entries, self.backlog, self._ageing = self.backlog.entries, Backlog(self.rank), Ageing()
         self._fresh.clear()
         self._stale = True
-        for _, entry in waiting:
-            self.add(entry.task)
+        for key in sorted(entries):
+            self.add(entries.pop(key).task)
 
     def terms(self, task: Task) -> Terms:
         return self.terms_of(terms_key(task))
@@ -216,11 +234,14 @@ class Scheduler:
 
     def occupy(self, task: Task) -> None:
         terms, amounts = self.terms(task), amounts_of(task)
-        capped = terms.rows or task.array or self._caps_nodes
-        demands = self.meters.demands(task, terms, amounts) if capped else []
+        demands = self._demands(task, terms, amounts)
         holding = self.holdings.add(task, terms, amounts, demands)
         self.meters.charge(task, demands, 1)
         self._run(terms, holding.charged, 1)
+
+    def _demands(self, task: Task, terms: Terms, amounts: Amounts) -> list[Demand]:
+        capped = terms.rows or task.array or self._caps_nodes
+        return self.meters.demands(task, terms, amounts) if capped else []
 
     def vacate(self, task: Task) -> None:
         if holding := self.holdings.remove(task):
@@ -250,8 +271,10 @@ class Scheduler:
     def proposals(self, budget: int) -> Iterator[Proposal]:
         """The caller carries out each before it asks for the next."""
         now = self.now
+        if self._changed_nodes:
+            self._offer_changed_nodes()
         if now >= self._period_ends:
-            self._start_over()
+            self._renew_rules()
         for entry in self.backlog.due(now):
             self.discard(entry.task)
             self.add(entry.task, entry.since if entry.since != math.inf else 0)
@@ -348,7 +371,7 @@ class Scheduler:
 
     def _kept_off_nodes(self, task: Task, terms: Terms) -> Demand | None:
         """If there is room for it, but only where a limit does not allow it."""
-        spec, usable = task.spec, self.usable(task)
+        spec, usable = task.spec, self.reach.usable(task)
         nodes = [node for name, node in self.holdings.open.items() if name in usable]
         if place(self.within_limits(nodes, task, terms), spec) or not place(nodes, spec):
             return None
@@ -368,64 +391,6 @@ class Scheduler:
         if not self.calendar.restricts(queue):
             return now
         return self.calendar.earliest(queue, spec.time_limit or math.inf, now)
-
-    def usable(self, task: Task) -> frozenset[str]:
-        """The nodes that it may use and that take jobs."""
-        spec = task.spec
-        key: tuple[object, ...]
-        key = spec.queue, spec.reservation, spec.nodes, spec.excluded_nodes, spec.features
-        key += (spec.layout is None,)
-        if (names := self._usable.get(key)) is None:
-            allowed = allowed_names(self.nodes, spec, self.queues[spec.queue], self.settings)
-            if (own := self.reservations.get(spec.reservation)) and own.nodes:
-                allowed.intersection_update(own.nodes)
-            if len(self._usable) > _MOST_REMEMBERED:
-                self._usable.clear()
-            names = frozenset(name for name in allowed if self.nodes[name].accepting)
-            self._usable[key] = names
-        return names
-
-    def unreserved(self, nodes: list[Capacity], task: Task, start: float) -> list[Capacity]:
-        return _outside(nodes, self.reservations_in_the_way(task, start))
-
-    def reservations_in_the_way(self, task: Task, start: float) -> list[Reservation]:
-        if not self.reservations:
-            return []
-        end = start + (task.spec.time_limit or math.inf)
-        if own := self.reservations.get(task.spec.reservation):
-            end = min(end, own.end)
-        others = (each for each in self.reservations.values() if each is not own)
-        return [each for each in others if start < each.end and each.start < end]
-
-    def lacks_nodes_until(self, entry: Entry) -> float:
-        """Later than now if it would not fit even were its nodes empty."""
-        if entry.fitted == self._nodes_version and not self.reservations:
-            return self.now
-        task = entry.task
-        if not self._fits(task, []):
-            return math.inf
-        entry.fitted = self._nodes_version
-        in_the_way = self.reservations_in_the_way(task, self.now)
-        if in_the_way and not self._fits(task, in_the_way):
-            return min(each.end for each in in_the_way)
-        return self.now
-
-    def _fits(self, task: Task, in_the_way: list[Reservation]) -> bool:
-        key = shape_of(task.spec), tuple(each.name for each in in_the_way)
-        if (fits := self._fitting.get(key)) is None:
-            nodes = _outside([self.nodes[name] for name in self.usable(task)], in_the_way)
-            empty = (node.emptied(keep_foreign=True) if node.is_used else node for node in nodes)
-            if len(self._fitting) > _MOST_REMEMBERED:
-                self._fitting.clear()
-            fits = self._fitting[key] = place(empty, task.spec) is not None
-        return fits
-
-
-def _outside(nodes: list[Capacity], reservations: list[Reservation]) -> list[Capacity]:
-    for reservation in reservations:
-        kept = set(reservation.nodes)
-        nodes = [node for node in nodes if kept and node.name not in kept]
-    return nodes
 
 
 def _reading_meter(resource: str) -> Meter:

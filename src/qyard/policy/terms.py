@@ -71,6 +71,20 @@ class Terms:
         self.rows = [row for row in rows if row.meter.kind not in limits.QUEUED | limits.AGEING]
         """Those that can keep a job from starting."""
 
+    @property
+    def filed_by(self) -> object:
+        """What of it goes into a waiting row's place in its line."""
+        return self.queue.kind, self.priority, self.ageing_rows
+
+    @property
+    def counted_by(self) -> object:
+        return self.rows, self.queued_rows, self.tallies
+
+    def become(self, fresh: "Terms") -> "Terms":
+        """In place, since every one of the user's rows refers to it."""
+        vars(self).update(vars(fresh))
+        return self
+
     def may_use(self, reservation: Reservation, owner: Owner) -> bool:
         by_account = not self._accounts.isdisjoint(reservation.accounts)
         return by_account or owner.name in reservation.users or owner.uid == 0

@@ -88,6 +88,8 @@ class Turn:
                 continue
             if line.want in self.unsupplied or not line.key[0].queue.started:
                 continue
+            if self._has_no_node(line):
+                continue
             yield from self._try_head(line)
             if line.want not in self.kept_waiting:
                 if line in backlog.waking:
@@ -98,6 +100,11 @@ class Turn:
             yield from self._fill_gaps()
         while lent:
             yield from self._resume(lent.pop())
+
+    def _has_no_node(self, line: Line) -> bool:
+        """As after a restart. Its rows stay as they are, and are not set aside one by one."""
+        is_uniform = not line.key[0].queue.slave_queue
+        return is_uniform and not self._scheduler.reach.usable(line.entries[0].task)
 
     def _claim_to_resume(self, task: Task) -> tuple[int, int]:
         return self._scheduler.queues[task.spec.queue].priority, -task.key
@@ -121,7 +128,7 @@ class Turn:
             allocation = self._room_beside_promises(entry)
         if allocation:
             yield from self._start(entry, allocation)
-        elif (until := scheduler.lacks_nodes_until(entry)) > self._now:
+        elif (until := scheduler.reach.lacks_nodes_until(entry, scheduler.now)) > self._now:
             self.budget -= 1
             self._backlog.set_aside(entry, until, lacks_nodes=True)
         elif scheduler.preempts and (found := self._victims(entry)):
@@ -169,10 +176,14 @@ class Turn:
         if blocker := scheduler.blocker(entry.task, entry.terms, allocation, entry.blocker):
             if blocker.meter.obstacle is Obstacle.RUN_LIMIT and not blocker.is_hopeless:
                 # All of the queue shares it, and takes its turn at it.
-                self.full_queues.setdefault(entry.terms.queue.name, entry)
-                return True
-            self._backlog.block(entry, blocker, on_these_nodes=bool(allocation))
+                if scheduler.reach.lacks_nodes_until(entry, self._now) < math.inf:
+                    self.full_queues.setdefault(entry.terms.queue.name, entry)
+                    return True
+                self._backlog.set_aside(entry, math.inf, lacks_nodes=True)
+            else:
+                self._backlog.block(entry, blocker, on_these_nodes=bool(allocation))
         elif not allocation and (opens := scheduler.opens_at(entry.task)) > self._now:
+            entry.blocker = None
             self._backlog.set_aside(entry, opens)
         else:
             entry.blocker = None
@@ -196,14 +207,14 @@ class Turn:
             spare = (promise.spare_resources.get(name, count) for promise in promises)
             if count > min([scheduler.free(name), *spare]):
                 return None
-        usable = scheduler.usable(task)
+        usable = scheduler.reach.usable(task)
         nodes = [
             _narrowed(node, promises) if promises else node
             for name, node in self._open.items()
             if name in usable and name not in self._closed
         ]
         nodes = scheduler.within_limits(
-            scheduler.unreserved(nodes, task, self._now), task, entry.terms
+            scheduler.reach.unreserved(nodes, task, self._now), task, entry.terms
         )
         return place(nodes, task.spec, preference(scheduler.settings.placement, task.submit_host))
 

@@ -1,10 +1,12 @@
 """The server's process: `python -m qyard.server HOME`."""
 
 import asyncio
+import asyncio.sslproto
 import gc
 import logging
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -45,12 +47,15 @@ if TYPE_CHECKING:
     from qyard.server.tenure import Tenure
 
 _LAST_MAIL_SECONDS = 5
+_TLS_BUFFER_BYTES = 32 * 1024
 
 
 async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]) -> None:
     daemon.raise_descriptor_limit()
     # Rows hold no cycles, and a full collection takes time in proportion to their number.
     gc.set_threshold(10_000, 20, 1000)
+    # A thread that reads the store needs the interpreter back after every row.
+    sys.setswitchinterval(0.001)
     doors, context, tenure = open_doors(home, config), None, None
     # On one's own machine, a session that waits for a day takes nothing from anybody.
     presets = (
@@ -61,6 +66,8 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
         from qyard.server.authority import tls_context
 
         context = tls_context(home, config)
+        # asyncio fills a buffer of 256 KiB for each TLS connection, and there may be thousands.
+        asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
     if database.is_shared:
         from qyard.server.standby import take_office
         from qyard.store.election import Election

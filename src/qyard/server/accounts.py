@@ -1,6 +1,5 @@
 """The answers to requests about accounts and usage."""
 
-import asyncio
 import time
 
 from qyard.engine import past, quotas
@@ -11,7 +10,7 @@ from qyard.model.access import Caller
 from qyard.model.errors import Cause, QyardError
 from qyard.model.spec import Payload
 from qyard.model.validation import check_range
-from qyard.server import listings
+from qyard.server import listings, turns
 from qyard.server.core import Core
 from qyard.store import charges
 from qyard.store.payloads import take_apart
@@ -39,7 +38,7 @@ async def answer(core: Core, request: Request, caller: Caller, send: listings.Se
         period = request.start, request.end
         for moment in period:
             check_range("a time", moment, 0, bounds.EPOCH_SECONDS)
-        return rq.Charges(await asyncio.to_thread(charges.charges, database, *period, time.time()))
+        return rq.Charges(await turns.reading(charges.charges, database, *period, time.time()))
     with core.changing() as cluster:
         reply: object
         match request:

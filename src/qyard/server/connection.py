@@ -90,6 +90,8 @@ class Connection(asyncio.Protocol):
                 while (message := self.unpacker.pop()) is None:
                     await self._more()
                 return message
+        if (message := self.unpacker.pop()) is not None:  # It only had to wait for its turn.
+            return message
         raise QyardError(f"no whole request arrived within {bounds.STALL_SECONDS} seconds")
 
     async def listen(self, expected: Any, handle: Callable[[Any], None]) -> None:

@@ -19,7 +19,7 @@ from qyard.server.core import Core
 from qyard.server.hosting import Hosting
 from qyard.server.peer_links import PeerLinks
 
-_CONTROLS_PER_TURN = 2000
+_CONTROLS_PER_TURN = 250
 _VERDICT_SECONDS = 5
 _ANSWER_SECONDS = 15
 

@@ -30,6 +30,7 @@ from qyard.server.handlers import Handlers
 from qyard.server.heads import term_of
 from qyard.server.permissions import LEAST_ROLE
 from qyard.server.tokens import Session, Tokens, until_expiry
+from qyard.server.turns import Turns
 from qyard.server.watch import Watch
 from qyard.store.errors import Unreachable
 from qyard.wire import site as wire
@@ -63,6 +64,7 @@ class Gate:
         """With the name of the host, for those that came over the network."""
         self._sessions: dict[Connection, Session | None] = {}
         """Of those that have shown a token; none if it was refused."""
+        self._turns = Turns()
         self._counts: Counter[object] = Counter()
         self._core.observers.append(self._drop_revoked)
 
@@ -113,7 +115,8 @@ class Gate:
             self._user_slot() if uid else nullcontext(),
         ):
             may_join = uid == 0 or not self._config
-            first = await connection.receive(_REQUESTS | Join if may_join else _REQUESTS)
+            expected = _REQUESTS | Join if may_join else _REQUESTS
+            first = await self._turns.taking(uid, connection.receive(expected))
             if isinstance(first, Join):
                 await self._watch.attend(connection, first, pid)
             elif self._config:
@@ -195,12 +198,20 @@ class Gate:
         return replace(await self._callers.find(identity, host), runs_cluster=True)
 
     async def _serve_user(self, connection: Connection, caller: Caller, request: object) -> None:
+        await self._turns.taking(caller.owner.uid, self._exchange(connection, caller, request))
         while True:
-            name = self._core.cluster.settings.cluster_name
-            if caller.owner.cluster != name:
-                caller = replace(caller, owner=replace(caller.owner, cluster=name))
-            await connection.send_part(await self._reply(connection, caller, request))
-            request = await connection.receive(_REQUESTS, patient=True)
+            session = self._sessions.get(connection)
+            uid = (session.caller if session else caller).owner.uid
+            await self._turns.taking(uid, self._exchange(connection, caller))
+
+    async def _exchange(
+        self, connection: Connection, caller: Caller, request: object = None
+    ) -> None:
+        request = request or await connection.receive(_REQUESTS, patient=True)
+        name = self._core.cluster.settings.cluster_name
+        if caller.owner.cluster != name:
+            caller = replace(caller, owner=replace(caller.owner, cluster=name))
+        await connection.send_part(await self._reply(connection, caller, request))
 
     async def _reply(self, connection: Connection, caller: Caller, request: object) -> object:
         if isinstance(request, Hello):

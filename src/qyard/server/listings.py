@@ -1,30 +1,33 @@
 """Answers from the store, read in a thread and sent in pages, so that the loop stays free."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Generator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Raw
+from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from qyard.engine import overflow
 from qyard.engine.reasons import Reasons
-from qyard.engine.waiting import prospects as plan
+from qyard.engine.waiting import prospects_in_slices
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref
 from qyard.model.task import State
 from qyard.model.validation import check_length, check_range
+from qyard.server import turns
 from qyard.server.core import Core
 from qyard.store import queries
 from qyard.wire.requests import Counts, EventPage, ListProspects, ProspectPage, StepPage, TaskPage
 
-_PAGE_ITEMS = 1000
+_PAGE_ITEMS = 500
 _PAGE_BYTES = 1 << 20
 _FILTER_VALUES = 10_000
 _QUICKLY_RANKED = 10_000
+_FROM_MEMORY = 100
 
 Item = TypeVar("Item")
 Page = TypeVar("Page")
@@ -43,8 +46,30 @@ def task_page(core: Core, rows: list[queries.Row], more: bool) -> TaskPage:
 
 
 async def tasks(core: Core, wanted: Filter, send: SendPart) -> TaskPage:
-    rows = queries.tasks(core.store.database, checked(core, wanted))
+    wanted = checked(core, wanted)
+    if few := _from_memory(core, wanted):
+        page = task_page(core, few, more=False)
+        await core.committed()
+        return page
+    rows = queries.tasks(core.store.database, wanted)
     return await paged(rows, lambda row: len(row.data), partial(task_page, core), send)
+
+
+def _from_memory(core: Core, wanted: Filter) -> list[queries.Row]:
+    """For a few live jobs that are no arrays, which then need no thread and no connection."""
+    only_by_id = Filter(refs=wanted.refs, ended_after=wanted.ended_after, errands=wanted.errands)
+    if wanted != only_by_id or len(wanted.refs) > _FROM_MEMORY:
+        return []
+    found: dict[int, queries.Row] = {}
+    for ref in wanted.refs:
+        rows = core.cluster.jobs.get(ref.job)
+        if ref.indices or not rows or (task := rows[0]).array:
+            return []
+        found[ref.job] = queries.Row(
+            task.key, task.job, 0, 1, task.state, task.spec.queue, encode(task)
+        )
+    rows_size = sum(len(row.data) for row in found.values())
+    return sorted(found.values()) if rows_size <= _PAGE_BYTES else []
 
 
 async def steps(core: Core, wanted: Filter, send: SendPart) -> StepPage:
@@ -66,17 +91,13 @@ async def stored(
 async def prospects(core: Core, request: ListProspects, send: SendPart) -> ProspectPage:
     if request.if_quick and len(core.cluster.scheduler.backlog.entries) > _QUICKLY_RANKED:
         return ProspectPage([], False)
-    with core.changing() as cluster:
-        found = plan(cluster, request.jobs)
-    await core.committed()
+    found = await turns.in_slices(core, prospects_in_slices(core.cluster, request.jobs))
     items = (each for each in found)
     return await paged(items, lambda each: sum(map(len, each.nodes)), ProspectPage, send)
 
 
 async def counts(core: Core, wanted: Filter) -> Counts:
-    return Counts(
-        await asyncio.to_thread(queries.counts, core.store.database, checked(core, wanted))
-    )
+    return Counts(await turns.reading(queries.counts, core.store.database, checked(core, wanted)))
 
 
 def checked(core: Core, wanted: Filter) -> Filter:
@@ -116,8 +137,9 @@ async def paged(
                 return taken, True
         return taken, False
 
-    while True:
-        taken, more = await asyncio.to_thread(fill)
-        if not more:
-            return page(taken, more)
-        await send(page(taken, more))
+    taken, more = await turns.reading(fill)
+    with turns.long_listing() if more else nullcontext():
+        while more:
+            await send(page(taken, more))
+            taken, more = await turns.reading(fill)
+    return page(taken, more)

@@ -1,11 +1,9 @@
 """The answers to `wire.pages`."""
 
-import asyncio
-
 from qyard.engine import bookings
 from qyard.model import bounds
 from qyard.model.validation import check_range
-from qyard.server import listings
+from qyard.server import listings, turns
 from qyard.server.core import Core
 from qyard.store import pages, queries
 from qyard.wire import pages as rq
@@ -18,10 +16,8 @@ async def answer(core: Core, request: Request, send: listings.SendPart) -> objec
         return await _jobs(core, request, send)
     check_range("the number of nodes on a page", len(request.nodes), 0, bounds.PAGE_NODES)
     check_range("the number of jobs for each node", request.most, 1, bounds.PAGE_JOBS)
-    with core.changing() as cluster:
-        found = rq.Bookings(bookings.on_nodes(cluster, request.nodes, request.most), cluster.now)
-    await core.committed()
-    return found
+    work = bookings.on_nodes(core.cluster, request.nodes, request.most)
+    return rq.Bookings(await turns.in_slices(core, work), core.cluster.now)
 
 
 async def _jobs(core: Core, request: rq.ListJobs, send: listings.SendPart) -> rq.JobPage:
@@ -29,7 +25,7 @@ async def _jobs(core: Core, request: rq.ListJobs, send: listings.SendPart) -> rq
     check_range("the number of jobs on a page", window.limit, 1, bounds.PAGE_JOBS)
     check_range("the offset", window.offset, 0, bounds.PAGE_OFFSET)
     read = pages.tasks if request.by_task else pages.jobs
-    found = await asyncio.to_thread(read, core.store.database, wanted, window)
+    found = await turns.reading(read, core.store.database, wanted, window)
 
     def page(rows: list[queries.Row], more: bool) -> rq.JobPage:
         part, tallies = listings.task_page(core, rows, more), [] if more else found.tallies

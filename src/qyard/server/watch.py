@@ -13,6 +13,7 @@ from qyard.model.changes import Changes
 from qyard.model.errors import QyardError
 from qyard.model.gpus import offered_gpus
 from qyard.model.reports import Report
+from qyard.model.settings import Settings
 from qyard.server.connection import Connection
 from qyard.server.core import AgentLink, Core
 from qyard.server.heads import leadership_of
@@ -20,6 +21,7 @@ from qyard.wire.agent import BusyGpus, Configure, Farewell, FromAgent, Join, Loa
 
 _BEATS_PER_TIMEOUT = 4
 _REVIEW_SECONDS = 0.5
+_SOON_SECONDS = 0.2
 
 
 class Watch:
@@ -31,6 +33,9 @@ class Watch:
         self._heard: dict[str, float] = {}
         self._silences: dict[str, asyncio.TimerHandle] = {}
         self._configured: dict[str, Configure] = {}
+        self._followed: dict[str, Settings] = {}
+        """By which each was configured. Any edit of queues or settings makes new ones."""
+        self._leadership = leadership_of(core)
         self._busy_gpus: dict[str, frozenset[str]] = {}
         self._fencing: dict[str, asyncio.Task[None]] = {}
         self._next_review: asyncio.TimerHandle | None = None
@@ -57,7 +62,7 @@ class Watch:
         finally:
             if core.agents.get(name) is link:
                 self._lose(name)
-            self._review()
+            self._review_soon()
 
     def _lose(self, name: str) -> None:
         del self._core.agents[name]
@@ -105,6 +110,7 @@ class Watch:
     def _configure(self, name: str) -> None:
         cluster = self._core.cluster
         host = cluster.hosts[name]
+        self._followed[name] = host.settings
         periods = [queue.lease for queue in cluster.site.queues.values()]
         periods += [task.lease for task in host.tasks.values()]
         periods.append(cluster.settings.node_timeout if self._is_site else 0)
@@ -118,18 +124,26 @@ class Watch:
             self._core.agents[name].send(wanted)
 
     def _follow_site(self, changes: Changes, _: Effects) -> None:
-        if changes.site:
-            for name in self._core.agents.keys() & self._core.cluster.hosts.keys():
+        if not changes.site:
+            return
+        hosts, leadership = self._core.cluster.hosts, leadership_of(self._core)
+        if leadership != self._leadership:
+            self._leadership = leadership
+            self._followed.clear()
+        for name in self._core.agents.keys() & hosts.keys():
+            if self._followed.get(name) is not hosts[name].settings:
                 self._configure(name)
                 if busy := self._busy_gpus.get(name):  # It may now offer them in other positions.
                     with self._core.changing() as cluster:
                         self._set_gpus_aside(cluster, name, busy)
-            self._review()
+        self._review_soon()
+
+    def _review_soon(self) -> None:
+        """Nodes come and go in thousands, and a review looks at all of them."""
+        self._next_review = self._next_review or self._loop.call_later(_SOON_SECONDS, self._review)
 
     def _review(self) -> None:
         """Repeats itself for as long as a node that is down has jobs that time may free."""
-        if self._next_review:
-            self._next_review.cancel()
         cluster, now = self._core.cluster, time.monotonic()
         again = False
         for name, host in cluster.hosts.items():
