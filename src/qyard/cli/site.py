@@ -114,7 +114,7 @@ def _create(argv: Sequence[str], context: Context) -> int:
     about = "where users need accounts: on every host (local, the default), on the head and login"
     add("--identity", choices=get_args(IdentityMode), help=f"{about} hosts, or on login hosts only")
     about = "a PostgreSQL database, which several heads can share; default: a file here"
-    add("--store", type=checked(_store_url), default="", metavar="URL", help=about)
+    add("--store", type=checked(_store_url), metavar="URL", help=about)
     add("--passfile", metavar="FILE", help="with its password, in the form of .pgpass")
     reconnect = setting_type("ijs_reconnect_timeout")
     about = "how long a session keeps its CPUs for a user who was cut off, such as 10m; default: 0"
@@ -143,7 +143,7 @@ def _create(argv: Sequence[str], context: Context) -> int:
         compute=not options.no_compute,
         server="" if options.single else printable(options.address or socket.getfqdn()),
         service_user=options.service_user or _service_user(context),
-        store=options.store,
+        store=options.store or "",
         **chosen,
     )
     home = setup.create(home, config, options.passfile)

@@ -93,7 +93,7 @@ export function pager(page, pageSize, total, noun) {
   const [from, to] = [(page - 1) * pageSize + 1, Math.min(page * pageSize, total)];
   return h(
     "footer.pager",
-    h("span", from > to ? `${number(total)} ${noun}` : `${number(from)}–${number(to)} of ${number(total)} ${noun}`),
+    h("span", from > to || last === 1 ? `${number(total)} ${noun}` : `${number(from)}–${number(to)} of ${number(total)} ${noun}`),
     (last > 1 || page > 1) && [
       turn("First", 1),
       turn("Previous", Math.min(page - 1, last), "["),
