@@ -32,7 +32,7 @@ WORKERS = 6
 CLUSTER = f"""
 kind: Cluster
 nodes: [{{role: controller, backupController: true}}, db, submitter, worker: {WORKERS}]
-defaults: {{cpus: 4}}
+defaults: {{cpus: 6}}
 users: [alice]
 slurm: {{main: "SlurmctldTimeout=2 SlurmdTimeout=4 KillWait=1"}}
 qyard: {{auth: key}}

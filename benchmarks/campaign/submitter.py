@@ -35,7 +35,7 @@ def submit(seed: int, tasks: int, seconds: float) -> None:
             name, rerunnable = f"j{number}", chance.random() < 0.6
             count = min(chance.randint(2, 20), tasks - accepted) if chance.random() < 0.08 else 1
             parent = chance.choice(earlier[-20:]) if earlier and chance.random() < 0.15 else None
-            length = chance.choices(("0", "0.1", "1", "8"), (60, 32, 7.5, 0.5))[0]
+            length = chance.choices(("0", "0.1", "1", "8"), (40, 36, 22, 2))[0]
             job = qyard.make_job(
                 ["sh", "-c", JOB, name, length],
                 name=name,

@@ -230,6 +230,21 @@ def test_a_planned_stop_hands_over_without_waiting_for_the_lease(twins):
     leader.ok("qyard", "up")
 
 
+def test_a_takeover_changes_no_policy(twins):
+    leader, other = twins.roles()
+    path = leader.home / "sched_priv" / "sched_config"
+    path.write_text("half_life: 5:00:00\n")
+    shutil.chown(path, SERVICE)
+    leader.ok("qyard", "config", "reload")
+    read = twins.client.status().assignments
+
+    other.ok("qyard", "site", "takeover")
+
+    assert "copy them to every head" in other.fails("qyard", "config", "reload")
+    assert twins.client.status().assignments == read
+    assert any("half_life" in each.key for each in read)
+
+
 def test_an_outage_of_the_database_is_ridden_out(twins):
     twins.roles()
     running = twins.start("steady", until="[ -e back ]")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from codecs import BOM_UTF8
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ def check_fresh(home: Home) -> None:
         raise QyardError("setting up a site needs root: run this with sudo", Cause.DENIED)
     if home.is_site:
         raise QyardError(f"this host already belongs to a site, in {where}; 'qyard up' starts it")
-    if os.path.exists(home.store):
+    if home.has_store:
         raise QyardError(f"{where} holds a personal cluster; set QYARD_HOME to another directory")
     if (kind := file_system_of(home.path)) in _NETWORK_FILE_SYSTEMS:
         raise QyardError(
@@ -74,30 +75,19 @@ def _make_directories(home: Home, config: SiteConfig) -> None:
         ownership.repair(rule)
 
 
-def _check_store(home: Home, config: SiteConfig) -> None:
-    user = identity.account(config.service_user)
-    done = subprocess.run(
-        [home.python[0], "-I", "-m", "qyard.admin.vacancy", home.path, config.store],
-        user=user.pw_uid,
-        group=user.pw_gid,
-        extra_groups=[],
-        cwd="/",
-        env={},
-        capture_output=True,
-    )
-    if done.returncode:
-        raise QyardError(printable(done.stderr.strip()), Cause.STORE)
-
-
 def create(home: Home, config: SiteConfig, passfile: str | None = None) -> Home:
     """`qyard.toml` comes last, so that a set-up that was cut short can be run again."""
     identity.account(config.service_user)
     userdb.require(config)
+    if config.store:
+        from qyard.admin.backups import check_empty_store
+
+        check_empty_store(home, config, passfile)
     _make_directories(home, config)
     if passfile:
-        _keep_server_secrets(home, config, {"pgpass": keys.read_secret(passfile)})
-    if config.store:
-        _check_store(home, config)
+        _keep_server_secrets(
+            home, config, {"pgpass": keys.read_secret(passfile).removeprefix(BOM_UTF8)}
+        )
     if config.server:
         authority_key, authority = certificates.new_authority("qyard authority")
         secrets = {

@@ -46,7 +46,7 @@ def add(cluster: Cluster, head: Head) -> None:
 
 
 def require_trust(caller: Caller, what: str) -> None:
-    """A head holds every secret of the site, which no mere manager can read."""
+    """A head holds every secret of the site."""
     if not caller.runs_cluster:
         raise QyardError(f"only root or the service user on a head may {what}", Cause.DENIED)
 

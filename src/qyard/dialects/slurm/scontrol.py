@@ -167,7 +167,7 @@ _VERBS: dict[str, Verb] = {
     "version": _version,
     "reconfigure": _reconfigure,
 }
-_WITHOUT_ARGUMENTS = ("ping", "version", "reconfigure")
+_WITHOUT_ARGUMENTS = ("ping", "takeover", "version", "reconfigure")
 
 FIELDS = {
     "Commands": list(_VERBS),
