@@ -25,6 +25,7 @@ from qyard.wire.agent import Join
 from qyard.wire.framing import Unpacker, pack
 from qyard.wire.news import Follow
 from qyard.wire.pages import ListBookings, ListJobs, Window
+from qyard.wire.tokens import IssueAccessToken
 
 _JOB = Submission(JobSpec(name=b"job", directory=b"/"), Payload(argv=(b"true",)))
 
@@ -85,6 +86,7 @@ _requesting("PAGE_JOBS", "jobs on a page", lambda n: ListJobs(Filter(), Window(0
 _requesting("PAGE_OFFSET", "the offset", lambda n: ListJobs(Filter(), Window(n, 1)))
 _requesting("PAGE_NODES", "nodes on a page", lambda n: ListBookings(["n1"] * n, 1))
 _requesting("SEARCH_BYTES", "to search for", lambda n: rq.ListTasks(Filter(search=b"x" * n)))
+_requesting("TOKEN_SECONDS", "lifetime", lambda n: IssueAccessToken(seconds=n))
 _requesting("PIECE_BYTES", "piece is larger", lambda n: rq.PutPiece(b"upload", 0, bytes(n)))
 
 

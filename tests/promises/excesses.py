@@ -1,6 +1,6 @@
 """For each of `model.bounds`, the least input that goes past it, and words of the refusal.
 
-Each is given a cluster in memory with one node, and a directory.
+Each runs in a fork of its own, and is given a cluster in memory with one node, and a directory.
 """
 
 import gzip
@@ -10,7 +10,7 @@ from engine.rig import ADA, after
 from engine.world import World
 
 from harness import PATIENCE
-from qyard.dialects.pbs import depend
+from qyard.dialects.pbs import depend, qmgr_language
 from qyard.dialects.pbs.chunks import Pieces
 from qyard.engine import (
     accounts,
@@ -335,7 +335,7 @@ def _(*_):
 
 excess("hosts in a list", "65,536 hosts")(lambda *_: hostlist.expand("n[1-999][1-999][1-999]"))
 excess("a host's name", "255 characters")(lambda *_: hostlist.expand("n" * 99_999 + "[1-65536]"))
-excess("brackets in a name", "255 characters")(lambda *_: hostlist.expand("[1]" * 1_000_000))
+excess("brackets in a name", "255 characters")(lambda *_: hostlist.expand("[1]" * 200_000))
 excess("ranges that overlap", "may hold at most")(
     lambda *_: indices.parse_array("1-5000000,2-5000000")
 )
@@ -350,6 +350,9 @@ def _read_policy(name, text, directory):
 
 
 excess("colons", "names no job")(lambda *_: depend.parse("afterok" + ":" * 2_000_000))
+excess("brackets", "Syntax error")(
+    lambda *_: qmgr_language.parse("set server a=" + "[" * 1_000_000 + " '")
+)
 
 
 @excess("spaces", "not a whole number")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from engine.rig import Rig
-from promises import crowds  # noqa: F401
+from promises import crowds, web_excesses  # noqa: F401
 from promises.excesses import EXCESSES
 
 from harness import ROOT

@@ -17,9 +17,10 @@ class Faults:
         heads.fence = self._fence
 
     def plan(self, seconds, kinds=None):
-        """A seed has only some kinds, so that rare ones meet often."""
+        """A seed has only some kinds, so that rare ones meet often. Each in turn is the chief."""
         dice, network = self._dice, self._network
-        kinds = kinds or dice.sample(KINDS, dice.randint(2, 7))
+        chief = KINDS[self._kernel.seed % len(KINDS)]
+        kinds = kinds or [chief, chief, *dice.sample(KINDS, dice.randint(1, 6))]
         for _ in range(dice.randint(4, 25)):
             self._kernel.after(dice.uniform(0, seconds), self._strike, dice.choice(kinds))
         network.lateness, network.loss, network.repetition = (

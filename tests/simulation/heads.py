@@ -9,7 +9,7 @@ from simulation.kernel import Host, Process
 from simulation.network import Transport
 
 from qyard.auth import dial
-from qyard.local import heads, sockets
+from qyard.local import sockets
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.access import Caller
@@ -151,10 +151,11 @@ class Heads:
             strike, self.at_commit = self.at_commit, None
             strike(server, for_real) if strike else for_real()
 
-        async def dial_any(home, config, *, successor=False):
-            transport = await self.reach(heads.load(home).term.epoch + 1 if successor else 0)
+        async def dial_any(home, config, *, after=None):
+            transport = await self.reach(after.epoch + 1 if after else 0)
+            epoch = transport.get_extra_info("socket").peer.process.core.store.epoch
             writer = SimpleNamespace(transport=transport)
-            return SimpleNamespace(writer=writer, close=transport.abort)
+            return SimpleNamespace(writer=writer, close=transport.abort, epoch=epoch)
 
         async def find(_, identity, host):
             name = USERS[identity.uid]

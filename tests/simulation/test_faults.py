@@ -20,7 +20,7 @@ from qyard.server.core import Core
 
 
 def test_the_cluster_survives_every_kind_of_fault():
-    met = sum((live(seed).faults for seed in range(1, 19)), Counter())
+    met = sum((live(seed).faults for seed in range(1, 17)), Counter())
 
     assert len(met) == 16, met
 

@@ -12,9 +12,10 @@ VERBS = ("create", "delete", "set", "unset", "list", "print", "quit", "exit", "h
 OBJECTS = ("server", "queue", "node", "resource", "sched", "hook")
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
+_BRACKETED = r"\[[^\[\]]*+\]"
 _PIECE = re.compile(rf"""(?:[^;#"']+|{_QUOTED})*+""")
-_SETTING = re.compile(rf"""\s*([\w.-]+)\s*([+-]?=)\s*((?:{_QUOTED}|\[[^\]]*\]|[^,"'\s])++)\s*""")
-_MORE = re.compile(rf""",\s*((?:{_QUOTED}|\[[^\]]*\]|[^,"'\s=])++)\s*(?=,|$)""")
+_SETTING = re.compile(rf"""\s*([\w.-]+)\s*([+-]?=)\s*((?:{_QUOTED}|{_BRACKETED}|[^,"'\s])++)\s*""")
+_MORE = re.compile(rf""",\s*((?:{_QUOTED}|{_BRACKETED}|[^,"'\s=])++)\s*(?=,|$)""")
 
 
 class Setting(Struct):
