@@ -11,8 +11,6 @@ from harness import eventually
 from qyard.server import tenure as module
 from qyard.server.tenure import HUNG_SECONDS, Tenure
 
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-
 
 class Term:
     def __init__(self, monkeypatch, lease):
@@ -28,7 +26,6 @@ class Term:
 
     def _start_afresh(self, by_choice):
         self.ended.set()
-        raise SystemExit
 
     def pass_time(self, seconds):
         self.now += seconds
@@ -58,5 +55,5 @@ def test_a_loop_that_no_longer_turns_loses_it(term, caplog):
         for _ in range(3):
             term.pass_time(HUNG_SECONDS * 0.4)
 
-    assert term.ended.is_set()
+    eventually(term.ended.is_set)
     assert "its loop hangs" in caplog.text

@@ -75,19 +75,32 @@ def _make_directories(home: Home, config: SiteConfig) -> None:
         ownership.repair(rule)
 
 
+def _check_store(home: Home, config: SiteConfig) -> None:
+    user = identity.account(config.service_user)
+    done = subprocess.run(
+        [home.python[0], "-I", "-m", "qyard.admin.vacancy", home.path, config.store],
+        user=user.pw_uid,
+        group=user.pw_gid,
+        extra_groups=[],
+        cwd="/",
+        env={},
+        capture_output=True,
+    )
+    if done.returncode:
+        raise QyardError(printable(done.stderr.strip()), Cause.STORE)
+
+
 def create(home: Home, config: SiteConfig, passfile: str | None = None) -> Home:
     """`qyard.toml` comes last, so that a set-up that was cut short can be run again."""
     identity.account(config.service_user)
     userdb.require(config)
-    if config.store:
-        from qyard.admin.backups import check_empty_store
-
-        check_empty_store(home, config, passfile)
     _make_directories(home, config)
     if passfile:
         _keep_server_secrets(
             home, config, {"pgpass": keys.read_secret(passfile).removeprefix(BOM_UTF8)}
         )
+    if config.store:
+        _check_store(home, config)
     if config.server:
         authority_key, authority = certificates.new_authority("qyard authority")
         secrets = {

@@ -69,6 +69,8 @@ def start(
         claim(home, take_over=take_over)
         if nodes:
             _set_nodes(home, nodes)
+        # Where heads hold an election, commands reach a server only through the agent.
+        with_agent = with_agent or (home.is_site and site.load(home).dials)
         missing = {
             name: words
             for name, words in daemons_of(home).items()
