@@ -18,7 +18,7 @@ from qyard.model.indices import Ref
 from qyard.model.site import Reservation
 from qyard.model.spec import Attachment, Ticket
 from qyard.server.permissions import LEAST_ROLE
-from qyard.wire import accounts, pages, peers, tokens
+from qyard.wire import accounts, measures, pages, peers, tokens
 from qyard.wire import requests as rq
 from qyard.wire.news import Follow
 from sites import ALICE, BOB, CAROL
@@ -33,6 +33,7 @@ REPLIES = {
     *(rq.Waited, rq.TaskPage, rq.StepPage, rq.EventPage, rq.Counts, rq.PayloadReply),
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(tokens.SignedIn, tokens.AccessToken, tokens.TokenKey),
+    *(measures.Measures, measures.Histogram, measures.EventCount),
     *(peers.Peers, peers.PeerStatus, pages.JobPage, pages.Bookings),
     *(accounts.Imported, accounts.Standings, accounts.Charges, accounts.Quotas),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
@@ -94,6 +95,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (rq.ListProspects(frozenset()), EVERYONE),
         (rq.CountTasks(Filter()), EVERYONE),
         (rq.GetStatus(), EVERYONE),
+        (measures.GetMeasures(), EVERYONE),
         (rq.Control(actions.PutOnHold(), [ref]), STAFF | {OWNER}),
         (rq.StartStep(ref, job.spec, job.payload, False), {OWNER}),
         (rq.Attach(ref, Attachment(Ticket(b"/nowhere", b""), "watch")), {OWNER}),
@@ -142,7 +144,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
     ]
     declared = {
         each
-        for module in (rq, tokens, accounts, pages, peers)
+        for module in (rq, tokens, measures, accounts, pages, peers)
         for name, each in inspect.getmembers(module, inspect.isclass)
         if issubclass(each, Struct) and each.__module__ == module.__name__ and name[0] != "_"
     }

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from qyard.client.tokens import TokensClient
     from qyard.model.efficiency import Efficiency
     from qyard.model.output import Stream
+    from qyard.wire.measures import Measures
     from qyard.wire.pages import Bookings
     from qyard.wire.tokens import SignedIn
 
@@ -331,6 +332,12 @@ class Client(Controls, Administration):
     def payload(self, job: JobId) -> Payload:
         """The script, arguments and environment with which a job was submitted."""
         return self._channel.call(rq.GetPayload(to_ref(job)), rq.PayloadReply).payload
+
+    def measures(self) -> "Measures":
+        """What the server has counted and timed since it started."""
+        from qyard.wire.measures import GetMeasures, Measures
+
+        return self._channel.call(GetMeasures(), Measures)
 
     def last_queues(self) -> tuple[str, list[Queue]]:
         """The cluster's name and queues as its server left them. Only its own host has them."""

@@ -18,6 +18,7 @@ from qyard.model.reports import Report
 from qyard.model.spec import Payload
 from qyard.model.task import ON_NODE, Outcome, Part, State, Task
 from qyard.server import meetings
+from qyard.server.measuring import Measuring
 from qyard.store.errors import Deposed, StoreError, Unreachable
 from qyard.store.writer import Intake, Store
 from qyard.wire.agent import ForShepherd, Launch
@@ -57,7 +58,8 @@ class Core:
         self.encrypted = False
         """Whether the site speaks TLS."""
         self.agents: dict[str, AgentLink] = {}
-        self.observers: list[Observer] = []
+        self.measuring = Measuring()
+        self.observers: list[Observer] = [self.measuring.observe]
         """Called after each commit."""
         self._loop = asyncio.get_running_loop()
         self.failed: asyncio.Future[None] = self._loop.create_future()
@@ -109,11 +111,15 @@ class Core:
         cluster.now = time.time()
         self._commit_due = False
         try:
+            began = time.perf_counter()
             progress.advance(cluster)
+            passed = time.perf_counter()
+            self.measuring.passes.add(passed - began)
             changes, effects = cluster.take()
             intake, self.intake = self.intake, Intake()
             if changes.any:
                 self.store.commit(changes, intake, cluster.now)
+                self.measuring.commits.add(time.perf_counter() - passed)
         except StoreError as error:
             self._leave_office_after(error)
             logging.error("%s", error)

@@ -47,6 +47,7 @@ from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
 from qyard.wire import requests as rq
 from qyard.wire import sharing
+from qyard.wire.measures import GetMeasures
 from qyard.wire.news import Follow
 
 
@@ -85,6 +86,8 @@ class Handlers:
                 return await listings.tasks(core, wanted, send)
             case Follow():
                 return await self._followers.serve(request, send)
+            case GetMeasures():
+                return core.measuring.measures()
             case rq.ListSteps(filter=wanted):
                 return await listings.steps(core, wanted, send)
             case rq.ListEvents(ref=ref):

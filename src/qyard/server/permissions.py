@@ -3,7 +3,7 @@
 from qyard.engine import access
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller, Role
-from qyard.wire import accounts, news, pages, peers, tokens
+from qyard.wire import accounts, measures, news, pages, peers, tokens
 from qyard.wire import requests as rq
 
 LEAST_ROLE: dict[type, tuple[Role, str]] = {
@@ -26,6 +26,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     pages.ListBookings: (Role.USER, "list jobs"),
     rq.ListUsers: (Role.USER, "list users"),
     rq.GetStatus: (Role.USER, "see the status"),
+    measures.GetMeasures: (Role.USER, "see the status"),
     rq.PutPiece: (Role.USER, "submit"),
     # For these five, `engine.access` also looks at whose job it is.
     rq.GetPiece: (Role.USER, "read a job's data"),

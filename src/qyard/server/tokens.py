@@ -85,7 +85,8 @@ class Tokens:
         caller = replace(caller, expires=claims.expires)
         role = access.role_of(self._core.cluster, caller)
         home, shell = entry.home or "/", entry.shell or "/bin/sh"
-        reply = wire.SignedIn(entry.name, entry.uid, role, claims.expires, home, shell)
+        name = self._core.cluster.settings.cluster_name
+        reply = wire.SignedIn(entry.name, entry.uid, role, claims.expires, home, shell, name)
         return Session(caller, reply, salt)
 
     def caller_of(self, session: Session | None) -> Caller:

@@ -19,7 +19,7 @@ from qyard.local.home import Home
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable, quoted
 from qyard.model.version import __version__
-from qyard.web import cluster, dashboard, following, jobs, openapi, reading
+from qyard.web import cluster, dashboard, following, jobs, metrics, openapi, reading, slurm
 from qyard.web.endpoints import EVENT_STREAM, JSON, Api, Call, Endpoint, HttpError, status_of
 from qyard.web.pool import Pool
 from qyard.web.shapes import Failure, describe_failure
@@ -35,12 +35,13 @@ NATIVE = Api(
         *jobs.ENDPOINTS,
         *following.ENDPOINTS,
         *cluster.ENDPOINTS,
+        *metrics.ENDPOINTS,
         *dashboard.ENDPOINTS,
     ],
     Failure,
     describe_failure,
 )
-APIS = (NATIVE,)
+APIS = (NATIVE, slurm.API)
 
 _POLICY = (
     b"default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
@@ -148,7 +149,7 @@ async def _index(_: Request) -> Response:
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     path = request.scope["path"]
-    api = APIS[-1] if path.startswith("/slurm") else NATIVE
+    api = slurm.API if path.startswith("/slurm") else NATIVE
     message = f"there is no route {request.method} {quoted(path, 200)}; see {api.document}"
     response = _failure(api, HttpError(error.status_code, message), error.status_code)
     response.headers.update(error.headers or {})

@@ -25,6 +25,7 @@ class SignedIn(_Message):
     expires: float
     home: str
     shell: str
+    cluster: str
 
 
 class IssueAccessToken(_Message):

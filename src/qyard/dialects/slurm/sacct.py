@@ -161,13 +161,13 @@ def _select(targets: list[Target], options: Options, context: Context) -> tuple[
         for job in found
         if int(job.task.submitted) <= until
         and passes(job)
-        and (not states or not states.isdisjoint(_states_between(job, since, until)))
+        and (not states or not states.isdisjoint(states_between(job, since, until)))
         and (not groups or job.group in groups or str(job.task.owner.gid) in groups)
         and (not keys or job.label(labels.WCKEY) in keys)
     ]
 
 
-def _states_between(job: Job, since: float | None, until: float) -> Iterator[str]:
+def states_between(job: Job, since: float | None, until: float) -> Iterator[str]:
     task = job.task
     if task.outcome is None or int(task.outcome.at) <= until:
         yield job_state(job)

@@ -11,9 +11,10 @@ from qyard.dialects.slurm.jobs import parse_target
 from qyard.dialects.slurm.scontrol_jobs import ACTIONS, JOB_KEYS
 from qyard.dialects.slurm.scontrol_show import ENTITIES, ping, show
 from qyard.dialects.slurm.scontrol_site import NODE_KEYS, PARTITION_KEYS, refusing
-from qyard.model.errors import QyardError
+from qyard.model import bounds
+from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable, quoted
-from qyard.model.units import parse_integer
+from qyard.model.units import parse_duration, parse_integer
 
 GRAMMAR = Grammar(
     "scontrol [OPTION...] COMMAND",
@@ -147,6 +148,24 @@ def _reconfigure(_: list[str], __: Options, context: Context) -> int:
     return 0
 
 
+def _token(words: list[str], _: Options, context: Context) -> int:
+    from qyard.client.tokens import DEFAULT_SECONDS
+
+    given = {key.lower(): value for key, _, value in (word.partition("=") for word in words)}
+    for key, value in given.items():
+        if key not in ("username", "lifespan") or not value:
+            hint = "the form is: scontrol token [username=NAME] [lifespan=SECONDS]"
+            raise Failure(f"Invalid option: {printable(key)}={printable(value)}", hint=hint)
+    lifespan = given.get("lifespan", str(DEFAULT_SECONDS))
+    is_longest = lifespan.lower() in ("infinite", "unlimited")
+    seconds = bounds.TOKEN_SECONDS if is_longest else parse_duration(lifespan)
+    context.advise([f"the token lasts {seconds // 86400} days, as none lasts longer"] * is_longest)
+    with refusing("Token generation failed", {Cause.DENIED: "Access/permission denied"}):
+        made = context.client.tokens.issue(seconds, printable(given.get("username", "")))
+    context.print(f"SLURM_JWT={made.token}")
+    return 0
+
+
 Verb = Callable[[list[str], Options, Context], int]
 
 
@@ -164,10 +183,11 @@ _VERBS: dict[str, Verb] = {
     "write": _write,
     "ping": ping,
     "takeover": _takeover,
+    "token": _token,
     "version": _version,
     "reconfigure": _reconfigure,
 }
-_WITHOUT_ARGUMENTS = ("ping", "takeover", "version", "reconfigure")
+_WITHOUT_ARGUMENTS = ("token", "ping", "takeover", "version", "reconfigure")
 
 FIELDS = {
     "Commands": list(_VERBS),

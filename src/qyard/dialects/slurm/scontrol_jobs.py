@@ -222,7 +222,7 @@ def update(ids: str, settings: Mapping[str, str], context: Context) -> int:
     calendar = Calendar(context.environment)
     for ref in refs:
         task = next(iter(list(context.client.tasks(Filter(refs=(ref,), states=LIVE)))), None)
-        changes = _changes(settings, Job(task, calendar)) if task else {}
+        changes = changes_of(settings, Job(task, calendar)) if task else {}
         if settings.get("Priority") == "0":
             changes.pop("priority", None)
             status = max(status, _apply(actions.PutOnHold(), [ref], context))
@@ -231,7 +231,7 @@ def update(ids: str, settings: Mapping[str, str], context: Context) -> int:
     return status
 
 
-def _changes(settings: Mapping[str, str], job: Job) -> Changes:
+def changes_of(settings: Mapping[str, str], job: Job) -> Changes:
     changes: Changes = {}
     for key, text in settings.items():
         try:
