@@ -48,6 +48,7 @@ def test_after_a_restore_nothing_runs_twice_until_somebody_says_so(cluster, gate
     eventually(lambda: not any(map(is_alive, forgotten)), "the forgotten attempts to be stopped")
     for job in (ends_later, follower, starts_later):
         assert "system" in cluster.task(job).holds
+    assert "backup" in cluster.ok("qyard", "why", ends_later)
     assert "had begun on" in cluster.ok("qyard", "history", starts_later)
     gate.open()
     assert cluster.ended(survivor).outcome.exit_code == 7

@@ -44,6 +44,9 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
         return mirror.waiting_away(cluster, task, task.away)
     if task.guest and task.guest.arriving:
         return Waiting(Obstacle.ARRIVING, f"waits for {task.guest.peer} to confirm the hand-over")
+    if task.restored and "system" in task.holds:
+        doubt = "it comes from a backup, and may have run since that was made"
+        return Waiting(Obstacle.HELD, f"is on hold until an operator releases it: {doubt}")
     if task.holds:
         kind = "" if task.holds == ("user",) else f" ({', '.join(task.holds)})"
         return Waiting(Obstacle.HELD, f"is on hold{kind} until it is released")

@@ -21,6 +21,7 @@ class _Connection(Connection):
         self._path, self._epoch = path, 0
         uri = f"{Path(path).as_uri()}?mode={mode}"
         self._db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        self._cursor = self._db.cursor()
 
     def execute(self, statement: str, values: Values = ()) -> Rows:
         return self._db.execute(statement, values)
@@ -42,16 +43,20 @@ class _Connection(Connection):
         self._check_epoch()
 
     def _check_epoch(self) -> None:
-        if self._db.execute("SELECT epoch FROM leader").fetchone() != (self._epoch,):
+        if self._cursor.execute("SELECT epoch FROM leader").fetchall() != [(self._epoch,)]:
             raise Deposed(printable(self._path))
 
     def commit(self, batches: Iterable[Batch]) -> None:
-        db = self._db
-        with db:
-            db.execute("BEGIN IMMEDIATE")
+        cursor = self._cursor
+        try:
+            cursor.execute("BEGIN IMMEDIATE")
             self._check_epoch()
             for statement, rows in batches:
-                db.executemany(statement, rows)
+                cursor.executemany(statement, rows)
+            cursor.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
+        except BaseException:
+            self._db.rollback()
+            raise
 
     def evict(self, epoch: int) -> None:
         """The lock of the state directory allows no other."""
@@ -64,6 +69,7 @@ class _Connection(Connection):
 
     def close(self) -> None:
         with suppress(sqlite3.Error):
+            self._cursor.close()
             self._db.close()
 
 

@@ -102,7 +102,7 @@ class Store:
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
         if self._db is None:
-            raise Unreachable(f"cannot reach the store {self.database.name}")
+            raise self._lost()
         try:
             with self.database.translating_errors():
                 yield self._db
@@ -150,13 +150,24 @@ class Store:
     def write(self, batches: Callable[[], Iterable[Batch]], *, is_new_work: bool = False) -> None:
         """One transaction. On a full disk it has the reserve, unless it brings new work."""
         try:
-            with self._connection() as db:
-                db.commit(batches())
+            self._write(batches())
         except StoreError as error:
             if not (error.out_of_space and self.database.release_reserve()) or is_new_work:
                 raise
-            with self._connection() as db:
-                db.commit(batches())
+            self._write(batches())
+
+    def _write(self, batches: Iterable[Batch]) -> None:
+        """Enters `_connection` only for a failure, which spares each commit its cost."""
+        try:
+            if self._db:
+                return self._db.commit(batches)
+        except Exception:
+            with self._connection():
+                raise
+        raise self._lost()
+
+    def _lost(self) -> Unreachable:
+        return Unreachable(f"cannot reach the store {self.database.name}")
 
     def _batches(self, changes: Changes, intake: Intake, now: float) -> Iterator[Batch]:
         if changes.tasks:
