@@ -121,6 +121,8 @@ def test_the_verbs_take_one_id_or_several_and_raise_refusals(common):
     assert client.suspend(job) == client.resume(job) == client.signal(job, signal.SIGKILL) == 1
     assert client.wait(str(job)) and client.show(job)["signal"] == 9
     assert client.cancel(job) == 0
-    assert client.rerun(job) == client.requeue(job, hold=True) == client.cancel(job) == 1
+    assert client.rerun(job) == 1
+    common.await_state(job, "running")
+    assert client.requeue(job, hold=True) == client.cancel(job) == 1
     with pytest.raises(QyardError, match="'runing' is not a state"):
         client.jobs(states="runing")

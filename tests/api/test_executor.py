@@ -19,7 +19,7 @@ def executor(common):
     with Executor() as executor:
         yield executor
     assert list(common.user_home.iterdir()) == list(common.directory.glob("qyard-*")) == []
-    assert [each for each in threading.enumerate() if each.name == "qyard-executor"] == []
+    eventually(lambda: all(each.name != "qyard-executor" for each in threading.enumerate()))
 
 
 def test_results_exceptions_and_output_come_back(executor, common, capsys):

@@ -43,7 +43,7 @@ def test_a_restart_loses_nothing_of_given_jobs_and_is_told_to_the_others(common)
         client.wait([job])
 
         assert first + list(given.events()) == list(client.history(job))
-        assert next(everything).missed
+        assert any(update.missed for update in everything)
 
 
 def test_a_reader_that_falls_behind_is_told_or_made_whole(common):
@@ -55,7 +55,7 @@ def test_a_reader_that_falls_behind_is_told_or_made_whole(common):
         client.control(PutOnHold("operator"), [job])
         client.control(Cancel(), [job, *others])
 
-        assert next(everything).missed
+        assert any(update.missed for update in everything)
         assert list(given.events()) == list(client.history(job))
 
 

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 from contextlib import suppress
 
-import qyard
 from harness import PATIENCE, eventually
+from qyard.client.jobs import job_of_fields
 
 PASS_GATE = "flock --shared gate true"
 """Shell words that block, without using a CPU, for as long as a `Gate` is shut."""
@@ -51,7 +51,7 @@ def pid_in(shell, name):
 def queue(cluster, script, **fields):
     """Submit through the API, where the command line is not what is being tested."""
     fields = {"directory": cluster.directory, "environment": cluster.environment} | fields
-    return cluster.client.submit(qyard.make_job(script=script, **fields))
+    return cluster.client.submit(job_of_fields(script=script, **fields))
 
 
 def states(cluster, job):

@@ -3,6 +3,7 @@
 import pytest
 
 import qyard
+from qyard.client.jobs import job_of_fields
 from qyard.model.indices import Indices
 from qyard.model.spec import Condition, Dependency
 
@@ -20,7 +21,7 @@ def test_a_job_that_is_killed_while_suspended_leaves_the_next_one_unfrozen(clust
 
 def test_huge_descriptions_and_costly_arrays_are_refused(cluster):
     def job(**fields):
-        return qyard.make_job(["true"], hold=True, directory="/", **fields)
+        return job_of_fields(["true"], hold=True, directory="/", **fields)
 
     odd = cluster.client.submit(job(array="1-999999:2"))
     scattered = tuple(Indices(index, index) for index in range(0, 20000, 2))

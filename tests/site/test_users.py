@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness import eventually
+from qyard import Client, QyardError
 from sites import ALICE, BOB, CAROL, SERVICE
 
 
@@ -107,3 +108,23 @@ def test_a_job_that_stops_its_parent_can_still_be_cancelled_and_drains_nothing(s
 
     assert shared.ended(job).state == "cancelled"
     assert [node.state for node in shared.client.status().nodes] == ["up"]
+
+
+def test_a_token_reads_only_its_users_output_and_only_with_their_rights(shared):
+    alice, secret = shared.user(ALICE), shared.write("of-root", "secret")
+    secret.chmod(0o600)
+    job = alice.submit("--output", "mine", "--", "echo", "words")
+    alice.ok("qyard", "wait", job)
+
+    def output(user):
+        with Client(shared.home, token=shared.client.tokens.issue(600, user).token) as client:
+            return client.output(job)
+
+    assert output(ALICE) == "words\n"
+    with pytest.raises(QyardError, match=f"belongs to {ALICE}"):
+        output(BOB)
+    with pytest.raises(QyardError, match=f"only {ALICE} may read"):
+        output("root")
+    alice.ok("ln", "-sf", secret, "mine")
+    with pytest.raises(QyardError, match="Permission denied"):
+        output(ALICE)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -19,7 +20,7 @@ Offers = dict[str, str]
 """Words, each with its description."""
 
 _FILES: Offers = {":files": ""}
-_PATIENCE_SECONDS = 2
+_PATIENCE_SECONDS = 15
 _MOST_ROWS = 2000
 _RECENT_SECONDS = 86400
 _FOR_ENDED_JOBS = {"show", "logs", "report", "history", "requeue", "rerun", "deliver", "why"}
@@ -116,8 +117,6 @@ def _values(action: argparse.Action, begun: str, path: list[str], context: Conte
 
 
 def _jobs(begun: str, command: str, context: Context) -> Offers:
-    import time
-
     from qyard.local.identity import user_name
 
     users = tuple(filter(None, [user_name(os.getuid())])) if context.client.home.is_site else ()

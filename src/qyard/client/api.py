@@ -122,6 +122,7 @@ class Client(Controls, Administration):
                 texts.add(text)
                 size += len(text)
             size += sum(map(len, payload.argv)) + 32 * len(job.spec.dependencies)
+            size += sum(map(len, job.spec.labels.values()))
             if len(batch) == bounds.JOBS_PER_REQUEST or size > _BATCH_BYTES:
                 ids += self._submit(batch)
                 batch, size, texts = [], 0, set()

@@ -57,6 +57,7 @@ class _Keeper:
         """The jobs whose futures are no longer pending."""
         self._files: CallFiles | None = None
         self._thread: threading.Thread | None = None
+        self._watching = False
         self._feed: Feed | None = None
         self.closed = False
 
@@ -70,12 +71,13 @@ class _Keeper:
                 made = {job: JobFuture[Any](job, self) for job in jobs}
                 self._open |= made
             finally:
-                if not self._thread and self._open:
+                if not self._watching and self._open:
                     self._thread = threading.Thread(
                         target=self._watch, args=(files,), name="qyard-executor", daemon=False
                     )
                     self._thread.start()
-                elif not self._thread:
+                    self._watching = True
+                elif not self._watching:
                     self._rest()
         return list(made.values())
 
@@ -114,7 +116,7 @@ class _Keeper:
         if self._files:
             self._files.remove()
         self._client.close()
-        self._files = self._thread = self._feed = None
+        self._files, self._feed, self._watching = None, None, False
 
     def _watch(self, files: CallFiles) -> None:
         while True:

@@ -21,7 +21,7 @@ from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.indices import Indices, normalise
 from qyard.model.spec import Condition, Submission
-from qyard.model.text import quoted, suggestion
+from qyard.model.text import printable, quoted, suggestion
 from qyard.model.units import parse_duration, parse_moment, parse_size
 
 Jobs = int | str | Iterable[int | str]
@@ -128,7 +128,7 @@ def changes_of(options: Mapping[str, object]) -> dict[str, Any]:
         except QyardError as error:
             raise QyardError(f"{name}: {error}") from None
         except TypeError:
-            raise QyardError(f"{name} cannot be {quoted(repr(value))}") from None
+            raise QyardError(f"{name} cannot be {printable(repr(value)[:200])}") from None
         if field == "dependencies":
             converted += changes.get(field, [])
         changes[field or name] = converted
@@ -146,7 +146,7 @@ def _umask() -> int:
 
 def _indices(array: str | range) -> str | tuple[Indices, ...]:
     if not isinstance(array, str | range):
-        raise QyardError(f"give an array as a range or like '1-100', not {quoted(repr(array))}")
+        raise QyardError(f"give an array as a range or like '1-100', not {array!r:.200}")
     if not array:
         raise QyardError("the array has no tasks")
     if isinstance(array, str):
