@@ -269,6 +269,20 @@ def test_an_outage_of_the_database_is_ridden_out(twins):
     assert "NODE DOWN: node worker" not in "".join(news())
 
 
+def test_a_listing_waits_for_the_database(twins):
+    job = twins.worker.submit("--hold", "--", "true")
+    with twins.short_lease() as (leader, _):
+        seen = len(leader.server_log())
+        twins.postgres.kill()
+        with twins.worker.popen("qyard", "jobs", "--all", "--json") as listing:
+            try:
+                eventually(lambda: "standing by: cannot reach" in leader.server_log()[seen:])
+            finally:
+                twins.postgres.start()
+
+            assert job in [str(each["id"]) for each in json.load(listing.stdout)]
+
+
 def test_a_peer_and_a_join_token_follow_the_leader(twins, scratch):
     leader, other = twins.roles()
     token, peer = twins.client.issue_token(600).token, Cluster(scratch)

@@ -46,7 +46,6 @@ def test_control_passes_to_the_backup_and_back_and_output_still_arrives(outside)
     except host.Unavailable as error:
         require(False, str(error))
     outside.create(TWO + "users: [alice]\nqyard: {settings: {shared_files: no}}")
-    lab = outside.labs.open("default", "sind")
 
     def in_control():
         return outside.lab("exec", "--", "hostname").strip()
@@ -69,5 +68,5 @@ def test_control_passes_to_the_backup_and_back_and_output_still_arrives(outside)
 
     outside.lab("power", "on", "controller")
     eventually(lambda: in_control() == "controller", "the primary to take control back")
-    jobs = json.loads(lab.controller.qyard("jobs", "--all", "--json"))
+    jobs = json.loads(alice("qyard jobs --all --json"))
     assert [job["state"] for job in jobs] == ["completed"] * 2

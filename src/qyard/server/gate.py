@@ -225,7 +225,9 @@ class Gate:
                 caller = self._tokens.caller_of(self._sessions[connection])
             return await self._answer(connection, caller, request)
         except Unreachable:
-            connection.drop()  # As at a takeover, so that the command asks again.
+            # The command asks again, until the database is back or the lease has run out.
+            await asyncio.sleep(min(self._core.cluster.settings.takeover_timeout / 2, 10))
+            connection.drop()
             raise
         except QyardError as error:
             if error.cause is Cause.DENIED:
