@@ -1,7 +1,7 @@
 """The excesses that need a whole server. It is the real one, on the simulation's clock."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest import mock
 
@@ -16,7 +16,7 @@ from qyard.model.filters import Filter
 from qyard.model.indices import Ref
 from qyard.model.site import Machine
 from qyard.model.spec import JobSpec, Payload, Submission
-from qyard.server import submit_filter
+from qyard.server import submit_filter, turns
 from qyard.server.connection import Connection
 from qyard.server.directory import Directory
 from qyard.store import pieces
@@ -94,6 +94,41 @@ _requesting("PIECE_BYTES", "piece is larger", lambda n: rq.PutPiece(b"upload", 0
 def _(rig, n, _):
     with mock.patch.object(pieces, "sizes", lambda *_: {b"earlier": n - 1}), _calling() as callers:
         callers.send(pack(rq.PutPiece(b"upload", 0, b"x")))
+
+
+def _as_one_user(work):
+    async def serve():
+        await turns.Turns().taking(1000, work())
+
+    asyncio.run(serve())
+
+
+@excess("LONG_LISTINGS_PER_USER", "at most 64 long listings")
+def _(rig, n, _):
+    async def list_all():
+        with ExitStack() as listings:
+            for _ in range(n):
+                listings.enter_context(turns.long_listing())
+
+    _as_one_user(list_all)
+
+
+@excess("READS_PER_USER", "2 have begun")
+def _(rig, n, _):
+    """The others are not refused: they wait."""
+    begun = []
+
+    async def never_end(read):
+        begun.append(read)
+        await asyncio.Event().wait()
+
+    async def read_all():
+        reads = [asyncio.create_task(turns.reading(print)) for _ in range(n)]
+        await asyncio.sleep(0)
+        raise QyardError(f"of {len(reads)}, {len(begun)} have begun")
+
+    with mock.patch.object(asyncio, "to_thread", never_end):
+        _as_one_user(read_all)
 
 
 @excess("STALL_SECONDS", "within 10 seconds")

@@ -119,6 +119,9 @@ class Audit:
         )
 
     def _is_over_without_strays(self, program, measure):
+        """Its own node knows of a stray, so there it counts."""
+        if measure.startswith("the node's"):
+            return True
         if self._is_stray(program):
             return False
         counted = [each for each in self.running if not self._is_stray(each)]

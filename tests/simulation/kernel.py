@@ -184,7 +184,8 @@ class Process(asyncio.AbstractEventLoop):
         return self.kernel.now + self.host.uptime_offset
 
     def call_soon(self, callback, *arguments, context=None):
-        return self.kernel.after(0, callback, *arguments, process=self)
+        call = (callback,) if context is None else (context.run, callback)
+        return self.kernel.after(0, *call, *arguments, process=self)
 
     def call_later(self, delay, callback, *arguments, context=None):
         # No timer is exact, and one that fired on the dot could find its time not yet come.

@@ -30,7 +30,7 @@ def node_connected(cluster: Cluster, machine: Machine, reports: Sequence[Report]
         cluster.node_changed(name)
     records_kept = before is not None and before.machine.incarnation == machine.incarnation
     host = cluster.hosts[name]
-    host.connected, host.adopted = True, set(host.tasks)
+    host.connected, host.adopted, host.disowned = True, set(host.tasks), set()
     cluster.update_accepting(name)
 
     # After the store was replaced, no new job may be mistaken for one that the node still has.
@@ -75,6 +75,10 @@ def reported(cluster: Cluster, node: str, report: Report) -> None:
         # Nodes repeat themselves until acknowledged, so stale reports are normal.
         order = Acknowledge(report.attempt) if report.outcome else Disown(report.attempt)
         orders.append((node, order))
+        if (host := cluster.hosts.get(node)) and (host.disowned or not report.outcome):
+            (host.disowned.discard if report.outcome else host.disowned.add)(report.attempt)
+            host.fault = host.fault if report.outcome else "was given up and has yet to end"
+            cluster.update_accepting(node)
         return
     if node == task.node:
         task.pid, task.detached = report.pid or task.pid, report.detached

@@ -26,7 +26,7 @@ from qyard.model.peering import PeerMessage
 from qyard.model.reports import Order
 from qyard.model.settings import Settings, resolve
 from qyard.model.spec import Dependency
-from qyard.model.task import LIVE, ON_NODE, State, Task, Waiting
+from qyard.model.task import LIVE, ON_NODE, AttemptId, State, Task, Waiting
 from qyard.policy.backlog import Shape
 from qyard.policy.errand_lines import ErrandLines
 from qyard.policy.room import Capacity
@@ -55,9 +55,11 @@ class Host(Struct):
     connected: bool = False
     overloaded: bool = False
     fault: str = ""
-    """Why it rests until `rests_until`."""
+    """Why it rests until `rests_until`, or while any attempt is `disowned`."""
     rests_until: float = 0
     tasks: dict[int, Task] = {}
+    disowned: set[AttemptId] = set()
+    """Given up here and still running there, on CPUs and memory that nothing counts."""
     adopted: set[int] = set()
     """The keys of the tasks that it had before its agent last connected."""
 
@@ -186,7 +188,7 @@ class Cluster(Rows):
     def _accepts(self, name: str) -> bool:
         host = self.hosts[name]
         resting = name in self.resting or self.site.nodes[name].drained or host.overloaded
-        return host.connected and not resting and name in self.capacities
+        return host.connected and not (resting or host.disowned) and name in self.capacities
 
     def update_accepting(self, name: str) -> None:
         node = self.hosts[name].capacity
