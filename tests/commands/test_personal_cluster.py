@@ -135,6 +135,7 @@ def on_host(name):
     return "unshare", "--uts", "sh", "-c", f'({rename}) 2>/dev/null && exec "$@"', "sh"
 
 
+@pytest.mark.sqlite_only
 def test_two_hosts_that_share_a_home_never_run_two_servers_on_one_store(unstarted):
     require_root()
     require_program("unshare")

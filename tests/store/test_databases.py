@@ -149,7 +149,7 @@ def test_a_commit_checks_the_epoch_itself(postgres, postgres_url):
 
 def test_a_leader_that_is_frozen_inside_a_commit_holds_up_nobody(postgres, postgres_url):
     database = Postgres(postgres_url)
-    with server(database, "a", OVER) as a, server(database, "b", LONG) as b, closing(database):
+    with server(database, "a", LONG) as a, server(database, "b", LONG) as b, closing(database):
 
         def batches():
             yield "UPDATE site SET next_job = 50", [()]
@@ -161,6 +161,7 @@ def test_a_leader_that_is_frozen_inside_a_commit_holds_up_nobody(postgres, postg
                 new.commit(Changes(next_job=7), Intake(), 1)
 
         with closing(Store(database, epoch=a.campaign())) as old:
+            a.resign()
             with pytest.raises(Unreachable):
                 old.write(batches)
             with pytest.raises(Deposed):

@@ -34,7 +34,7 @@ def test_old_jobs_go_with_all_that_is_theirs_and_usage_and_ids_stay_right(cluste
     array = int(cluster.submit("--array", "1-2", input="[ $QYARD_TASK_INDEX = 1 ]"))
     cluster.ok("qyard", "run", "--", "qyard", "step", "--", "true")
     last = queue(cluster, "exit 2 # tried twice", retries=1)
-    assert cluster.client.wait([needed, same_script, array, last], 60)
+    assert cluster.client.wait([needed, same_script, array, last - 1, last], 60)
     period = 0, time.time() + DAY
 
     with closing(location.locate(cluster.client.home, None)) as database:

@@ -17,7 +17,9 @@ def load(home: Home) -> Leadership:
 
 
 def save(home: Home, leadership: Leadership) -> None:
-    write_file(home.heads, msgspec.json.encode(leadership) + b"\n", 0o644)
+    write_file(
+        home.heads, msgspec.json.encode(leadership) + b"\n", 0o644 if home.is_site else 0o600
+    )
 
 
 def addresses(known: Leadership, config: SiteConfig) -> list[Address]:

@@ -22,6 +22,7 @@ from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.heads import Head
 from qyard.model.settings import Assignment, Settings
+from qyard.model.text import printable
 from qyard.server import accounting, queue_list
 from qyard.server.connection import Connection
 from qyard.server.core import Core
@@ -73,7 +74,8 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
         from qyard.store.election import Election
 
         name = config.host_name if config else host_name()
-        where = f"{config.server}:{config.port}" if config and config.server else home.path
+        own = printable(home.path)
+        where = f"{config.server}:{config.port}" if config and config.server else own
         seconds = known_heads.load(home).takeover_timeout or Settings().takeover_timeout
         election = Election(database, name, where, seconds, *presets)
         tenure = await take_office(election, doors, context, ready)

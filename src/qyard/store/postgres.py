@@ -208,13 +208,13 @@ class Postgres(Database):
         }
         if os.path.exists(self._passfile):
             usual["passfile"] = self._passfile
-        fixed = {"application_name": role, "client_encoding": "UTF8"}
+        usual |= conninfo_to_dict(self.url) | {"application_name": role, "client_encoding": "UTF8"}
         session = _Session.connect(
             autocommit=True,
             context=_ADAPTERS,
             cursor_factory=psycopg.RawCursor,
             prepare_threshold=0 if role == _WRITER else None,
-            **usual | conninfo_to_dict(self.url) | fixed,
+            **usual,
         )
         session.patience = min(patience, 5)
         # A writer's plans are made while the tables are small, and kept when they have grown.
