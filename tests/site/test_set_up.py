@@ -40,8 +40,9 @@ def test_a_state_directory_on_nfs_is_refused_with_the_reason(site):
 def test_systemd_accepts_the_units(shared):
     require_program("systemd-analyze")
     home = shared.client.home
+    texts = {name: units.unit_text(home, name, module) for name, module in daemons_of(home).items()}
 
-    for name, module in daemons_of(home).items():
-        unit = shared.write(f"qyard-{name}.service", units.unit_text(home, name, module))
+    for name, text in (texts | {"web": units.web_unit_text(home)}).items():
+        unit = shared.write(f"qyard-{name}.service", text)
         done = shared.run("systemd-analyze", "verify", unit)
         assert (done.returncode, done.stderr) == (0, "")

@@ -1,9 +1,11 @@
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 
-from harness import Cluster
+from harness import Cluster, require_root
+from sites import Site
 from webs import serving
 
 
@@ -17,4 +19,17 @@ def served():
             yield cluster
     finally:
         cluster.tear_down()
+        shutil.rmtree(base)
+
+
+@pytest.fixture(scope="module")
+def module_site():
+    require_root()
+    base = Path(tempfile.mkdtemp(prefix="qyard-test-"))
+    base.chmod(0o755)
+    site = Site(base)
+    try:
+        yield site
+    finally:
+        site.tear_down()
         shutil.rmtree(base)

@@ -23,6 +23,21 @@ StandardError=append:{log}
 [Install]
 WantedBy=multi-user.target
 """
+_WEB_UNIT = """\
+[Unit]
+Description=qyard web
+After=network-online.target qyard-agent.service
+
+[Service]
+EnvironmentFile=-/etc/default/qyard-web
+ExecStart={command} $OPTIONS
+DynamicUser=yes
+Restart=on-failure
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+"""
 # In a scope of its own, shepherds and jobs outlive the service and may have cgroups beneath it.
 _OWN_SCOPE = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
 
@@ -32,6 +47,11 @@ def unit_text(home: Home, name: str, module: list[str]) -> str:
     command, log = (text.replace("%", "%%") for text in (shlex.join(words), home.log(name)))
     reload = "ExecReload=kill -HUP $MAINPID\n" if name == "server" else ""
     return _UNIT.format(name=name, reload=reload, command=command.replace("$", "$$"), log=log)
+
+
+def web_unit_text(home: Home) -> str:
+    command = shlex.join([*home.python, "-m", "qyard", "web", "--no-link"])
+    return _WEB_UNIT.format(command=command.replace("%", "%%").replace("$", "$$"))
 
 
 def install(home: Home) -> bool:
@@ -44,6 +64,9 @@ def install(home: Home) -> bool:
         path = Path(UNIT_DIRECTORY, units[-1])
         path.write_text(unit_text(home, name, module))
         os.chmod(path, 0o644)
+    web = Path(UNIT_DIRECTORY, "qyard-web.service")  # Whether to open that door is root's choice.
+    web.write_text(web_unit_text(home))
+    os.chmod(web, 0o644)
     systemctl("daemon-reload")
     systemctl("enable", *units)
     return True

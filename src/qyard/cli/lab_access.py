@@ -1,19 +1,28 @@
-"""`qyard lab exec`, `enter`, `ssh` and `logs`. Each becomes the program that it runs."""
+"""`qyard lab exec`, `enter`, `ssh` and `logs`, which become the program they run, and `forward`."""
 
 import os
 import signal
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from qyard.cli.lab_options import LabParser
-from qyard.cli.parser import Verb
+from qyard.cli.parser import Verb, checked
 from qyard.command.context import Context
 from qyard.lab import host
+from qyard.lab.node import API_PORT
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
+from qyard.model.units import parse_integer
 
 _SSH_OPTIONS_WITH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"
-_SLURM_SERVICES = {"slurmctld": "server", "slurmd": "agent", "munged": "munge", "ssh": "sshd"}
+_SLURM_SERVICES = {
+    "slurmctld": "server",
+    "slurmd": "agent",
+    "munged": "munge",
+    "ssh": "sshd",
+    "slurmrestd": "web",
+}
 
 
 def _become(command: Sequence[str], context: Context) -> NoReturn:
@@ -99,7 +108,9 @@ def _logs(argv: Sequence[str], context: Context) -> int:
     about = "Print the log of a service, also of a node that is stopped."
     parser = LabParser("logs", context, about, "controller", "worker-0.dev sshd --follow")
     parser.add_argument("node", metavar="NODE")
-    services = "server, relay, agent, sackd, postgresql, munge or sshd; default: the node's first"
+    services = (
+        "server, relay, agent, web, sackd, postgresql, munge or sshd; default: the node's first"
+    )
     parser.add_argument("service", nargs="?", metavar="SERVICE", help=services)
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing as it grows")
     options = parser.parse(argv)
@@ -112,9 +123,27 @@ def _logs(argv: Sequence[str], context: Context) -> int:
     _become([*host.as_lab_root(), *tail, f"{node.disk}{node.logs[service]}"], context)
 
 
+def _forward(argv: Sequence[str], context: Context) -> int:
+    about = "Print an address on this machine that leads to a port of a node, until interrupted."
+    parser = LabParser("forward", context, about, "api", "worker-0.dev 8888 --port 8888")
+    port = checked(partial(parse_integer, most=65535))
+    parser.add_argument("node", metavar="NODE")
+    parser.add_argument(
+        "far", nargs="?", type=port, default=API_PORT, metavar="PORT", help=f"default: {API_PORT}"
+    )
+    parser.add_argument("--port", type=port, default=0, metavar="N", help="here; default: any")
+    options = parser.parse(argv)
+    with parser.node(options.node)[1].forwarding(options.far, options.port) as chosen:
+        context.print(f"127.0.0.1:{chosen}")
+        context.stdout.flush()
+        signal.pause()
+    return 0
+
+
 VERBS: dict[str, Verb] = {
     "exec": (_exec, "run a command in a cluster"),
     "enter": (_enter, "open a shell in a cluster"),
     "ssh": (_ssh, "log in to a node"),
+    "forward": (_forward, "reach a port of a node from this machine"),
     "logs": (_logs, "print the log of a node's service"),
 }

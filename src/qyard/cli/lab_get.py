@@ -197,7 +197,7 @@ def _ssh_file(noun: str, about: str, choose: Callable[[Lab], Path]) -> Verb:
 def _get_auth_key(argv: Sequence[str], context: Context) -> int:
     parser = _parser("auth-key", context, "Print a cluster's key in base64.")
     parser.add_cluster()
-    about = "MUNGE's, or the cluster key; by default the one that vouches for users"
+    about = "MUNGE's, the cluster key or that of tokens; by default what vouches for users"
     parser.add_argument("--type", choices=("munge", "slurm", "jwt"), help=about)
     options = parser.parse(argv)
     lab = parser.lab()
@@ -206,6 +206,8 @@ def _get_auth_key(argv: Sequence[str], context: Context) -> int:
         key = b64encode(lab.munge_key.read_bytes()).decode()
     elif kind == "slurm" and lab.spec.managed:
         key = lab.in_control.qyard("site", "key").strip()
+    elif kind == "jwt" and lab.spec.managed:
+        key = lab.in_control.qyard("token", "--key").strip()
     else:
         raise QyardError(f"the cluster {lab.name} has no {kind} key")
     if options.output == "json":
@@ -227,7 +229,7 @@ VERBS: dict[str, Verb] = {
     ),
     "dns": _across("dns", "the names that nodes know", ("cluster", "hostname", "ip"), _names),
     "mesh": (_get_mesh, "there is none"),
-    "auth-key": (_get_auth_key, "MUNGE's key or the cluster key"),
+    "auth-key": (_get_auth_key, "MUNGE's key, the cluster key or that of tokens"),
     "ssh-config": _ssh_file("ssh-config", "the path of a file for ssh -F", lambda x: x.keys.config),
     "ssh-private-key": _ssh_file("ssh-private-key", "the login key", lambda x: x.keys.private),
     "ssh-public-key": _ssh_file("ssh-public-key", "its public half", lambda x: x.keys.public),

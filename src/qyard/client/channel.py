@@ -167,7 +167,7 @@ class Channel:
     def _introduce(self, link: Link[Any]) -> None:
         link.socket.settimeout(REPLY_SECONDS)
         link.unpacker.expect(Done | Prove | Refusal)
-        _sent(link, Hello())
+        _sent(link, Hello(for_token=self.credentials is not None))
         if isinstance(reply := link.receive(), Prove):
             from qyard.auth.credentials import answer
 

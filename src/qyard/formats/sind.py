@@ -197,8 +197,6 @@ def _nodes(top: Fields, notes: list[str]) -> tuple[NodeSpec, ...]:
             fields["role"].fail(f"a cluster cannot have more than one {role}")
         if len(nodes) + wanted > MOST_NODES:
             fields["role"].fail(f"a cluster cannot have more than {MOST_NODES} nodes")
-        if role == "api" and managed:
-            notes.append(f"{fields['role'].place}: the api node exists, and runs no api")
         sizes = defaults | _sizes(fields, notes)
         for number in range(present, present + wanted):
             name = f"{role}-{number}" if role == "worker" else role

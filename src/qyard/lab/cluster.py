@@ -270,7 +270,8 @@ class Lab:
             configure = partial(site.configure, controller, self.spec)
             accounts = partial(site.add_accounts, controller, self.spec)
             together([partial(configure, nodes_have_joined=False), accounts, *joins])
-            configure(nodes_have_joined=True)
+            webs = [node.start_web for node in others if node.runs_web]
+            together([partial(configure, nodes_have_joined=True), *webs])
         self._save()
         progress("ready")
 

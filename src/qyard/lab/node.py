@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from qyard.formats.sind_model import SERVICE_USER, NodeSpec
+from qyard.formats.sind_model import SERVICE_USER, SYSTEM_IDS, NodeSpec
 from qyard.lab import host, mounts, postgres
+from qyard.lab.forwarding import forwarding
 from qyard.lab.hub import Hub
 from qyard.lab.record import NETWORK, OUTER_NETWORK, Record
 from qyard.local import locks
@@ -19,6 +20,8 @@ from qyard.model.text import quoted, suggestion
 
 # Arguments: a directory to try, and the command.
 _START = 'umask 022; cd "$1" 2>/dev/null || cd 2>/dev/null; shift; unset OLDPWD; exec "$@"'
+API_PORT = 6820
+_WEB_LOG = "/var/log/qyard-web.log"
 
 
 class Node:
@@ -59,7 +62,11 @@ class Node:
 
     @property
     def runs_qyard(self) -> bool:
-        return self.spec.managed and self.spec.role != "api"
+        return self.spec.managed
+
+    @property
+    def runs_web(self) -> bool:
+        return self.runs_qyard and self.spec.role == "api"
 
     @property
     def runs_postgres(self) -> bool:
@@ -73,6 +80,8 @@ class Node:
     def logs(self) -> dict[str, str]:
         """The path inside the node, for each of its services."""
         found = {"postgresql": postgres.LOG} if self.runs_postgres else {}
+        if self.runs_web:
+            found["web"] = _WEB_LOG
         if self.runs_qyard and self.spec.role == "controller":
             found["server"] = f"{SITE_HOME}/sched_logs/server.log"
             found["relay"] = f"{SITE_HOME}/relay.log"
@@ -197,6 +206,24 @@ class Node:
         start = self.command(postgres.start_command(), SERVICE_USER, "/")
         host.run(f"start PostgreSQL on {self.name}", start)
 
+    def start_web(self) -> None:
+        """Returns once it listens, which is when it prints its address."""
+        nobody = SYSTEM_IDS["nobody"]
+        web = [
+            *(host.tool("setsid"), "--fork", host.tool("setpriv"), "--no-new-privs"),
+            *(f"--reuid={nobody}", f"--regid={nobody}", "--clear-groups"),
+            *(self._record.surroundings.python, "-P", "-m", "qyard", "web", "--no-link"),
+            *("--host", "0.0.0.0", "--port", str(API_PORT)),
+        ]
+        script = f'"$@" 2>>{_WEB_LOG} | head -n 1 | grep -q . || ! tail -n 3 {_WEB_LOG} >&2'
+        host.run(f"start qyard web on {self.name}", self.command(["sh", "-c", script, "sh", *web]))
+
+    @contextmanager
+    def forwarding(self, port: int = API_PORT, own_port: int = 0) -> Iterator[int]:
+        """Gives a port on the host's loopback that leads to one of this node."""
+        with forwarding(self._hub.running_pid(), self.address, port, own_port) as chosen:
+            yield chosen
+
     def _start(self, daemon: str, *options: str) -> None:
         host.run(f"start {daemon} on {self.name}", self.command([host.tool(daemon), *options]))
 
@@ -248,6 +275,8 @@ class Node:
             is_alone = self.spec.role == "controller" and not self._record.spec.has_two_heads
             if is_alone or not is_calling:
                 raise
+        if self.runs_web:
+            self.start_web()
 
     def power_cut(self) -> None:
         """The port goes first: a machine that loses power closes no connection."""

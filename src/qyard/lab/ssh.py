@@ -91,12 +91,16 @@ class Keys:
         disk.write(self.config, disk.lines(text))
 
 
+def enter_network(hub: int) -> None:
+    for kind in ("net",) if host.is_root() else ("user", "net"):
+        kernel.enter_namespace(hub, kind)
+
+
 def _connect(lock: str, address: str) -> None:
     if not (hub := locks.holder(lock)):
         sys.exit("qyard lab: the cluster is not running")
     try:
-        for kind in ("net",) if host.is_root() else ("user", "net"):
-            kernel.enter_namespace(hub, kind)
+        enter_network(hub)
         connection = socket.create_connection((address, 22), _CONNECT_SECONDS)
     except OSError as error:
         sys.exit(f"qyard lab: cannot reach {address}: {error.strerror or error}")

@@ -119,6 +119,8 @@ class Gate:
             first = await self._turns.taking(uid, connection.receive(expected))
             if isinstance(first, Join):
                 await self._watch.attend(connection, first, pid)
+            elif self._config and isinstance(first, Hello) and first.for_token:
+                await self._serve_user(connection, self._nobody(connection, uid, self._host), first)
             elif self._config:
                 caller = await self._callers.find(wire.Identity(uid, gid, ""), self._host)
                 runs_cluster = uid in (0, os.getuid())
@@ -171,9 +173,12 @@ class Gate:
             return
         host = self._open[connection] = opening.name
         if opening.for_user:
-            await connection.receive(Hello)
+            hello = await connection.receive(Hello)
             identity = await authority.identify(connection, opening, nonce)
-            caller = await self._remote_caller(identity, host)
+            if hello.for_token:
+                caller = self._nobody(connection, identity.uid, host)
+            else:
+                caller = await self._remote_caller(identity, host)
             connection.unpacker.limit = bounds.FRAME_BYTES
             with self._counted(caller.owner.uid, bounds.CONNECTIONS_PER_USER), self._user_slot():
                 await self._serve_user(connection, caller, Hello())
@@ -187,6 +192,11 @@ class Gate:
                 connection.send(authority.renew(host, request))
             case wire.Compare() as request:
                 connection.send(await authority.compare(request, nonce, address))
+
+    def _nobody(self, connection: Connection, uid: int, host: str) -> Caller:
+        """For a process that only carries tokens. It needs no account on the head."""
+        self._sessions[connection] = None
+        return Caller(Owner("", "", uid, -1), host)
 
     async def _remote_caller(self, identity: wire.Identity, host: str) -> Caller:
         """Root and the service user run the cluster on every head, whichever leads."""

@@ -37,6 +37,9 @@ class Done(_Message):
 class Hello(_Message):
     """Opens each connection on a site. Answered by `Done`, or first by `Prove`."""
 
+    for_token: bool = False
+    """The connection is nobody's until it signs in, whoever has opened it."""
+
 
 class Prove(_Message):
     nonce: bytes

@@ -1,0 +1,34 @@
+"""`qyard web` itself."""
+
+import ssl
+
+from harness import require_program
+from webs import ok, serving
+
+
+def test_mistakes_are_named(served):
+    def complaint(*options):
+        return served.fails("qyard", "web", *options)
+
+    assert "is taken" in complaint("--port", served.web.http.base_url.port)
+    assert "No such file" in complaint("--certificate", "none.pem")
+    without = "import sys; sys.modules['uvicorn'] = None; import qyard.__main__"
+    assert "qyard[web]" in served.fails("python", "-c", without, "web")
+    assert "personal cluster" in served.fails("qyard", "token", "--user", "someone")
+    assert "lifetime" in served.fails("qyard", "token", "--lifetime", "1000d")
+
+
+def test_it_speaks_https_and_stops_with_a_stream_open(served):
+    require_program("openssl")
+    served.ok(
+        *("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"),
+        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "web.key", "-out", "web.crt"),
+    )
+    trust = {"verify": ssl.create_default_context(cafile=served.directory / "web.crt")}
+    with serving(served, "--certificate", "web.crt", "--key", "web.key", client=trust) as web:
+        assert web.link.startswith("https://127.0.0.1:")
+        assert ok(web.http.get("/api/v1/me"))["role"] == "manager"
+        with web.http.stream("GET", "/api/v1/events") as stream:
+            web.process.terminate()
+            assert stream.read().startswith(b": open")
+    assert web.token not in web.log
