@@ -22,13 +22,13 @@ import msgspec
 
 from benchmarks.campaign import audit, faults
 from benchmarks.campaign.faults import Fault
+from benchmarks.campaign.submitter import WORKERS
 from qyard.formats import sind
 from qyard.formats.sind_model import BACKUP
 from qyard.lab.cluster import Lab, Labs, together
 from qyard.lab.node import Node
 from qyard.model.errors import QyardError
 
-WORKERS = 6
 CLUSTER = f"""
 kind: Cluster
 nodes: [{{role: controller, backupController: true}}, db, submitter, worker: {WORKERS}]

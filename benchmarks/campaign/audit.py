@@ -91,5 +91,6 @@ def _of_task(
             yield f"never ran: {task} is completed, and its last attempt wrote no end"
     else:
         nodes = {note.node for note in starts} or set(struck)
-        if submitted.rerunnable or row.state is not State.LOST or nodes.isdisjoint(struck):
+        is_owed_a_rerun = submitted.rerunnable and "its shepherd died" not in row.detail
+        if is_owed_a_rerun or row.state is not State.LOST or nodes.isdisjoint(struck):
             yield f"failed without cause: {task} is {row.state} ({row.detail})"

@@ -11,6 +11,7 @@ import time
 import qyard
 from qyard.model.filters import Filter
 
+WORKERS = 6
 # All nodes share one kernel, so the lock is held while any process of an earlier attempt exists.
 JOB = """
 me="$0.${QYARD_TASK_INDEX:-0}"
@@ -26,6 +27,7 @@ note end
 
 def submit(seed: int, tasks: int, seconds: float) -> None:
     chance, began, accepted = random.Random(seed), time.monotonic(), 0
+    workers = [f"worker-{number}" for number in range(WORKERS)]
     earlier: list[tuple[str, int]] = []
     with qyard.Client() as client:
         for number in range(sys.maxsize):
@@ -42,6 +44,7 @@ def submit(seed: int, tasks: int, seconds: float) -> None:
                 array=range(count) if count > 1 else None,
                 rerunnable=rerunnable,
                 afterany=[parent[1]] if parent else [],
+                on=chance.sample(workers, 2),  # Else the last would mostly idle.
                 stdout="/dev/null",
             )
             line = {"name": name, "tasks": count, "rerunnable": rerunnable}
