@@ -63,14 +63,13 @@ class CallFiles:
         inline = len(pickled) <= _INLINE_BYTES
         path = list(map(os.path.abspath, sys.path))
         own = literal(os.fsencode(self.path))
-        files = {
+        ours: dict[str, Any] = {
             "stdout": own + b"/{job}.answer",
             "stderr": options.get("stdout") or own + b"/{job}.log",
+            "shell": options.get("shell") or sys.executable,
         }
-        job = make_job(
-            script=_SCRIPT.format(path=path, call=pickled if inline else None),
-            **{"shell": sys.executable} | options | files,
-        )
+        script = _SCRIPT.format(path=path, call=pickled if inline else None)
+        job = make_job(script=script, **options | ours)
         if inline:
             return job
         descriptor, name = tempfile.mkstemp(".call", dir=self.path)

@@ -30,7 +30,7 @@ def to_ref(job: JobId) -> Ref:
 
 def to_refs(jobs: JobIds) -> list[Ref]:
     if isinstance(jobs, str | bytes) or not isinstance(jobs, Iterable):
-        return [to_ref(jobs)]
+        return [to_ref(os.fsdecode(jobs) if isinstance(jobs, bytes) else jobs)]
     return list(map(to_ref, jobs))
 
 

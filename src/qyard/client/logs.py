@@ -158,7 +158,7 @@ class Log:
         output = output_of(self._task, self._stream)
         if not self._attempt and (output != self._output or not self._files):
             self.close()
-            self._output, self._files = output, output and self._open(output)
+            self._output, self._files = output, self._open(output) if output else None
         found = self._files.read(offset, limit) if self._files else None
         if found and output == self._output:
             self._attempt = self._task.attempt

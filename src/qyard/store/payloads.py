@@ -23,14 +23,14 @@ _digest_of_shared = lru_cache(maxsize=4)(digest_of)
 def take_apart(payload: Payload, blobs: dict[bytes, bytes]) -> bytes:
     """Add a payload's blobs, and return the digest from which it can be put together."""
 
-    def keep(data: bytes, digester: Callable[[bytes], bytes] = _digest_of_shared) -> bytes:
-        digest = digester(data)
+    def keep(data: bytes, shared: bool = True) -> bytes:
+        digest = _digest_of_shared(data) if shared else digest_of(data)
         blobs[digest] = data
         return digest
 
     script = None if payload.script is None else keep(payload.script)
     outline = replace(payload, script=script, environment=keep(payload.environment))
-    return keep(msgspec.msgpack.encode(outline), digest_of)
+    return keep(msgspec.msgpack.encode(outline), shared=False)
 
 
 def put_together(digest: bytes, blob: Callable[[bytes], bytes]) -> Payload:
