@@ -23,6 +23,7 @@ from typing import Any
 from benchmarks.rig import Rig
 from benchmarks.stand_ins import CPUS, Fleet, User, a_few_at_once, at_rate, enrol
 from qyard.client import daemons
+from qyard.local import locks
 from qyard.local.daemon import raise_descriptor_limit
 from qyard.local.home import Home
 from qyard.model import actions
@@ -263,13 +264,13 @@ class Run:
 
     async def _restart(self) -> float:
         """Returns the new server's peak of memory."""
-        rig, state = self._rig, await self._state()
+        rig, home, state = self._rig, Home(str(self._rig.home)), await self._state()
         rig.client.close()
         os.kill(self._server, signal.SIGKILL)
-        while self._server in rig.processes():
+        while locks.holder(home.lock("server")):
             await asyncio.sleep(0.01)
         began = time.monotonic()
-        daemons.start(Home(str(rig.home)))
+        daemons.start(home)
         self._server = rig.client.status().pid
         user = await User.connect(self._login, 0)
         await user.ask(rq.Control(actions.Cancel(), [await _submit(user, 1)]), rq.Results)

@@ -110,3 +110,14 @@ def test_while_no_node_is_up_the_rows_stay_in_their_lines():
     assert backlog.entries
     assert not backlog.lacking_nodes()
     assert "which is down" in rig.why(next(iter(backlog.entries)))
+
+
+def test_a_row_that_no_node_can_hold_does_not_keep_its_queues_turn_at_a_limit(rig):
+    add_node(rig, "big", 4)
+    add_node(rig, "small", 2)
+    rig.queue("batch", cpu_limit=4)
+    first = rig.submit(cpus=3)
+    wide = rig.submit(cpus=3)
+    rig.drain(name="big")
+
+    assert rig.states(first, wide, rig.submit(cpus=1)) == "RPR"

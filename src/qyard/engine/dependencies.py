@@ -105,8 +105,8 @@ def settle(cluster: Cluster) -> None:
         for job in touched:
             _drop_watchers_if_ended(cluster, job)
         while cluster.renamed:
-            if rows := cluster.namesakes.get(cluster.renamed.pop()):
-                _judge_singleton(cluster, rows[0][0])
+            if job := cluster.first_named(*cluster.renamed.pop()):
+                _judge_singleton(cluster, job)
 
 
 def _start_over(cluster: Cluster) -> None:
@@ -201,7 +201,7 @@ def _judge_singleton(cluster: Cluster, job: int) -> None:
 
 
 def earlier_namesake(cluster: Cluster, task: Task) -> int | None:
-    first_job, _ = cluster.namesakes[task.owner.uid, task.spec.name][0]
+    first_job = cluster.first_named(task.owner.uid, task.spec.name)
     return first_job if first_job < task.job else None
 
 

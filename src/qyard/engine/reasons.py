@@ -40,6 +40,7 @@ def _alike(one: Entry, other: Entry) -> bool:
     ours, theirs = one.task, other.task
     return (
         one.terms is other.terms
+        and ours.spec.time_limit == theirs.spec.time_limit
         and one.line == other.line
         and one.blocker == other.blocker
         and one.due == other.due

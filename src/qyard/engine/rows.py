@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import islice
 from operator import attrgetter
 from sys import intern
+
+from msgspec.structs import force_setattr
 
 from qyard.model import bounds
 from qyard.model.changes import Archive, Changes
@@ -16,6 +18,7 @@ from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, Owner, State, Task, re
 from qyard.model.validation import check_rows
 
 _LAST_INDEX = attrgetter("indices.last")
+_AGE = attrgetter("job", "key")
 _MOST_OWNERS = 100_000
 
 Namesakes = tuple[int, bytes]
@@ -30,24 +33,35 @@ class Rows(ABC):
         """The live rows of each job, by index."""
         self.job_counts: Counter[int] = Counter()
         """Of the live jobs that users submitted, by uid."""
-        self.namesakes: dict[Namesakes, list[tuple[int, int]]] = {}
-        """The job and key of each live row, in order."""
+        self._named: defaultdict[int, dict[bytes, Task | list[Task]]] = defaultdict(dict)
+        """By uid and name, in order. Most rows have no namesake, and are spared a list."""
         self.renamed: set[Namesakes] = set()
         """Groups whose earliest job has left."""
         self._owners: dict[Owner, Owner] = {}
+        self._last_directory = b""
 
     def _list(self, task: Task) -> None:
-        if len(self._owners) > _MOST_OWNERS:
-            self._owners.clear()
-        # One copy serves all of a user's rows.
-        task.owner = self._owners.setdefault(task.owner, task.owner)
-        task.submit_host = intern(task.submit_host)
+        self._share_values(task)
         if rows := self.jobs.get(task.job):
             insort(rows, task, key=_LAST_INDEX)
         else:
             self.jobs[task.job] = [task]
             self.job_counts[task.owner.uid] += not task.is_internal
         self._name(task)
+
+    def _share_values(self, task: Task) -> None:
+        """Decoding gives each row a copy of its own of what thousands have in common."""
+        if len(self._owners) > _MOST_OWNERS:
+            self._owners.clear()
+        task.owner = self._owners.setdefault(task.owner, task.owner)
+        task.submit_host = intern(task.submit_host)
+        if task.order == task.job:
+            task.order = task.job
+        spec = task.spec
+        force_setattr(spec, "queue", intern(spec.queue))
+        if spec.directory == self._last_directory:
+            force_setattr(spec, "directory", self._last_directory)
+        self._last_directory = spec.directory
 
     def _unlist(self, task: Task, name: bytes) -> list[Task]:
         """Returns the rows that its job has left."""
@@ -60,20 +74,27 @@ class Rows(ABC):
         return rows
 
     def _name(self, task: Task) -> None:
-        group, row = (task.owner.uid, task.spec.name), (task.job, task.key)
-        if rows := self.namesakes.get(group):
-            insort(rows, row)
-        else:
-            self.namesakes[group] = [row]
+        names, name = self._named[task.owner.uid], task.spec.name
+        rows = names.setdefault(name, task)
+        if isinstance(rows, list):
+            insort(rows, task, key=_AGE)
+        elif rows is not task:
+            names[name] = sorted((rows, task), key=_AGE)
 
     def _unname(self, task: Task, name: bytes) -> None:
-        group = task.owner.uid, name
-        rows = self.namesakes[group]
-        del rows[bisect_left(rows, (task.job, task.key))]
-        if not rows:
-            del self.namesakes[group]
-        elif rows[0][0] > task.job:
-            self.renamed.add(group)
+        names = self._named[task.owner.uid]
+        rows = names[name]
+        if isinstance(rows, Task) or len(rows) == 1:
+            del names[name]
+            return
+        del rows[bisect_left(rows, _AGE(task), key=_AGE)]
+        if rows[0].job > task.job:
+            self.renamed.add((task.owner.uid, name))
+
+    def first_named(self, uid: int, name: bytes) -> int:
+        """The earliest live job of a user with this name; 0 for none."""
+        rows = self._named[uid].get(name)
+        return rows[0].job if isinstance(rows, list) else rows.job if rows else 0
 
     @abstractmethod
     def split(self, task: Task, count: int) -> Task:

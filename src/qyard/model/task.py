@@ -360,6 +360,8 @@ class Task(Struct, omit_defaults=True, kw_only=True, gc=False):
     def key(self) -> int:
         """Unique and ascending. Splitting tasks off the front of a row leaves it as it is."""
         indices = self.indices
+        if not (indices.last or self.position):
+            return self.job
         return self.job + self.position + (indices.last - indices.first) // indices.step
 
     @property

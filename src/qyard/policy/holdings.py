@@ -35,6 +35,10 @@ class Holding(Struct, order=True, gc=False):
     """As usage: nothing while its CPUs are lent."""
 
 
+Due = tuple[float, int, str]
+"""A holding's end and serial, and one of its nodes. It is quicker to compare than the holding."""
+
+
 def without_cpus(shares: Allocation) -> Allocation:
     return tuple(replace(share, cpus=0, cores=()) for share in shares)
 
@@ -54,7 +58,7 @@ class Holdings:
         self._kernels: dict[str, set[str]] = {}
         """The nodes that have pinned something, by the kernel that they run on."""
         self._serial = 0
-        self._openings: dict[Need, dict[str, Holding | None]] = {}
+        self._openings: dict[Need, dict[str, Due | None]] = {}
 
     def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> Holding:
         spec, self._serial = task.spec, self._serial + 1
@@ -117,16 +121,16 @@ class Holdings:
         else:
             self.open.pop(node.name, None)
 
-    def openings(self, need: Need, names: frozenset[str]) -> list[tuple[Holding, str]]:
+    def openings(self, need: Need, names: frozenset[str]) -> list[Due]:
         """For each of these nodes, the holding before whose end it cannot meet the need."""
         known = self._openings[need] = self._openings.pop(need, {})
         if len(self._openings) > _MOST_NEEDS:
             del self._openings[next(iter(self._openings))]
         for name in names.difference(known):
             known[name] = self._opening(need, self._nodes[name])
-        return [(holding, name) for name, holding in known.items() if holding and name in names]
+        return list(filter(None, map(known.__getitem__, names)))
 
-    def _opening(self, need: Need, node: Capacity) -> Holding | None:
+    def _opening(self, need: Need, node: Capacity) -> Due | None:
         if need.gpus and not node.gpu_types:
             return None
         cpus = node.used_cpus if need.exclusive else need.cpus - node.free_cpus
@@ -136,7 +140,7 @@ class Holdings:
                 if share.node == node.name:
                     cpus, memory = cpus - share.cpus, memory - share.memory
             if (cpus <= 0 and memory <= 0) or node.exclusive:
-                return holding
+                return holding.ends, holding.serial, node.name
         return None
 
     def pinned(self, allocation: Allocation) -> Allocation:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from qyard.policy.scheduler import Scheduler
 
 _LEAST_GUESS_SECONDS = 900
-_PLAIN_WALK = 128
+_ORDER = attrgetter("ends", "serial")
+_PLAIN_WALK = 32
 """So many ends are gone through one by one, which is quicker than looking at every node."""
 
 
@@ -44,15 +45,16 @@ class Outlook:
         self._own: set[str] = set()
         self._asked: JobSpec | None = None
         self._need: Need | None = None
-        self._pieces = 0
-        """How many pieces of that need all nodes have room for, at most."""
+        self._pieces: dict[str, int] = {}
+        """How many pieces of that need each node has room for, at most."""
+        self._all_pieces = self._wanted = 0
         self.free_cpus = sum(node.free_cpus for node in self.nodes.values())
         self.resources = {name: scheduler.free(name) for name in task.spec.resources}
 
     def detach(self) -> None:
         """From now on it is not touched by what happens on the real nodes."""
         self.nodes = {name: copy(self._scheduler.nodes[name]) for name in self._usable}
-        self._own = set(self._usable)
+        self._own, self._asked, self._need = set(self._usable), None, None
 
     def book(self, shares: Allocation, exclusive: bool, counts: dict[str, int], sign: int) -> None:
         for share in shares:
@@ -63,11 +65,13 @@ class Outlook:
                 self._own.add(name)
                 self.nodes[name] = copy(self._scheduler.nodes[name])
             node = self.nodes[name]
-            self.free_cpus -= node.free_cpus
-            before = self._need.pieces_on(node) if self._need else 0
+            free = node.free_cpus
             node.book(share, exclusive, sign)
-            self._pieces += self._need.pieces_on(node) - before if self._need else 0
-            self.free_cpus += node.free_cpus
+            self.free_cpus += node.free_cpus - free
+            if self._need:
+                pieces = self._need.pieces_on(node)
+                self._all_pieces += pieces - self._pieces.get(name, 0)
+                self._pieces[name] = pieces
         for name in counts.keys() & self.resources.keys() if counts else ():
             self.resources[name] -= sign * counts[name]
 
@@ -96,9 +100,12 @@ class Outlook:
     def _has_pieces(self, task: Task) -> bool:
         """Kept up to date as tasks end, so that not every end costs a search of all nodes."""
         if task.spec is not self._asked:
-            self._asked, self._need = task.spec, need_of(task.spec)
-            self._pieces = sum(map(self._need.pieces_on, self.nodes.values()))
-        return self._pieces >= pieces_of(task.spec)
+            self._asked, self._wanted, need = task.spec, pieces_of(task.spec), need_of(task.spec)
+            if need != self._need:
+                self._need = need
+                self._pieces = {name: need.pieces_on(node) for name, node in self.nodes.items()}
+                self._all_pieces = sum(self._pieces.values())
+        return self._all_pieces >= self._wanted
 
 
 class Promise:
@@ -142,27 +149,29 @@ def _ends_that_matter(scheduler: "Scheduler", task: Task) -> Iterator[Holding]:
         yield from by_end
         return
     yield from islice(by_end, _PLAIN_WALK)
-    last, given = by_end[_PLAIN_WALK - 1], set[int]()
+    given = {each.serial for each in islice(by_end, _PLAIN_WALK)}
     due = holdings.openings(need_of(task.spec), scheduler.reach.usable(task))
     # Room also comes with no node freed: at the first end after that of a reservation. And tasks
     # without a limit are not expected to end before any other, or before the oldest of their kind.
+    marks: list[Holding] = []
     for moment in (math.inf, *(each.end for each in scheduler.reservations.values())):
         at = bisect_left(by_end, moment, key=attrgetter("ends"))
-        due += ((holding, "") for holding in by_end[max(at - (moment == math.inf), 0) : at + 1])
+        marks += by_end[max(at - (moment == math.inf), 0) : at + 1]
+    on_node = holdings.on_node | {"": sorted(marks)}
+    due += ((each.ends, each.serial, "") for each in on_node[""][:1])
     heapify(due)
     reached: dict[str, int] = {}
     while due:
-        holding, put_off = due[0][0], []
-        while due and due[0][0] is holding:
-            name = heappop(due)[1]
-            there = holdings.on_node.get(name, [])
-            until = bisect_right(there, holding)
+        moment_due, put_off = due[0][:2], []
+        while due and due[0][:2] == moment_due:
+            name = heappop(due)[2]
+            there, until = on_node[name], bisect_right(on_node[name], moment_due, key=_ORDER)
             put_off += there[reached.get(name, 0) : until]
             reached[name] = until
             if until < len(there):
-                heappush(due, (there[until], name))
-        for each in sorted([*put_off, holding]):
-            if each > last and each.serial not in given:
+                heappush(due, (*_ORDER(there[until]), name))
+        for each in sorted(put_off, key=_ORDER):
+            if each.serial not in given:
                 given.add(each.serial)
                 yield each
 

@@ -86,7 +86,7 @@ class Database(ABC):
         """Like `create`, but a store that is here is set aside. Says where, if there was one."""
 
     @abstractmethod
-    def check(self) -> None:
+    def check(self, *, quickly: bool = False) -> None:
         """Refuse a store that is damaged or not qyard's, without changing it."""
 
     @abstractmethod

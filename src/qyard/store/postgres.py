@@ -261,7 +261,7 @@ class Postgres(Database):
             db.execute("ANALYZE tasks, events")
         return kept and f"the schema {kept} of {self.name}"
 
-    def check(self) -> None:
+    def check(self, *, quickly: bool = False) -> None:
         with self.snapshot() as db:
             if db.execute("SELECT to_regclass('qyard.format') IS NULL").fetchone()[0]:
                 raise damaged(self.name, "its schema 'qyard' is not qyard's")

@@ -98,7 +98,7 @@ def prepare(database: Database, presets: Sequence[Assignment] = ()) -> None:
     with database.translating_errors():
         if not database.exists():
             database.create(partial(_fill, presets))
-    check(database)
+    check(database, quickly=True)
     with database.snapshot() as db:
         check_not_moved(database, db)
 
@@ -114,9 +114,9 @@ def check_not_moved(database: Database, db: Connection) -> None:
         raise StoreError(f"the store {database.name} was moved to {printable(place)}")
 
 
-def check(database: Database) -> None:
+def check(database: Database, *, quickly: bool = False) -> None:
     """Refuse a store that this release cannot use, even after `migrate`."""
-    database.check()
+    database.check(quickly=quickly)
     with database.snapshot() as db:
         _version(database, db)
 

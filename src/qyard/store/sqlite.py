@@ -13,6 +13,8 @@ from qyard.store.database import Batch, Connection, Database, Rows, Values
 from qyard.store.errors import Deposed, StoreError, damaged
 from qyard.store.reserve import Reserve
 
+_CHECKED_BYTES = 256 << 20
+"""A larger one would hold up the start. Damage in it shows when the page is read."""
 _APPLICATION_ID = int.from_bytes(b"qyrd")
 
 
@@ -125,13 +127,15 @@ class SQLite(Database):
             Path(journal).unlink(missing_ok=True)
         return printable(kept)
 
-    def check(self) -> None:
+    def check(self, *, quickly: bool = False) -> None:
         if not os.path.getsize(self.path):
             raise damaged(self.name, "it is empty")  # SQLite would delete its journal.
         # A reader cannot fold the journal into a file that may turn out not to be ours to change.
         with self.snapshot() as db:
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise damaged(self.name, "it is empty or not qyard's")
+            if quickly and os.path.getsize(self.path) > _CHECKED_BYTES:
+                return
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise damaged(self.name, verdict)
