@@ -32,8 +32,8 @@ from qyard.wire.site import Application, Identity
 
 CPUS, MEMORY = 40, 256 << 30
 _FIRST_UID = 700_000
-_DIALS_AT_ONCE = 150
-"""They all come from one address, and a server lets only 200 of those prove themselves at once."""
+_DIALS_AT_ONCE = 32
+"""One process makes every handshake, and with more would time out on its own account."""
 _RETRY_SECONDS = 2
 """The longest pause of a real agent."""
 
