@@ -15,7 +15,7 @@ class Submitted(Struct):
     rerunnable: bool
     parent: str = ""
     job: int = 0
-    """Zero after an error, which leaves open whether it was accepted."""
+    """Zero after an error."""
     error: str = ""
 
 
@@ -67,6 +67,8 @@ def breaches(
             yield f"lost: {each.name} has {len(own)} of its {each.tasks} tasks"
         elif each.job and jobs != {each.job}:
             yield f"lost: {each.name} was accepted as {each.job}, and is {min(jobs)}"
+        elif own and each.error and "may have been accepted" not in each.error:
+            yield f"accepted though refused: {each.name}, after: {each.error}"
         if first_note.get(each.name, len(notes)) < last_note.get(each.parent, -1):
             yield f"too early: {each.name} began before {each.parent} had ended"
         for row in own:

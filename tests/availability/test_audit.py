@@ -22,6 +22,7 @@ RAN = "start a.0 0 n, end a.0 0 n"
         (ONE, DONE, RAN, []),
         (ONE, DONE, "start a.0 0 n, start a.0 1 m, end a.0 1 m", []),
         ([Submitted("a", 1, rerunnable=True, error="unanswered")], [], "", []),
+        ([Submitted("a", 1, rerunnable=True, error="no")], DONE, RAN, ["accepted though refused"]),
         (ONE, [], "", ["lost"]),
         (ONE, DONE, "", ["never ran"]),
         (ONE, [*DONE, Row(2, "a", 0, State.COMPLETED)], RAN, ["accepted twice"]),

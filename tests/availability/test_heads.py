@@ -13,13 +13,15 @@ import pytest
 from stores import SHARED
 
 from harness import Cluster, eventually, kill, require_root
-from qyard import make_job
+from qyard import QyardError, make_job
 from qyard.auth.dial import dial
+from qyard.client import api
 from qyard.local import heads
 from qyard.local import site as site_file
 from qyard.model.filters import Filter
 from qyard.wire import requests as rq
 from qyard.wire.framing import pack
+from qyard.wire.link import Link
 from qyard.wire.site import Identity
 from sites import ALICE, SERVICE, Site, free_ports
 
@@ -281,6 +283,28 @@ def test_a_listing_waits_for_the_database(twins):
                 twins.postgres.start()
 
             assert job in [str(each["id"]) for each in json.load(listing.stdout)]
+
+
+def test_a_submission_whose_answer_never_comes_says_that_it_may_count(twins, monkeypatch):
+    monkeypatch.setattr(api, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(api, "_SITE_RETRY_SECONDS", 0)
+    leader, other = twins.roles()
+    job, agent = make_job(["true"], directory=twins.work), other.pid_of("agent")
+    other.client.status()
+    send = Link.send
+
+    def send_and_lose_the_gateway(link, message):
+        send(link, message)
+        kill(agent)
+
+    monkeypatch.setattr(Link, "send", send_and_lose_the_gateway)
+    os.kill(leader.pid_of("server"), signal.SIGSTOP)
+    try:
+        with pytest.raises(QyardError, match="the job may have been accepted"):
+            other.client.submit(job)
+    finally:
+        os.kill(leader.pid_of("server"), signal.SIGCONT)
+        other.ok("qyard", "up")
 
 
 def test_a_peer_and_a_join_token_follow_the_leader(twins, scratch):

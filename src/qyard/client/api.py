@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 _SUBMIT_TRIES = 5
 _SITE_RETRY_SECONDS = 1
+_SETTLE_SECONDS = 30
 _BATCH_BYTES = 8 * bounds.MIB
 
 
@@ -138,7 +139,8 @@ class Client(Controls, Administration):
             from qyard.wire.sharing import shared
 
             request = shared(request)
-        tries_left = _SUBMIT_TRIES
+        tries_left, unanswered = _SUBMIT_TRIES, self._channel.unanswered
+        settle_by = 0.0
         while True:
             try:
                 if tries_left < _SUBMIT_TRIES:
@@ -147,7 +149,16 @@ class Client(Controls, Administration):
                 break
             except QyardError as error:
                 tries_left -= 1
-                if error.cause is not Cause.UNREACHABLE or not tries_left:
+                in_doubt = self._channel.unanswered > unanswered
+                if in_doubt and self.home.is_site:  # Only an answer tells whether it was taken.
+                    settle_by = settle_by or time.monotonic() + _SETTLE_SECONDS
+                is_over = tries_left <= 0 and time.monotonic() > settle_by
+                if error.cause is not Cause.UNREACHABLE or is_over:
+                    if in_doubt and error.cause in (Cause.UNREACHABLE, Cause.STORE, Cause.BUSY):
+                        message = (
+                            f"{error}; the job may have been accepted, so look before you resubmit"
+                        )
+                        raise QyardError(message, error.cause) from None
                     raise
                 if self.home.is_site:
                     time.sleep(_SITE_RETRY_SECONDS)

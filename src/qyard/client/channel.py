@@ -62,6 +62,8 @@ class Channel:
         self._link: Link[Any] | None = None
         self.credentials: SignIn | None = None
         """With these every connection is signed in before it is used."""
+        self.unanswered = 0
+        """How many requests were sent and got no answer."""
 
     def close(self) -> None:
         if self._link:
@@ -110,10 +112,12 @@ class Channel:
                 has_begun = True
                 yield reply
         except (TimeoutError, BlockingIOError):
+            self.unanswered += was_sent
             raise self._unreachable(f"gave no answer for {REPLY_SECONDS} seconds") from None
         except OSError:
             if has_begun:
                 raise self._unreachable("went away before it answered") from None
+            self.unanswered += was_sent
             raise _Unanswered(was_sent) from None
         finally:
             if reusable and self._link is None:

@@ -102,5 +102,6 @@ async def _serve(name: str, service: Callable[[Callable[[], None]], Awaitable[No
 
 def _tell_starter(line: str) -> None:
     with suppress(OSError):
-        os.write(1, os.fsencode(line) + b"\n")
+        if not os.path.sameopenfile(1, 2):  # Else it has been told.
+            os.write(1, os.fsencode(line) + b"\n")
     os.dup2(2, 1)

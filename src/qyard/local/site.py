@@ -96,9 +96,13 @@ def save(home: Home, config: SiteConfig) -> None:
 def write_file(path: str, data: bytes, mode: int = 0o600) -> None:
     """Whole or not at all."""
     draft = f"{path}.{os.getpid()}.new"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+    except OSError:
+        Path(draft).unlink(missing_ok=True)  # It would be in the way of the next try.
+        raise
     os.rename(draft, path)

@@ -33,10 +33,10 @@ class _Candidate:
         self,
         listener: socket.socket | None,
         context: ssl.SSLContext | None,
-        ready: Callable[[], None] | None,
+        ready: Callable[[], None],
     ) -> tuple[int, float]:
-        """The epoch, and when its lease was asked for. `ready` is for a starter that waits."""
-        server = None
+        """The epoch, and when its lease was asked for."""
+        server, has_told, can_refuse = None, False, daemon.inheritance() is None
         if listener:
             server = await asyncio.get_running_loop().create_server(
                 lambda: Connection(self._turn_away),
@@ -52,15 +52,15 @@ class _Candidate:
                     if epoch := await off_loop("the election", self._campaign, None):
                         return epoch, asked_at
                 except StoreError as error:
-                    if ready and not (listener and isinstance(error, Unreachable)):
+                    if can_refuse and not (listener and isinstance(error, Unreachable)):
                         raise
                     self._greeting.leader, self._greeting.has_database = None, False
                     self._tell(logging.ERROR, f"standing by: {error}")
-                if ready and not listener:
+                if can_refuse and not listener:
                     raise QyardError(f"another server uses this store: {self._holder}")
-                if ready:
+                if not has_told:
                     ready()
-                    ready = None
+                    has_told, can_refuse = True, False
                 await asyncio.sleep(_ASK_SECONDS)
         finally:
             if server:
@@ -95,8 +95,7 @@ async def take_office(
 ) -> Tenure:
     """Stand by until the lease is won."""
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
-    is_first = daemon.inheritance() is None
     candidate = _Candidate(election, has_yielded=doors.has_yielded)
-    epoch, asked_at = await candidate.win(doors.network, context, ready if is_first else None)
+    epoch, asked_at = await candidate.win(doors.network, context, ready)
     logging.info("this server leads, in epoch %d", epoch)
     return Tenure(election, asked_at, doors.start_afresh)
