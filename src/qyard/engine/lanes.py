@@ -8,6 +8,8 @@ A lane is refilled only while its array is first in line and far from every limi
 should go first waits for a few brief tasks at most.
 """
 
+from operator import attrgetter
+
 from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster, Host
 from qyard.model.task import State, Task
@@ -68,7 +70,8 @@ def pass_on(cluster: Cluster, task: Task, at: float) -> None:
         return
     lane = task.lane or task.key
     others = cluster.hosts[task.node].tasks.values()
-    waiting = (other for other in others if other.lane == lane and other.behind)
-    if heir := min(waiting, key=lambda other: other.key, default=None):
+    waiting = [other for other in others if other.lane == lane and other.behind]
+    # Each is one task of the same array.
+    if heir := min(waiting, key=attrgetter("position"), default=None):
         cluster.hand_over(task, heir)
         heir.started = max(at, heir.started or 0)

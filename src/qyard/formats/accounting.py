@@ -10,6 +10,8 @@ from qyard.model.task import Outcome, Task
 from qyard.model.text import printable
 
 _last_request: tuple[object, str] = None, ""
+_last_queued: tuple[object, str] = None, ""
+_last_placed: tuple[object, str] = None, ""
 
 
 def file_name(at: float) -> str:
@@ -45,7 +47,15 @@ def _resource_list(task: Task) -> str:
 
 
 def queued(task: Task) -> str:
-    """The text of a Q record, with which S, E and R begin too."""
+    """The text of a Q record, with which S, E and R begin too. An array's tasks share it."""
+    global _last_queued
+    job = task.spec, task.owner, task.submitted, len(task.allocation)
+    if job != (last := _last_queued)[0]:
+        last = _last_queued = job, _queued(task)
+    return last[1]
+
+
+def _queued(task: Task) -> str:
     spec, submitted = task.spec, int(task.submitted)
     account = spec.account and f'account="{free_text(spec.account)}" '
     return (
@@ -59,16 +69,19 @@ def queued(task: Task) -> str:
 
 def placed(task: Task) -> str:
     """What an S record adds, for a row that has started."""
-    return (
-        f"start={int(task.started or 0)} exec_host={fields.exec_host(task)} "
-        f"exec_vnode={fields.exec_vnode(task)}"
-    )
+    global _last_placed
+    sizes = [(each.node, each.cpus, each.memory, len(each.gpus)) for each in task.allocation]
+    if sizes != (last := _last_placed)[0]:
+        where = f"exec_host={fields.exec_host(task)} exec_vnode={fields.exec_vnode(task)}"
+        last = _last_placed = sizes, where
+    return f"start={int(task.started or 0)} {last[1]}"
 
 
 def ended(task: Task, outcome: Outcome) -> str:
     """What an E record adds to those two."""
+    used = fields.resources_used(task, outcome.at).items()
     return (
         f"session={task.pid} end={int(outcome.at)} Exit_status={fields.exit_status(outcome)} "
-        f"{pairs('resources_used', fields.resources_used(task, outcome.at))} "
+        f"{' '.join([f'resources_used.{name}={value}' for name, value in used])} "
         f"run_count={task.restarts + 1}"
     )

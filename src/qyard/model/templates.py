@@ -7,6 +7,7 @@ opening brace. All else is literal. This is how dialects shape a job without the
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ Facts = Mapping[bytes, bytes | int]
 HOST_FILE = "hosts"
 """Among the files of a job with a layout: one line for each slot."""
 
+_OPENING = ord("{")  # Looking for a number is several times quicker than for bytes.
+_REMEMBERED_BYTES = 256
 _FIELD = re.compile(rb"\{(\{|[a-z_]+)(?::([0-9]{1,2}))?\}")
 
 
@@ -71,11 +74,32 @@ def node_facts(task: Task, part: int) -> dict[bytes, bytes | int]:
 
 
 def expand(template: bytes, known: Facts) -> bytes:
-    def value(field: re.Match[bytes]) -> bytes:
-        fact = b"{" if field[1] == b"{" else known.get(field[1], field[0])
-        return fact if isinstance(fact, bytes) else b"%0*d" % (int(field[2] or 0), fact)
+    if _OPENING not in template:
+        return template
+    text, fields = (_parsed if len(template) > _REMEMBERED_BYTES else _remembered)(template)
+    pieces = [text]
+    for name, digits, unknown, after in fields:
+        fact = known.get(name, unknown)
+        pieces += (fact if isinstance(fact, bytes) else b"%0*d" % (digits, fact), after)
+    return b"".join(pieces)
 
-    return _FIELD.sub(value, template) if b"{" in template else template
+
+def _parsed(template: bytes) -> tuple[bytes, list[tuple[bytes, int, bytes, bytes]]]:
+    """The text before the first field; and of each its name, digits, stand-in and what follows."""
+    found = list(_FIELD.finditer(template))
+    starts = [*(field.start() for field in found), len(template)]
+    return template[: starts[0]], [
+        (
+            field[1],
+            int(field[2] or 0),
+            b"{" if field[1] == b"{" else field[0],
+            template[field.end() : end],
+        )
+        for field, end in zip(found, starts[1:], strict=True)
+    ]
+
+
+_remembered = lru_cache(maxsize=256)(_parsed)
 
 
 def expand_path(template: bytes, directory: bytes, known: Facts) -> bytes:

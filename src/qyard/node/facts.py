@@ -34,6 +34,7 @@ _ON_DEMAND: dict[bytes, Callable[[Run], str]] = {
     b"job_gpu_list": lambda run: ",".join(map(str, run.share.gpus)),
     b"step_gpu_list": lambda run: ",".join(map(str, run.place.gpus or run.share.gpus)),
 }
+_last_on_demand: tuple[object, dict[bytes, bytes]] = None, {}
 
 
 def of_run(run: Run) -> dict[bytes, bytes | int]:
@@ -44,11 +45,43 @@ def of_run(run: Run) -> dict[bytes, bytes | int]:
     known[b"step_nodes"], known[b"step_node_index"] = len(run.places), run.place_index
     known[b"step_from_one"] = (run.step or 0) + 1
     known[b"step_node_cpus"] = run.place.cpus
-    used = b"".join((*run.payload.variables.values(), *run.payload.files.values()))
-    for name, value in _ON_DEMAND.items() if used else ():
-        if name in used:
-            known[name] = value(run).encode()
-    return known
+    return known | _on_demand(run)
+
+
+def _on_demand(run: Run) -> dict[bytes, bytes]:
+    """The tasks of an array that follow each other on a CPU have the same."""
+    global _last_on_demand
+    payload = run.payload
+    basis = payload.variables, payload.files, run.task.allocation, run.part, run.places, run.place
+    if basis != _last_on_demand[0]:
+        used = b"".join((*payload.variables.values(), *payload.files.values()))
+        made = {name: value(run).encode() for name, value in _ON_DEMAND.items() if name in used}
+        _last_on_demand = basis, made
+    return _last_on_demand[1]
+
+
+class Variables:
+    """Expands again only the templates whose facts differ from those of the last process."""
+
+    def __init__(self) -> None:
+        self._templates: dict[bytes, bytes] = {}
+        self._known: dict[bytes, bytes | int] = {}
+        self._values: dict[bytes, bytes] = {}
+        self._users: dict[bytes, list[bytes]] = {}
+        """By fact, the variables that may hold it."""
+
+    def expanded(self, given: dict[bytes, bytes], known: Facts) -> dict[bytes, bytes]:
+        if given != self._templates or known.keys() != self._known.keys():
+            self._templates, self._users = given, {}
+            self._values = {name: expand(template, known) for name, template in given.items()}
+        else:
+            for fact, _ in known.items() - self._known.items():
+                if fact not in self._users:
+                    self._users[fact] = [name for name, text in given.items() if fact in text]
+                for name in self._users[fact]:
+                    self._values[name] = expand(given[name], known)
+        self._known = dict(known)
+        return self._values
 
 
 def file_text(run: Run, template: bytes, known: Facts) -> bytes:

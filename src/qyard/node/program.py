@@ -15,7 +15,7 @@ from qyard.model.spec import JobSpec, Payload, Size, unpack_environment
 from qyard.model.templates import Facts, expand, expand_path
 from qyard.model.text import quoted
 from qyard.node.binding import Affinity, show_gpus
-from qyard.node.facts import file_text
+from qyard.node.facts import Variables, file_text
 from qyard.stream.job_end import JobEnd
 from qyard.wire.shepherd import Run
 from qyard.wire.stream import STDERR, STDOUT
@@ -34,6 +34,7 @@ _OF_ANOTHER_RUN = (
     *(b"QYARD_TASK_INDEX", b"PMI_FD", b"PMI_RANK", b"PMI_SIZE", _NO_OPEN_MPI),
     *(b"QYARD_GROUP%d" % group for group in range(4)),
 )
+_variables = Variables()
 
 
 @lru_cache(maxsize=1)
@@ -202,9 +203,10 @@ def _environment(run: Run, known: Facts) -> dict[bytes, bytes]:
     if each := run.payload.spread.gpus_per_rank:
         gpus = gpus[int(known[b"local_rank"]) * each :][:each]
     show_gpus(environment, run.gpus, gpus, run.share.gpu_part)
-    for name, template in run.payload.variables.items():
-        environment[name] = expand(template, known)
-        if template.endswith(b"_if_any}") and not environment[name]:
+    variables = _variables.expanded(run.payload.variables, known)
+    environment |= variables
+    for name in [name for name, value in variables.items() if not value]:
+        if run.payload.variables[name].endswith(b"_if_any}"):
             del environment[name]
     return environment
 
