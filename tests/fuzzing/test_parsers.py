@@ -49,6 +49,7 @@ def test_a_parser_accepts_its_samples_and_refuses_cleanly_what_it_cannot_read(na
     ("name", "data"),
     [
         ("slurm-directives", b"#SBATCH -C a\x86"),
+        ("slurm-directives", b"#SBATCH -w a\x86"),
         ("sge-directives", b"true\n#$ -@ a\0b"),
         ("policy-resource_group", b"la\x03b 1 root 1\nada 2 lab 1\n"),
         ("units", b"0\x1f"),

@@ -341,7 +341,7 @@ excess("ranges that overlap", "may hold at most")(
 )
 
 
-# Below the limits, input whose cost was once quadratic
+# Below the limits, input whose cost could outgrow its length
 
 
 def _read_policy(name, text, directory):
@@ -369,3 +369,10 @@ def _(rig, n, directory):
 def _(rig, n, directory):
     lines = (f"user{i} 1 group{i} 1\n" for i in range(20_000))
     _read_policy("sched_priv/resource_group", "".join(lines), directory)
+
+
+@excess("a list that claims two billion items", "malformed")
+def _(*_):
+    unpacker = Unpacker(list[int])
+    unpacker.feed(pack(b"")[:4] + (5).to_bytes(4) + b"\xdd\x7f\xff\xff\xff")
+    unpacker.pop()

@@ -1,6 +1,7 @@
 """Checks of a submission that need no knowledge of the cluster."""
 
 import re
+from collections.abc import Callable
 
 from msgspec.msgpack import encode
 from msgspec.structs import replace
@@ -51,8 +52,13 @@ def _check_text(what: str, text: bytes, most: int) -> None:
 
 
 def _size(record: object) -> int:
+    return len(encoded(record))
+
+
+def encoded(record: object, encoder: Callable[[object], bytes] = encode) -> bytes:
+    """For a part of a job that holds what a user typed."""
     try:
-        return len(encode(record))
+        return encoder(record)
     except UnicodeEncodeError as error:
         raise QyardError(f"{quoted(error.object)} is not valid UTF-8") from None
     except OverflowError:

@@ -11,6 +11,7 @@ from qyard.dialects.slurm import labels
 from qyard.model.errors import QyardError
 from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.text import counted
+from qyard.model.validation import encoded
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
@@ -56,7 +57,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
 
     @property
     def label(self) -> bytes:
-        return msgspec.json.encode(self)
+        return encoded(self, msgspec.json.encode)
 
     @property
     def node_count(self) -> int:
