@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -17,8 +17,9 @@ from qyard.model.task import LIVE, WHOLE_GPU
 from qyard.model.text import printable
 from qyard.wire.requests import GpuStatus, NodeStatus
 
-Condition = Literal["down", "drained", "maintenance", "reserved", "full", "busy", "idle"]
+Condition = Literal["full", "busy", "idle", "reserved", "maintenance", "drained", "down"]
 
+_CONDITIONS: tuple[Condition, ...] = get_args(Condition)
 _OUT_OF_SERVICE = ("down", "drained")
 _MOST_ARRAYS = 6
 
@@ -94,7 +95,7 @@ def overview(client: Client) -> Overview:
     status, counts = client.status(), client.counts(Filter(states=LIVE))
     nodes = list(map(node_load, status.nodes))
     present = [node for node in nodes if node.condition != "down"]
-    tasks = Counter[str]()
+    tasks, conditions = Counter[str](), Counter(node.condition for node in nodes)
     for count in counts:
         tasks[count.state.value] += count.tasks
     arrays = client.job_page(Filter(states=LIVE, arrays=True), limit=_MOST_ARRAYS).jobs
@@ -105,7 +106,7 @@ def overview(client: Client) -> Overview:
         memory=_total(present, "memory"),
         gpus=_total(present, "gpus"),
         tasks=dict(tasks),
-        conditions=dict(Counter(node.condition for node in nodes).most_common()),
+        conditions={each: conditions[each] for each in _CONDITIONS if conditions[each]},
         nodes=nodes,
         outages=_outages(nodes),
         queues=[

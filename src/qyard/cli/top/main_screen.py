@@ -66,7 +66,7 @@ class MainScreen(ControllingScreen):
         self._search = Input(placeholder="Filter by name", max_length=_SEARCH_LENGTH, compact=True)
 
     def compose(self) -> ComposeResult:
-        self._search.display = False
+        self._search.display = self._search.cursor_blink = False
         yield from (self._summary, self._tabs, self._search, self._listing, self.footer)
 
     def target(self) -> Summary | None:

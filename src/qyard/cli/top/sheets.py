@@ -1,5 +1,6 @@
 """What each tab lists: a few screens of lines around the cursor, out of however many."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -76,16 +77,18 @@ def _note(job: Summary) -> Cell:
     if not job.is_many:
         return words
     ended = sum(count for state, count in job.counts.items() if state not in LIVE)
-    figure = f" {ended:,}/{sum(job.counts.values()):,} "
+    unfinished = (it for it in reversed(State) if it in job.counts and it is not State.COMPLETED)
+    rest = ", ".join(f"{job.counts[it]:,} {it}" for it in unfinished) or "all completed"
+    figure = f" {ended:,}/{sum(job.counts.values()):,} ended; "
     return Text.assemble(
-        drawing.progress(job.counts, 8), figure, (words if job.task.waiting else job.tally, "dim")
+        drawing.progress(job.counts, 8), figure, (words if job.task.waiting else rest, "dim")
     )
 
 
 def _job_cells(job: Summary, now: float, width: int) -> list[Cell]:
     task, elapsed = job.task, job.elapsed(now)
     name = Text(printable(task.spec.name))
-    name.truncate(width // 6, overflow="ellipsis")
+    name.truncate(width // 5, overflow="ellipsis")
     return [
         *(job.id, name, printable(task.owner.name), task.spec.queue, state_of(job)),
         str(task.cpus or "-"),
@@ -118,7 +121,7 @@ def _sheet(wish: Wish, layout: list[Column], rows: dict[str, list[Cell]], total:
 
 
 def figure(amount: Amount, written: Callable[[int], str] = "{:,}".format) -> str:
-    used = written(int(amount.used)) if amount.used % 1 == 0 else f"{amount.used:,.2f}"
+    used = written(int(amount.used)) if amount.used % 1 == 0 else f"{round(amount.used, 2):,}"
     return f"{used}/{written(amount.total)}"
 
 
@@ -157,7 +160,9 @@ def _track(lane: Lane, now: float, step: float, width: int) -> Text:
     track = Text()
     for (label, stroke, style), run in groupby(at(now + (n + 0.5) * step) for n in range(width)):
         length, piece = len(list(run)), Text(label and f"{label} ", style)
-        piece.truncate(max(length - 2, 0) if length > len(label.split(" ")[0]) + 1 else 0)
+        if piece.cell_len + 2 > length:
+            number = label.split(" ")[0]
+            piece = Text(f"{number} " if len(number) + 2 < length else "", style)
         track.append_text(piece.append(stroke * max(length - 1 - piece.cell_len, length == 1)))
         track.append(" " * (length > 1))
     return track
@@ -167,8 +172,9 @@ def _timeline(client: Client, wish: Wish, _: Overview) -> Sheet:
     found = timeline(client, wish.search, wish.offset, wish.limit)
     names = min(max((len(lane.node) for lane in found.lanes), default=0), 16)
     width = max(wish.width - max(names, 4) - 12, 10)
-    step = found.horizon / width
-    marks = (f"+{brief(n * step // 60 * 60)}" if n else "now" for n in range(0, width - 7, 12))
+    unit = 300 if found.horizon < 4 * 3600 else 1800
+    step = math.ceil(12 * found.horizon / width / unit) * unit / 12
+    marks = (f"+{brief(round(n * step))}" if n else "now" for n in range(0, width - 7, 12))
     rows: dict[str, list[Cell]] = {
         each.node: [each.node, drawing.state(each.condition), _track(each, found.now, step, width)]
         for each in found.lanes

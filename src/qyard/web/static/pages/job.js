@@ -54,7 +54,7 @@ function details({ job, hosts }) {
 
 function usage({ job, used }) {
   if (!used) return null;
-  const busy = Math.round(10 * used.cpu_share * used.cpus) / 10;
+  const busy = used.cpu_share * used.cpus;
   const unbounded = (label, text) => h(".gauge", h("span.label", label), h("span.figure", text, h("small", " with no limit")));
   return card(
     "Used and requested",

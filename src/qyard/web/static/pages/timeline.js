@@ -18,7 +18,7 @@ function axis(now, ahead) {
   const step = TICKS.find((each) => length / each <= (innerWidth < 800 ? 4 : 10)) ?? TICKS.at(-1);
   const zone = 60 * new Date().getTimezoneOffset();
   const ticks = [];
-  for (let at = Math.ceil((begin - zone) / step) * step + zone; place(at) < 96; at += step) {
+  for (let at = Math.ceil((begin - zone) / step) * step + zone; place(at) < (innerWidth < 800 ? 84 : 96); at += step) {
     ticks.push({ at, label: (at - zone) % 86400 ? clock(at) : day(at) });
   }
   const left = (time) => ({ left: `${place(time).toFixed(2)}%` });
