@@ -9,6 +9,8 @@ from fuzzing.table import TARGETS
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from qyard.dialects import registry
+
 
 @pytest.fixture(scope="module")
 def directory():
@@ -57,3 +59,14 @@ def test_a_parser_accepts_its_samples_and_refuses_cleanly_what_it_cannot_read(na
 )
 def test_what_once_ended_in_a_traceback_or_reached_the_terminal(name, data, directory):
     TARGETS[name].accepts(data, directory)
+
+
+@pytest.mark.parametrize("dialect", texts.HEADERS)
+def test_every_option_survives_awkward_values(dialect, directory):
+    target, mark = TARGETS[f"{dialect}-directives"], texts.HEADERS[dialect][0].encode()
+    values = (b"''", b"a\x86", b"a\x1b", b"9" * 25, "\u00b2".encode(), b"a\x86=1:\x86", b"=,:")
+    for option in registry.load(dialect, "submission").GRAMMAR.options:
+        for value in values if option.value else ():
+            name = option.names.split()[-1].encode()
+            between = b"=" if name.startswith(b"--") else b" "
+            target.accepts(b"%s %s%s%s\ntrue\n" % (mark, name, between, value), directory)

@@ -45,7 +45,7 @@ def _directives(dialect, data, directory):
     assert all(warning.isprintable() for warning in job.spec.warnings), job.spec.warnings
 
 
-_HEADERS = {
+HEADERS = {
     "slurm": (
         "#SBATCH",
         "-J 'a b' -t 1-02:03:04 --mem=4G -c2",
@@ -84,7 +84,7 @@ _HEADERS = {
         "-l cpunum_job=2 -o out.%r -j o -v A=1 -a 203101310800",
     ),
 }
-for _dialect, (_mark, *_lines) in _HEADERS.items():
+for _dialect, (_mark, *_lines) in HEADERS.items():
     _options = registry.load(_dialect, "submission").GRAMMAR.options
     target(
         f"{_dialect}-directives",
