@@ -14,6 +14,8 @@ Wants=network-online.target
 After=network-online.target remote-fs.target munge.service
 
 [Service]
+Type=notify
+TimeoutStartSec=300
 ExecStart={command}
 {reload}Restart=on-failure
 RestartSec=2

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from qyard.cli.parser import Parser
@@ -102,8 +103,7 @@ def _use_systemd(context: Context, unit: str, off: bool) -> str:
             _call(context, "systemctl", "--user", "disable", unit)
             path.unlink()
         return f"systemd ({unit})"
-    # Without lingering, the user's services start at a login and end with the last logout.
-    _call(context, "loginctl", "enable-linger", str(os.getuid()))
+    _linger(context)
     path.parent.mkdir(parents=True, exist_ok=True)
     variable, python = _systemd_word(f"QYARD_HOME={home.path}"), _systemd_word(sys.executable)
     path.write_text(_UNIT.format(host=os.uname().nodename, home=variable, python=python))
@@ -112,6 +112,18 @@ def _use_systemd(context: Context, unit: str, off: bool) -> str:
     daemons.stop(home)  # So that the daemons move into the service. Jobs carry on.
     _call(context, "systemctl", "--user", "restart", unit)
     return f"systemd ({unit})"
+
+
+def _linger(context: Context) -> None:
+    """Without it, the user's services start at a login and end with the last logout."""
+    uid = str(os.getuid())
+    with suppress(QyardError):
+        if _call(context, "loginctl", "show-user", uid, "--property=Linger") == b"Linger=yes\n":
+            return
+    try:
+        _call(context, "loginctl", "enable-linger", uid)
+    except QyardError as error:
+        raise QyardError(f"{error}; ask an administrator to run it, then try again") from None
 
 
 def _use_cron(context: Context, name: str, off: bool) -> str:

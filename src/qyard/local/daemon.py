@@ -11,6 +11,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -91,6 +92,7 @@ async def _serve(name: str, service: Callable[[Callable[[], None]], Awaitable[No
         gc.freeze()
         logging.info("qyard %s %s is ready, pid %d", __version__, name, os.getpid())
         _tell_starter("ready")
+        _tell_systemd()
 
     task = asyncio.ensure_future(service(ready))
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -98,6 +100,13 @@ async def _serve(name: str, service: Callable[[Callable[[], None]], Awaitable[No
     with suppress(asyncio.CancelledError):
         await task
     logging.info("the %s has stopped", name)
+
+
+def _tell_systemd() -> None:
+    """So that `systemctl start` returns only now. The variable is not for what a daemon starts."""
+    if address := os.environ.pop("NOTIFY_SOCKET", ""):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, suppress(OSError):
+            manager.sendto(b"READY=1", f"\0{address[1:]}" if address[0] == "@" else address)
 
 
 def _tell_starter(line: str) -> None:
