@@ -87,7 +87,7 @@ class Rows(ABC):
         if isinstance(rows, Task) or len(rows) == 1:
             del names[name]
             return
-        del rows[bisect_left(rows, _AGE(task), key=_AGE)]
+        del rows[0 if rows[0] is task else bisect_left(rows, _AGE(task), key=_AGE)]
         if rows[0].job > task.job:
             self.renamed.add((task.owner.uid, name))
 
@@ -167,6 +167,8 @@ class Rows(ABC):
 
     def any_row(self, ref: Ref) -> Task | None:
         """A row with some task of a resolved reference: one on a node, else a live one."""
+        if not ref.indices and len(rows := self.jobs.get(ref.job, [])) == 1:
+            return rows[0]
         spans = normalise(ref.indices)
         rows = [task for span in spans or [None] for task in self.live_rows(ref.job, span)]
         if not rows and not ref.indices:

@@ -16,8 +16,8 @@ from qyard.model.indices import Ref
 from qyard.model.task import State, Task
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_size
-from qyard.server import listings
 from qyard.server.core import Core
+from qyard.store import queries
 
 _SENDMAIL_SECONDS = 60
 _AT_ONCE = 2
@@ -77,7 +77,8 @@ class Mailer:
             logging.error("no mail was sent about job %d: %r", task.job, error)
 
     async def _array_result(self, task: Task) -> tuple[bool, str]:
-        counts = (await listings.counts(self._core, Filter(refs=(Ref(task.job),)))).counts
+        database, wanted = self._core.store.database, Filter(refs=(Ref(task.job),))
+        counts = await asyncio.to_thread(queries.counts, database, wanted)  # In no user's turn.
         failed = any(count.state is not State.COMPLETED for count in counts)
         return failed, "ended: " + ", ".join(f"{each.tasks} {each.state}" for each in counts)
 
