@@ -174,6 +174,32 @@ def test_the_keyboard_alone_finds_pages_and_controls_jobs(page, served):
     shows(page, "requeued")
 
 
+def test_a_hidden_tab_lets_go_of_its_stream_and_catches_up_later(page, served):
+    hide = """hidden => {
+        Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    go(page, "jobs?search=meanwhile")
+    shows(page, "No job matches")
+    with page.expect_event("requestfailed", lambda request: request.url.endswith("/events")):
+        page.evaluate(hide, True)
+    served.client.submit(make_job(["true"], name="meanwhile", hold=True))
+    page.evaluate(hide, False)
+    shows(page, "is on hold")
+
+
+def test_the_arrows_move_in_a_map_of_many_nodes(page, served):
+    seen = served.web.http.get("/api/v1/overview").json()
+    seen["nodes"] = [seen["nodes"][0] | {"name": f"n{number}"} for number in range(200)]
+    page.route("**/api/v1/overview", lambda route: route.fulfill(json=seen))
+    page.reload()
+    page.locator(".map a").first.focus()
+    for key in ("End", "ArrowLeft", "ArrowUp", "ArrowDown"):
+        page.keyboard.press(key)
+    expect(page.locator(".readout")).to_contain_text("n198 ")
+    expect(page.locator(".map [tabindex='0']")).to_have_attribute("data-node", "n198")
+
+
 def test_signing_in_refusals_and_a_server_that_goes_away(browser, served):
     with visiting(browser, served.web.url + "#/submit", refusals=(400, 401, 404, 503)) as page:
         field = page.get_by_label("Token or sign-in link")
