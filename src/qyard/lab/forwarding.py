@@ -19,6 +19,7 @@ def forwarding(hub: int, address: str, port: int, own_port: int = 0) -> Iterator
         listener = socket.create_server(("127.0.0.1", own_port))
     except OSError as error:
         raise QyardError(f"cannot listen on port {own_port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     orders = map(str, (hub, address, port, listener.fileno()))
     with (
         listener,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from types import GenericAlias
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -92,7 +93,9 @@ class _Cluster(Struct):
 
 
 _LISTS: dict[str, Any] = {"nodes": _Node, "queues": _Queue, "reservations": _Reservation}
-_Status = view_of("StatusView", _Cluster, **{key: list[item] for key, item in _LISTS.items()})
+_Status = view_of(
+    "StatusView", _Cluster, **{key: GenericAlias(list, item) for key, item in _LISTS.items()}
+)
 
 
 class Draining(Given):

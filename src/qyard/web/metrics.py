@@ -18,7 +18,7 @@ from qyard.wire.measures import Histogram, Measures
 from qyard.wire.requests import NodeStatus, Status
 
 _NODE_STATES = ("up", "drained", "down")
-_Samples = Mapping[tuple[str, ...], float]
+_Samples = dict[tuple[str, ...], float]
 
 
 def _family(name: str, about: str, labels: tuple[str, ...], samples: _Samples) -> Metric:
@@ -39,7 +39,7 @@ def _histograms(
     return family
 
 
-def _zeros(*choices: Iterable[str]) -> dict[tuple[str, ...], float]:
+def _zeros(*choices: Iterable[str]) -> _Samples:
     """A series that appears only with its first event has no rate for that one."""
     return dict.fromkeys(product(*choices), 0)
 
@@ -62,12 +62,12 @@ def _of_the_cluster(status: Status) -> Iterator[Metric]:
     name = status.settings.cluster_name
     yield _family("info", "Always 1", ("cluster", "version"), {(name, status.version): 1})
     yield _family("accepting", "0 while the store takes no jobs", (), {(): not status.problem})
-    nodes = Counter((node.state,) for node in status.nodes)
+    nodes = Counter[tuple[str, ...]]((node.state,) for node in status.nodes)
     yield _family("nodes", "Nodes", ("state",), {**_zeros(_NODE_STATES), **nodes})
     yield _family("cpus", "CPUs", ("state",), _shares(status, "cpus", "used_cpus"))
     yield _family("memory_bytes", "Memory", ("state",), _shares(status, "memory", "used_memory"))
     yield _family("gpus", "GPUs", ("state",), _shares(status, "gpus", ""))
-    resources: dict[tuple[str, ...], float] = {}
+    resources: _Samples = {}
     for each, total in status.settings.resource.items():
         free = resources[each, "free"] = status.free_resources[each]
         resources[each, "allocated"] = total - free
@@ -77,10 +77,12 @@ def _of_the_cluster(status: Status) -> Iterator[Metric]:
 def _of_the_server(measures: Measures, queues: list[str]) -> Iterator[Metric]:
     yield _family("start_time_seconds", "When the server started", (), {(): measures.since})
     for what in (Happening.SUBMITTED, Happening.STARTED, Happening.REQUEUED):
-        counts = {(it.queue,): it.tasks for it in measures.events if it.happening is what}
+        counts: _Samples = {(it.queue,): it.tasks for it in measures.events if it.happening is what}
         samples = {**_zeros(queues), **counts}
         yield _family(f"jobs_{what}_total", f"Tasks that were {what}", ("queue",), samples)
-    ends = {(it.queue, it.outcome.value): it.tasks for it in measures.events if it.outcome}
+    ends: _Samples = {
+        (it.queue, it.outcome.value): it.tasks for it in measures.events if it.outcome
+    }
     samples = {**_zeros(queues, (state.value for state in State if state not in LIVE)), **ends}
     yield _family("jobs_ended_total", "Tasks that ended", ("queue", "state"), samples)
     waits: dict[tuple[str, ...], Histogram] = {(q,): each for q, each in measures.waits.items()}
@@ -97,7 +99,7 @@ class _Scrape(Collector):
         status = self._client.status()
         queues = [queue.name for queue in status.job_queues]
         counts = self._client.counts(Filter(states=LIVE))
-        jobs = {(each.queue, each.state.value): each.tasks for each in counts}
+        jobs: _Samples = {(each.queue, each.state.value): each.tasks for each in counts}
         samples = {**_zeros(queues, (state.value for state in LIVE)), **jobs}
         yield _family("jobs", "Tasks that have not ended", ("queue", "state"), samples)
         yield from _of_the_cluster(status)

@@ -21,7 +21,10 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         both = address[0] == "::"
-        return socket.create_server(address, family=family, dualstack_ipv6=both)
+        listener = socket.create_server(address, family=family, dualstack_ipv6=both)
+        # Else each body waits 40 ms behind its headers. asyncio does this only to its own sockets.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (socket.gaierror, UnicodeError):
         raise QyardError(f"there is no host or address {quoted(host)}") from None
     except OSError as error:

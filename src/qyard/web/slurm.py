@@ -137,6 +137,9 @@ def _licenses(exchange: Exchange, _: Call) -> _Fields:
 
 def _shares(exchange: Exchange, call: Call) -> _Fields:
     found = accounts.shares(exchange, call.query)
+    for each in found if exchange.version == "v0.0.41" else ():  # It has them as plain numbers.
+        each["effective_usage"] = each["effective_usage"].number
+        each["fairshare"]["factor"] = each["fairshare"]["factor"].number
     return {"shares": {"shares": found, "total_shares": sum(s["shares"].number for s in found)}}
 
 
@@ -169,7 +172,8 @@ _ENDPOINTS = [
     _route("GET", _JOB, "One job, or an array's tasks", _live_jobs, _LIVE, query=Shown),
     _route("POST", _JOB, "Change, hold or release a job", _update, {"results": list[Updated]},
            body=description.Description),
-    _route("DELETE", _JOB, "Cancel or signal a job", _kill, {"status": list[str]}, query=jobs.Kill),
+    _route("DELETE", _JOB, "Cancel or signal a job", _kill, {"status": list[_Fields]},
+           query=jobs.Kill),
     *_listing(_CONTROLLER, "node", site.NODE, lambda it: site.all_nodes(it.client.status())),
     _route("POST", _NODE, "Drain, resume or change a node", _update_node, {}, body=site.NodeUpdate),
     _route("DELETE", _NODE, "Forget a node that is down", _remove_node, {}),

@@ -76,6 +76,8 @@ _LISTS = {
 }
 _SWITCHES = {
     "hold": ("--hold", ""),
+    "exclusive": ("--exclusive", ""),
+    "oversubscribe": ("--oversubscribe", ""),
     "overcommit": ("--overcommit", ""),
     "requeue": ("--requeue", "--no-requeue"),
     "contiguous": ("--contiguous", ""),
@@ -107,7 +109,7 @@ IGNORED = (
 REFUSED = (
     *("batch_features", "cluster_constraint", "container_id", "container_type", "crontab"),
     *("end_time", "hetjob_group", "immediate", "job_id", "reserve_ports", "selinux_context"),
-    *("step_id", "x11", "x11_magic_cookie", "x11_target_host", "x11_target_port"),
+    *("step_id", "x11", "x11_magic_cookie", "x11_target_host", "x11_target_port", "resv_mpi_ports"),
 )
 
 _TYPES: dict[str, Any] = {
@@ -115,6 +117,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys((*_NUMBERS, *_OWN_NUMBERS), Number | int | str),
     **dict.fromkeys((*_LISTS, *_OWN_LISTS), list[str] | str),
     **dict.fromkeys(_SWITCHES, bool | int | str),
+    "exclusive": list[str] | bool | str,
     "argv": list[str],
     "environment": list[str] | dict[str, str],
 }
@@ -148,7 +151,9 @@ def _text(name: str, value: object) -> str:
         unlimited = "0" if name == "time_limit" else ""
         return unlimited if value.infinite else _text(name, value.number) if value.set else ""
     if isinstance(value, list):
-        return ",".join(value)
+        return _text(name, ",".join(value)) if value else ""
+    if name == "exclusive" and value in ("user", "mcs", "topo"):
+        return "yes"
     if name in _SWITCHES:
         return "yes" if parse_flag(str(value)) else "no"
     is_unset = value == 0 and name not in (*_ZERO_COUNTS, *_TEXTS, "time_limit")
@@ -259,8 +264,8 @@ def submit(request: Submit, exchange: Exchange) -> int:
     exchange.directory = exchange.login.path(fields.get("current_working_directory", ""))
     program, *arguments = description.argv or [""]
     with _building:
-        name = os.path.basename(os.fsencode(program)) or b"slurmrestd"
-        job = submission.batch_job(options, Script(script, "", []), arguments, (), exchange, name)
+        title = os.path.basename(os.fsencode(program)) or b"slurmrestd"
+        job = submission.batch_job(options, Script(script, "", []), arguments, (), exchange, title)
     job = replace(job, spec=replace(job.spec, start_after=_begin(fields.get("begin_time", "0"))))
     exchange.advise(job.spec.warnings)
     number = _offer(job, options, exchange.client.submit)

@@ -333,7 +333,7 @@ def kill(exchange: Exchange, ref: Ref, how: Kill) -> None:
     targets: dict[str, SignalTarget] = {"BATCH_JOB": "main", "FULL_JOB": "all"}
     flags = [flag.upper() for flag in how.flags]
     exchange.advise(f"flags: {quoted(flag)} is ignored" for flag in flags if flag not in targets)
-    target = next((targets[flag] for flag in flags if flag in targets), "steps")
+    target: SignalTarget = next((targets[flag] for flag in flags if flag in targets), "steps")
     signal = parse_signal(how.signal)
     is_kill = signal == parse_signal("KILL")
     action = actions.Cancel() if is_kill else actions.SendSignal(signal, target)
