@@ -58,7 +58,7 @@ def _cluster(directory: Path) -> Iterator[Lab]:
             state.mkdir()
             options = f"size={faults.DISK_SIZE},mode=755"
             subprocess.run(["mount", "-t", "tmpfs", "-o", options, "state", state], check=True)
-            stack.callback(subprocess.run, ["umount", "--lazy", state])
+            stack.callback(subprocess.check_call, ["umount", "--lazy", str(state)])
             subprocess.run(["cp", "-a", f"{saved}/.", state], check=True)
         together(node.power_on for node in lab.nodes if node.serves_others)
         together(node.power_on for node in lab.nodes)
