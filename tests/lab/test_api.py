@@ -63,3 +63,4 @@ def test_tokens_from_inside_and_outside_run_jobs_as_their_users(qyard_lab, outsi
             forward.terminate()
     listening = lab["api"].output("ps", "-e", "-o", "user=,args=").splitlines()
     assert [line.split()[0] for line in listening if "qyard web" in line] == ["nobody"]
+    assert "unencrypted" in outside.ok(*command, "logs", "api", "slurmrestd", env=env)

@@ -112,13 +112,13 @@ def test_streams_are_limited_and_a_closed_one_frees_its_place(served):
     http = served.web.client(served.web.token)
 
     def opened():
-        return http.send(http.build_request("GET", "/api/v1/events"), stream=True)
+        response = http.send(http.build_request("GET", "/api/v1/events"), stream=True)
+        return response if response.status_code == 200 else response.close()
 
-    streams = [opened() for _ in range(bounds.HTTP_STREAMS_PER_USER)]
-    assert {each.status_code for each in streams} == {200}
+    streams = [eventually(opened, "a place") for _ in range(bounds.HTTP_STREAMS_PER_USER)]
     assert "streams open" in refusal(http.get("/api/v1/events"), 429)
     streams.pop().close()
-    eventually(lambda: opened().status_code == 200, "a free place")
+    eventually(opened, "a free place")
     http.close()
 
 
@@ -148,7 +148,7 @@ def test_the_cluster_has_the_json_of_its_commands(served, http):
         ("GET", f"{JOBS}?limit=100000", None, 400, "limit"),
         ("GET", "/api/v1/queues/bacth", None, 404, "did you mean batch"),
         ("GET", "/api/v2/jobs", None, 404, "no route"),
-        ("GET", "/static/../app.py", None, 404, "no route"),
+        ("GET", "/static/%2e%2e/app.py", None, 404, "no route"),
         ("PUT", JOBS, None, 405, "no route PUT"),
         ("POST", JOBS, b"", 400, "either a command"),
         ("POST", JOBS, b'{"command": "true"}', 400, "command"),
@@ -182,15 +182,21 @@ def test_metrics_follow_what_happens(served, http):
         return {(it.name, *it.labels.values()): it.value for f in families for it in f.samples}
 
     served.client.create_queue("counted", {})
-    job = submit(http, script='exit "$QYARD_TASK_INDEX"', array="0-2", queue="counted", hold=True)
+    script = 'until [ -e counted ]; do sleep .02; done; exit "$QYARD_TASK_INDEX"'
+    job = submit(http, script=script, array="0-2", queue="counted", hold=True)
     before = scrape()
     ok(http.post(f"{JOBS}/{job}/release"))
+    eventually(lambda: scrape()["qyard_jobs", "counted", "running"] == 2)
+    assert scrape()["qyard_jobs", "counted", "pending"] == 1
+    (served.user_home / "counted").touch()
     assert served.client.wait([job], 60)
     after = scrape()
 
     assert before["qyard_jobs", "counted", "pending"] == 3
     assert before["qyard_jobs_ended_total", "counted", "failed"] == 0
-    assert after["qyard_jobs", "counted", "pending"] == 0
+    assert (
+        after["qyard_jobs", "counted", "pending"] == after["qyard_jobs", "counted", "running"] == 0
+    )
     for name in ("jobs_submitted_total", "jobs_started_total", "job_wait_seconds_count"):
         assert after[f"qyard_{name}", "counted"] == 3
     assert after["qyard_jobs_ended_total", "counted", "failed"] == 2

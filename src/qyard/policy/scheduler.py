@@ -201,6 +201,12 @@ class Scheduler:
             del self._live[key]
         self._count_queued(self.terms_of(key), count)
 
+    def live_by_queue(self) -> Counter[str]:
+        totals = Counter[str]()
+        for (queue, *_), count in self._live.items():
+            totals[queue] += count
+        return totals
+
     def _count_queued(self, terms: Terms, count: int) -> None:
         if terms.queued_rows:
             self.meters.count((Demand(meter, count, cap) for meter, cap in terms.queued_rows), 1)

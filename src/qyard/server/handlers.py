@@ -87,7 +87,7 @@ class Handlers:
             case Follow():
                 return await self._followers.serve(request, send)
             case GetMeasures():
-                return core.measuring.measures()
+                return core.measuring.measures(core.cluster)
             case rq.ListSteps(filter=wanted):
                 return await listings.steps(core, wanted, send)
             case rq.ListEvents(ref=ref):

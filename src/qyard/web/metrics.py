@@ -11,7 +11,6 @@ from prometheus_client.utils import floatToGoString
 
 from qyard.client.api import Client
 from qyard.model.events import Happening
-from qyard.model.filters import Filter
 from qyard.model.task import LIVE, WHOLE_GPU, State
 from qyard.web.endpoints import Endpoint
 from qyard.wire.measures import Histogram, Measures
@@ -98,12 +97,12 @@ class _Scrape(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._client.status()
         queues = [queue.name for queue in status.job_queues]
-        counts = self._client.counts(Filter(states=LIVE))
-        jobs: _Samples = {(each.queue, each.state.value): each.tasks for each in counts}
+        measures = self._client.measures()
+        jobs: _Samples = {(each.queue, each.state.value): each.tasks for each in measures.live}
         samples = {**_zeros(queues, (state.value for state in LIVE)), **jobs}
         yield _family("jobs", "Tasks that have not ended", ("queue", "state"), samples)
         yield from _of_the_cluster(status)
-        yield from _of_the_server(self._client.measures(), queues)
+        yield from _of_the_server(measures, queues)
 
 
 ENDPOINTS = [

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from msgspec import Struct
 
 from qyard.model.events import Happening
+from qyard.model.filters import Count
 from qyard.model.task import State
 
 
@@ -48,6 +49,8 @@ class GetMeasures(Struct, tag=True):
 class Measures(Struct, tag=True):
     host: str
     since: float
+    live: list[Count]
+    """From memory, at a cost that does not grow with the pending jobs."""
     events: list[EventCount]
     waits: dict[str, Histogram]
     """By queue: from when a task could first have started to when it did."""

@@ -14,9 +14,8 @@ from qyard.formats import hostlist
 from qyard.model import settings
 from qyard.model.errors import QyardError
 from qyard.model.events import Happening
-from qyard.model.filters import Count, Filter
 from qyard.model.site import Queue, Reservation
-from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State
+from qyard.model.task import ON_NODE, UNSUCCESSFUL, State
 from qyard.wire.measures import Measures
 from qyard.wire.requests import NodeStatus, Status
 
@@ -205,7 +204,6 @@ def ping(exchange: Exchange, *, database: bool) -> Ping:
 
 class _Figures(NamedTuple):
     measures: Measures
-    counts: list[Count]
 
     def happened(self, what: Happening) -> int:
         return sum(each.tasks for each in self.measures.events if each.happening is what)
@@ -214,7 +212,7 @@ class _Figures(NamedTuple):
         return sum(each.tasks for each in self.measures.events if each.outcome in states)
 
     def now(self, states: frozenset[State]) -> int:
-        return sum(each.tasks for each in self.counts if each.state in states)
+        return sum(each.tasks for each in self.measures.live if each.state in states)
 
 
 _PENDING = frozenset({State.PENDING})
@@ -238,5 +236,4 @@ STATISTICS: Record[_Figures] = Record(
 
 
 def statistics(exchange: Exchange) -> dict[str, Any]:
-    client = exchange.client
-    return STATISTICS(_Figures(client.measures(), client.counts(Filter(states=LIVE))))
+    return STATISTICS(_Figures(exchange.client.measures()))
