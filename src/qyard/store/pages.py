@@ -22,11 +22,12 @@ def jobs(database: Database, wanted: Filter, window: Window) -> Page:
     """The jobs of which any row is wanted, each as its first row and a tally for each state."""
     with database.snapshot() as db:
         condition, values = _condition(database, wanted, _resolved(db, wanted))
-        (total,) = db.execute(
-            f"SELECT count(DISTINCT job) FROM tasks WHERE {condition}", values
-        ).fetchone()
         query = f"SELECT DISTINCT job FROM tasks WHERE {condition} {_within(window, 'job')}"
         numbers = [job for (job,) in db.execute(query, values)]
+        total = window.offset + len(numbers)
+        if len(numbers) == window.limit or (window.offset and not numbers):  # Else it is the last.
+            query = f"SELECT count(DISTINCT job) FROM tasks WHERE {condition}"
+            (total,) = db.execute(query, values).fetchone()
         query = (
             "SELECT min(key), job, state, CAST(sum(count) AS BIGINT), max(ended) FROM tasks"
             f" INDEXED BY tasks_by_job WHERE {_among('job', numbers)} GROUP BY job, state"

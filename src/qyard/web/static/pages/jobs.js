@@ -14,11 +14,22 @@ const stateOf = (query) => (STATES.has(query.state) ? query.state : "active");
 
 export function jobsPage(app) {
   const selected = new Set();
-  let queues;
+  let queues = null;
+
+  /** The list of jobs does not wait for this. */
+  async function loadQueues() {
+    queues = [];
+    try {
+      queues = (await get("queues")).queues.map((queue) => queue.name);
+      app.redraw();
+    } catch {
+      queues = null; // The next refresh tries again.
+    }
+  }
 
   function filters(query) {
     const mine = query.user === app.me.user;
-    const names = [...new Set([...queues, query.queue].filter(Boolean))];
+    const names = [...new Set([...(queues ?? []), query.queue].filter(Boolean))];
     const onchange = ({ target }) => setQuery({ queue: target.value });
     return h(
       ".filters",
@@ -53,8 +64,7 @@ export function jobsPage(app) {
   }
 
   return {
-    async load({ query }) {
-      queues ??= (await get("queues")).queues.map((queue) => queue.name);
+    load({ query }) {
       const state = stateOf(query);
       return get("jobs", {
         state: STATES.get(state).join(","),
@@ -66,6 +76,8 @@ export function jobsPage(app) {
         offset: (pageNumber(query) - 1) * PAGE_SIZE,
       });
     },
+
+    loaded: () => queues ?? loadQueues(),
 
     view({ jobs, total }, { query }) {
       const own = (some) => some.filter((job) => mayControl(job, app.me));
