@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from qyard.lab import postgres
 from qyard.lab.node import Node
 from qyard.local import locks
 from qyard.local.home import SITE_HOME
@@ -127,8 +128,8 @@ def _full_disk(node: Node) -> Iterator[None]:
         raise QyardError(f"cannot fill the disk of {node.name}")
     yield
     resize(DISK_SIZE)
-    if node.runs_postgres and "PANIC" in (node.disk / node.logs["postgresql"][1:]).read_text():
-        (node.disk / node.logs["postgresql"][1:]).write_text("")
+    is_ready = f"{postgres.programs()}/pg_isready", "--host=localhost"
+    if node.runs_postgres and node.run(*is_ready).returncode:  # It stops if its log cannot grow.
         _restart_database(node)
 
 
