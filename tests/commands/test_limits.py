@@ -8,7 +8,6 @@ import tempfile
 import pytest
 
 from harness import Cluster, eventually
-from qyard.model.ceilings import CEILINGS
 
 pytestmark = pytest.mark.xdist_group("limits")
 
@@ -46,6 +45,7 @@ def test_each_process_gets_its_rlimits_and_its_nice_value(limited):
 _NAMELESS = (
     "import tempfile, time; f = tempfile.TemporaryFile(); f.write(bytes(3 << 20)); time.sleep(99)"
 )
+_LARGE = 'import time; held = b"x" * (40 << 20); time.sleep(99)'
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,11 @@ _NAMELESS = (
         ("open_files=10", "exec 3<&0 4<&0 5<&0 6<&0; sleep 99; true"),
         ("tmp_space=1M", "mkdir $TMPDIR/a; head -c 2M /dev/zero > $TMPDIR/a/b; sleep 99"),
         ("tmp_space=2M", f"{sys.executable} -c '{_NAMELESS}'"),
+        ("file_space=3M", "for f in a b; do (head -c 2M /dev/zero; sleep 99) >$f & done; wait"),
+        ("process_file_space=1M", "(head -c 2M /dev/zero; sleep 99) >c"),
+        ("process_working_set=30M", f"{sys.executable} -c '{_LARGE}'"),
+        ("resident_time=1s", "while :; do /bin/true; done"),
+        ("process_resident_time=1s", "while :; do :; done"),
     ],
 )
 def test_a_job_that_passes_a_limit_is_stopped_and_told_why(limited, limit, script):
@@ -72,6 +77,15 @@ def test_a_job_within_its_limits_completes_and_holes_in_a_file_are_free(limited)
     task, _ = _run(limited, "processes=3,open_files=30,tmp_space=1M", script)
 
     assert task.state == "completed"
+
+
+def test_what_was_there_before_and_temporary_files_are_no_permanent_space(limited):
+    limited.write("old", "x" * (2 << 20))
+    script = "exec 3>>old 4<old 5>$TMPDIR/t; head -c 2M /dev/zero >&5; sleep 0.7"
+    asked = "file_space=1M,process_file_space=1M,process_working_set=100M,resident_time=1s"
+    task, _ = _run(limited, asked, script)
+
+    assert (task.state, task.spec.warnings) == ("completed", ())
 
 
 def test_a_file_system_group_is_ignored_until_its_directory_is_set(limited):
@@ -131,14 +145,3 @@ def test_a_queue_refuses_more_than_its_maximum_and_fills_in_what_a_job_leaves_op
         "qyard", "queue", "set", "q", "--default-limit", "processes=51"
     )
     assert "did you mean processes" in limited.fails("qyard", "submit", "-l", "proceses=1", "x")
-
-
-def test_what_linux_cannot_enforce_is_said_so_and_draws_a_warning(limited):
-    table = limited.json("limits").popitem()[1]
-    never = [name for name, row in table.items() if row.get("why") == "Linux keeps no such limit"]
-    asked = ",".join(f"{name}={CEILINGS[name].unit.show(1)}" for name in never)
-    task, output = _run(limited, asked, "echo done")
-
-    assert (len(table), len(never), task.state, output) == (24, 5, "completed", "done\n")
-    assert [warning.split()[2] for warning in task.spec.warnings] == never
-    assert table["cpus"]["enforced"] is False  # The harness turns pinning off.

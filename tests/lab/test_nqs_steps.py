@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.usefixtures("able"), pytest.mark.xdist_group("lab")]
 NQS = "/var/lib/qyard/bin/nqs"
 SCRIPT = """#!/bin/sh
 #@$-r model -q out -jr
-#@$-lT 10:00 -lo 64 -lN 20 -lw 8mw
+#@$-lT 10:00 -lo 64 -lN 20 -lw 8mw -lD 1
 #@$
 echo "$QSUB_REQID from $QSUB_HOST in $QUEUENAME with $(ulimit -n) files"
 test -e $QSUB_WORKDIR/model.sh || echo "no file is shared" >&2
@@ -46,7 +46,7 @@ def test_a_request_is_routed_steered_from_its_origin_and_its_files_come_back(qya
 
     # 2. Confirm the limits of the system that will run it.
     enforced, ignored = alice("qlimit", "away").split("Ignored")
-    assert enforced.startswith("worker-0@away:") and "(-lN)" in enforced and "(-lw)" in ignored
+    assert enforced.startswith("worker-0@away:") and "(-lN)" in enforced and "(-lD)" in ignored
 
     # 3. Submit it. Its offer goes unanswered while the link is cut.
     pair.cut()
@@ -90,5 +90,5 @@ def test_a_request_is_routed_steered_from_its_origin_and_its_files_come_back(qya
     assert stderr.read_text().startswith("no file is shared\nsays the owner\n")
     words = " ".join(report.read_text().split())
     assert f"Job report for {request}" in words and "CPU time 30m" in words
-    assert "processes 20" in words and "process_working_set is ignored" in words
+    assert "processes 20" in words and "tapes is ignored" in words
     assert {path.stat().st_uid for path in (stdout, stderr, report)} == {pair.files.stat().st_uid}

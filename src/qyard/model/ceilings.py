@@ -33,8 +33,8 @@ class Ceiling(NamedTuple):
     name: str
     title: str
     unit: Unit
-    means: str = ""
-    """How a node enforces it, if any can; `enforcement` knows the conditions."""
+    means: str
+    """How a node enforces it; `enforcement` knows the conditions."""
     field: str = "limits"
     """Of `JobSpec`: a number, `limits` by `name`, or `process_limits` by `rlimit`."""
     rlimit: str = ""
@@ -75,14 +75,14 @@ CEILINGS = {
         Ceiling("cpu_time", "CPU time", TIME, "sampling", "cpu_time_limit"),
         Ceiling(TMP_SPACE, "temporary-file capacity", SIZE, "measuring $TMPDIR"),
         Ceiling(TAPES, "tape drives", COUNT, f"the counted resource {TAPE}"),
-        Ceiling("file_space", "permanent-file capacity", SIZE),
+        Ceiling("file_space", "permanent-file capacity", SIZE, "measuring the files it writes"),
         Ceiling("open_files", "open files", COUNT, "sampling"),
         Ceiling("processes", "process number", COUNT, "sampling"),
         *(
             Ceiling(name, f"file system group {number}", SIZE, f"measuring $QYARD_GROUP{number}")
             for name, number in GROUPS.items()
         ),
-        Ceiling("resident_time", "CPU resident time", TIME),
+        Ceiling("resident_time", "CPU resident time", TIME, "sampling"),
         _rlimit("process_core", "corefile size", SIZE, "core"),
         _rlimit("process_data", "data-segment size", SIZE, "data"),
         _rlimit("process_file_size", "permanent-file size", SIZE, "fsize"),
@@ -91,11 +91,13 @@ CEILINGS = {
         _rlimit("process_stack", "stack segment size", SIZE, "stack"),
         _rlimit("process_cpu_time", "CPU time", TIME, "cpu"),
         # Linux takes RLIMIT_RSS and does nothing with it.
-        Ceiling("process_working_set", "working set", SIZE, "", "process_limits", "rss"),
-        Ceiling("process_file_space", "permanent-file capacity", SIZE),
+        Ceiling("process_working_set", "working set", SIZE, "sampling", "process_limits", "rss"),
+        Ceiling(
+            "process_file_space", "permanent-file capacity", SIZE, "measuring the files it writes"
+        ),
         _rlimit("process_open_files", "open files", COUNT, "nofile"),
         Ceiling("cpus", "number of CPUs", COUNT, "CPU affinity", "cpus"),
-        Ceiling("process_resident_time", "CPU resident time", TIME),
+        Ceiling("process_resident_time", "CPU resident time", TIME, "sampling"),
     )
 }
 QUEUE_FIELDS = ("memory", "cpus")
@@ -106,8 +108,6 @@ def enforcement(
     ceiling: Ceiling, settings: Settings, *, limits_memory: bool, pins: bool
 ) -> tuple[bool, str]:
     """Whether a node enforces it, and by what means or why not."""
-    if not ceiling.means:
-        return False, "Linux keeps no such limit"
     if ceiling.name == TAPES and TAPE not in (*settings.resource, *settings.server_dyn_res):
         return False, f"resource.{TAPE} is not set"
     if (group := GROUPS.get(ceiling.name)) and group not in settings.file_system_group:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from qyard.model.task import Share, State, Task, Usage
 from qyard.model.units import format_duration, format_size
-from qyard.node import processes
+from qyard.node import processes, residence
 from qyard.node.containment import Containment
 from qyard.node.ward import Verdict, Ward
 
@@ -56,6 +56,7 @@ class Meter:
         self._interval = _FIRST_SECONDS
         self._sampled = Usage()
         self._reaped = Usage()
+        self._residence = residence.Residence(now)
 
     @property
     def usage(self) -> Usage:
@@ -73,7 +74,7 @@ class Meter:
     ) -> Verdict | None:
         """Take a sample, and say why the attempt must be stopped, if it must."""
         spec, sampled_limit = task.spec, 0 if containment.limits_memory else share.memory
-        watched = share.memory or spec.cpu_time_limit or spec.limits
+        watched = share.memory or spec.cpu_time_limit or spec.limits or residence.is_limited(spec)
         longest = 0.25 if sampled_limit or "processes" in spec.limits else 1 if watched else 5
         self._sample(pids := containment.pids(), now, longest)
         if containment.ran_out_of_memory() or 0 < sampled_limit < self.sampled_peak:
@@ -84,6 +85,10 @@ class Meter:
         for name, count in _COUNTS.items():
             if name in spec.limits and count(pids) > spec.limits[name]:
                 return State.SIGNALLED, f"was stopped at its limit of {name}={spec.limits[name]}"
+        if residence.is_limited(spec) and (
+            passed := self._residence.excess(spec, pids, self.usage.cpu_seconds, now)
+        ):
+            return State.SIGNALLED, f"was stopped at its limit of {passed}"
         return None
 
     def _sample(self, pids: set[int], now: float, longest_interval: float) -> None:

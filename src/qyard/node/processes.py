@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from qyard.model.task import Usage
 
@@ -34,16 +35,21 @@ def read(path: str) -> bytes:
         return b""
 
 
+def children(pid: int) -> set[int]:
+    found: set[int] = set()
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            found.update(map(int, read(f"/proc/{pid}/task/{thread}/children").split()))
+    return found
+
+
 def descendants(pid: int) -> set[int]:
     found: set[int] = set()
     parents = [pid]
     while parents:
-        parent = parents.pop()
-        with suppress(OSError):
-            for thread in os.listdir(f"/proc/{parent}/task"):
-                children = set(map(int, read(f"/proc/{parent}/task/{thread}/children").split()))
-                parents += children - found
-                found |= children
+        fresh = children(parents.pop()) - found
+        parents += fresh
+        found |= fresh
     return found
 
 
@@ -81,6 +87,20 @@ def _parents_first(pids: Iterable[int]) -> list[int]:
 
 def _stat(pid: int) -> list[bytes]:
     return read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+
+
+class Figures(NamedTuple):
+    began: int
+    cpu_seconds: float
+    """Without those of its children."""
+    memory: int
+
+
+def figures(pid: int) -> Figures | None:
+    if not (fields := _stat(pid)):
+        return None
+    seconds = (int(fields[11]) + int(fields[12])) / _TICKS
+    return Figures(int(fields[19]), seconds, int(fields[21]) * _PAGE)
 
 
 def reap() -> None:

@@ -1,4 +1,4 @@
-"""A job's private directories, and how much it keeps in them. Measured as its owner."""
+"""A job's private directories, and how much it keeps there and elsewhere. Measured as its owner."""
 
 import math
 import os
@@ -10,8 +10,10 @@ from qyard.model.ceilings import GROUPS, TMP_SPACE
 from qyard.model.settings import Settings
 from qyard.model.units import exact_size
 from qyard.node import processes
+from qyard.node.written import Written
 from qyard.wire.shepherd import Run
 
+_PERMANENT = "file_space", "process_file_space"
 _LEAST_PAUSE = 0.25
 _PAUSE_FACTOR = 20
 """Walking a large tree takes no more than this part of the time."""
@@ -36,14 +38,19 @@ class Gauge:
         limits = run.task.spec.limits
         directories = {name: run.groups[n] for name, n in GROUPS.items() if n in run.groups}
         directories[TMP_SPACE] = run.tmpdir
-        self._watched = [(n, path, limits[n]) for n, path in directories.items() if n in limits]
-        self.due = clock() + _LEAST_PAUSE if self._watched else math.inf
+        self._limits = limits
+        self._watched = {name: path for name, path in directories.items() if name in limits}
+        self._written = Written(directories.values()) if limits.keys() & _PERMANENT else None
+        self.due = clock() + _LEAST_PAUSE if self._watched or self._written else math.inf
 
     def excess(self) -> str:
         """Why the job must be stopped, if it must. Says so only once."""
         began = clock()
-        for name, directory, limit in self._watched:
-            if _space(directory) > limit:
+        taken = {name: _space(directory) for name, directory in self._watched.items()}
+        if self._written:
+            taken.update(zip(_PERMANENT, self._written.measure(), strict=True))
+        for name, space in taken.items():
+            if space > (limit := self._limits.get(name, space)):
                 self.due = math.inf
                 return f"was stopped at its limit of {name}={exact_size(limit)}"
         self.due = clock() + max((clock() - began) * _PAUSE_FACTOR, _LEAST_PAUSE)

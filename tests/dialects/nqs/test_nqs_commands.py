@@ -146,7 +146,7 @@ def test_a_queue_s_limits_and_standard_values(nqs):
     shown = " ".join(nqs.qmgr("show long queue small").split())
     assert "Per-request memory size - 32M" in shown and "Run_limit = 2" in shown
     enforced, ignored = nqs.ok("qlimit", "node-2").split("Ignored")
-    assert "(-lt)" in enforced and "(-lw)" in ignored and "(-lw)" not in enforced
+    assert "(-lt)" in enforced and "(-lD)" in ignored and "(-lD)" not in enforced
 
     wrong = nqs.run(
         "qmgr", input="s queue small\nset priority=(1 small\nset priority=7\nset pri=7 small"
