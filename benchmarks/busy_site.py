@@ -126,7 +126,7 @@ def running(directory: Path) -> Iterator[Site]:
 
 def _job(name: str, cpus: int, hours: float, **fields: Any) -> Submission:
     given = {"cpus": cpus, "memory": 4 * cpus * _GIB, "time_limit": int(hours * _HOUR)} | fields
-    usual = {"name": name, "directory": "/srv", "environment": {"PATH": "/usr/bin:/bin"}}
+    usual: dict[str, Any] = {"name": name, "directory": "/srv", "environment": {"PATH": "/bin"}}
     return job_of_fields([f"./{name}.sh"], **usual | shaped(given, None))
 
 

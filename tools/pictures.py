@@ -12,8 +12,9 @@ import socket
 import subprocess
 import sys
 import termios
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyte
@@ -102,7 +103,7 @@ def _as_html(screen: pyte.Screen) -> str:
 
     rows = (screen.buffer[row] for row in range(screen.lines))
     text = "\n".join("".join(cell(row[at]) for at in range(screen.columns)) for row in rows)
-    style = f"width:fit-content;padding:10px;font:14px monospace;background:{_BACKGROUND}"
+    style = f"width:fit-content;padding:10px;font:14px/18px monospace;background:{_BACKGROUND}"
     return f'<pre style="{style}">{text}</pre>'
 
 
@@ -137,18 +138,18 @@ def _busy(camera: Camera) -> None:
             camera.top("busy", site.rig, size, _TABS | job)
 
 
-def _large(camera: Camera) -> None:
+def _large(nodes: int, camera: Camera) -> None:
     with busy_site.running(Path("/srv/large")) as site, browsers.web(site.rig) as address:
-        busy_site.fill(site, nodes=2000, jobs=3000)
+        busy_site.fill(site, nodes=nodes, jobs=3 * nodes)
         camera.pages("large", f"{address}#token={site.token(1)}", _LISTS)
         camera.top("large", site.rig, (80, 24), _TABS)
 
 
 def main() -> None:
-    scenes = {"empty": _empty, "busy": _busy, "large": _large}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path)
-    parser.add_argument("--only", choices=scenes)
+    parser.add_argument("--only", choices=("empty", "busy", "large"))
+    parser.add_argument("--nodes", type=int, default=2000, help="of the large one")
     options = parser.parse_args()
     options.directory.mkdir(parents=True, exist_ok=True)
     if not os.environ.get("QYARD_PICTURES"):
@@ -158,6 +159,8 @@ def main() -> None:
     socket.sethostname("head")
     for place in ("/srv", "/run"):  # In the second, a node publishes the users of its jobs.
         subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "pictures", place], check=True)
+    scenes: dict[str, Callable[[Camera], None]] = {"empty": _empty, "busy": _busy}
+    scenes["large"] = partial(_large, options.nodes)
     with browsers.chromium() as browser:
         for name, scene in scenes.items():
             if options.only in (None, name):

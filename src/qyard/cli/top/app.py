@@ -21,6 +21,8 @@ class Top(App[None]):
         border-top: solid ansi_bright_black;
         border-title-color: ansi_default;
         scrollbar-size-vertical: 1;
+        scrollbar-color: ansi_bright_black;
+        scrollbar-background: ansi_default;
     }
     VerticalScroll:focus { border-top: heavy ansi_cyan; }
     #facts { height: auto; max-height: 50%; }

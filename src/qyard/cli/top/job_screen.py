@@ -1,7 +1,6 @@
 """One job: its facts above, and the end of its output below."""
 
 import re
-import time
 from contextlib import ExitStack, suppress
 from typing import ClassVar, NamedTuple
 
@@ -21,7 +20,6 @@ from qyard.client.api import Client
 from qyard.client.logs import Log
 from qyard.client.summary import Summary
 from qyard.local.home import Home
-from qyard.model.efficiency import efficiency
 from qyard.model.errors import QyardError
 from qyard.model.output import Stream
 from qyard.model.spec import Payload
@@ -88,9 +86,7 @@ class JobScreen(ControllingScreen):
             self._payload = Payload()
             with suppress(QyardError):  # Only its owner may see all of its command.
                 self._payload = client.payload(job.id)
-        used = efficiency(job.task, time.time())
-        fields = [("advice", f"it {each}") for each in (used.advice if used else ())]
-        fields += job_fields(job, self._payload)
+        fields = list(job_fields(job, self._payload))
         return _Detail(job, fields, stream, self._read(client, job, stream))
 
     def _read(self, client: Client, job: Summary, stream: Stream) -> str:

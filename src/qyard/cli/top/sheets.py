@@ -92,7 +92,7 @@ def _job_cells(job: Summary, now: float, width: int) -> list[Cell]:
     return [
         *(job.id, name, printable(task.owner.name), task.spec.queue, state_of(job)),
         str(task.cpus or "-"),
-        format_size(task.memory) if task.memory else "-",
+        format_size(task.spec.memory) if task.spec.memory else "-",
         f"{task.gpus:g}" if task.gpus else "",
         "-" if elapsed is None else brief(elapsed),
         _note(job),

@@ -25,7 +25,7 @@ function status({ job, plan }) {
 
 function details({ job, hosts }) {
   const each = isMany(job) ? " each" : "";
-  const asked = [job.cpus && counted(job.cpus, "CPU"), job.memory && size(job.memory), job.gpus && counted(job.gpus, "GPU")];
+  const asked = [job.cpus && counted(job.cpus, "CPU"), job.gpus && counted(job.gpus, "GPU")];
   const time = (at) => at && moment(at, "medium");
   return card(
     "Details",
@@ -38,6 +38,7 @@ function details({ job, hosts }) {
       ["QOS", job.qos !== "normal" && job.qos],
       ["Reservation", job.reservation],
       ["Asks for", asked.filter(Boolean).join(", ") + each],
+      ["Memory", job.memory && `${size(job.memory)} on each node`],
       ["Time limit", job.time_limit && duration(job.time_limit)],
       ["Nodes", !isMany(job) && hosts],
       ["Submitted", time(job.submitted)],

@@ -5,7 +5,7 @@ import { counted, number, part, percent, size } from "../format.js";
 import { href } from "../router.js";
 import { badge, card, choices, empty, meter } from "../widgets.js";
 
-const MOST_CARDS = 32;
+export const MOST_CARDS = 32;
 const MEASURES = [["cpus", "CPUs", number], ["memory", "Memory", size], ["gpus", "GPUs", number]];
 const BADGES = { down: "failed", drained: "paused", reserved: "paused", maintenance: "paused", idle: "idle" };
 
@@ -70,7 +70,7 @@ export function nodeMap() {
         style: { "--full": percent(part(node[measure].used, node[measure].total)) },
       });
     const key = (kind, full, text) => h("span", h("i", { class: kind, style: { "--full": full } }), text);
-    const style = { "--side": nodes.length > 600 ? "14px" : nodes.length > 150 ? "22px" : "32px" };
+    const style = { "--side": nodes.length > 1000 ? "11px" : nodes.length > 500 ? "15px" : nodes.length > 150 ? "22px" : "32px" };
     return h(
       ".padded",
       h(".map", { role: "group", "aria-label": "Map of nodes", style, onkeydown: moveInMap, onmouseover: point }, nodes.map(square)),

@@ -4,7 +4,7 @@ import { counted, moment, number, sentence, size, sum, visible } from "../format
 import { href } from "../router.js";
 import { among, KINDS, LIVE } from "../states.js";
 import { badge, card, gauge, heading, jobLink, progress, table, tallyText } from "../widgets.js";
-import { nodeBadge, nodeMap } from "./node-map.js";
+import { MOST_CARDS, nodeBadge, nodeMap } from "./node-map.js";
 
 const MOST_OUTAGES = 12;
 
@@ -75,8 +75,8 @@ export function overviewPage() {
         tiles(overview),
         h(
           ".columns",
-          h(".stack", map(overview, query), outages(overview)),
-          h(".stack", queues(overview), arrays(overview), reservations(overview)),
+          map(overview, query),
+          h(".stack", queues(overview), overview.nodes.length > MOST_CARDS && outages(overview), arrays(overview), reservations(overview)),
         ),
       ];
     },
