@@ -79,4 +79,6 @@ class Unreadable(Struct, tag=True):
 
 
 Piece = Entry | Chunk | Sum | End
-ParcelMessage = Hail | Start | Piece | Receipt | Done | Shortcut | Taken | Read | Excerpt | Unreadable
+ParcelMessage = (
+    Hail | Start | Piece | Receipt | Done | Shortcut | Taken | Read | Excerpt | Unreadable
+)
