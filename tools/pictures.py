@@ -72,8 +72,11 @@ class Camera:
         screen = pyte.Screen(*size)
         stream, environment = pyte.ByteStream(screen), rig.environment | {"TERM": "xterm"}
 
+        output = select.poll()  # The stand-ins' descriptors take `master` past what `select` can.
+        output.register(master, select.POLLIN)
+
         def settle() -> None:
-            while select.select([master], [], [], 1.5)[0] or not "".join(screen.display).strip():
+            while output.poll(1500) or not "".join(screen.display).strip():
                 stream.feed(os.read(master, 1 << 16))
 
         argv = (QYARD, "top", "--interval", "1h")

@@ -24,7 +24,7 @@ def test_narrow_jobs_do_not_starve_a_wide_one(rig):
 
     assert rig.states(running, wide, narrow) == "RPP"
     assert rig.why(wide) == "waits for 2 CPUs: 1 of 2 are free on n1"
-    assert rig.why(narrow) == f"waits its turn: job {wide} is first in line"
+    assert rig.why(narrow) == f"waits its turn: job {wide} is ahead of it"
     rig.finish(running)
     assert rig.states(wide, narrow) == "RP"
 
@@ -81,7 +81,7 @@ def test_a_job_that_needs_much_of_a_counted_resource_keeps_its_turn(rig):
     rig.configure("resource.licence", 2)
     running, greedy, modest = (rig.submit(resources={"licence": n}) for n in (1, 2, 1))
 
-    assert rig.why(modest) == f"waits its turn for licence: job {greedy} is first in line"
+    assert rig.why(modest) == f"waits its turn for licence: job {greedy} is ahead of it"
     rig.control(PutOnHold(), greedy)
     assert rig.states(running, greedy, modest) == "RPR"
 
@@ -93,7 +93,7 @@ def test_a_queues_limit_in_cpus_is_shared_out_in_order(rig):
 
     assert rig.states(running, wide, narrow, rig.submit()) == "RPPR"
     assert rig.why(wide) == "waits because queue slots uses at most 3 CPUs at once"
-    assert rig.why(narrow) == f"waits its turn: job {wide} is first in line"
+    assert rig.why(narrow) == f"waits its turn: job {wide} is ahead of it"
     rig.finish(running)
     assert rig.states(wide, narrow) == "RR"
 

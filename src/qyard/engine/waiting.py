@@ -118,7 +118,7 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
         shared = sorted(spec.resources.keys() & ahead.task.spec.resources.keys())
         turn = f"waits its turn{f' for {shared[0]}' if shared else ''}"
         obstacle = Obstacle.COUNTED_RESOURCE if shared else Obstacle.PRIORITY
-        return Waiting(obstacle, f"{turn}: job {ahead.task.id} is first in line")
+        return Waiting(obstacle, f"{turn}: job {ahead.task.id} is ahead of it")
     nodes = [cluster.capacities[name] for name in sorted(usable)]
     return Waiting(Obstacle.RESOURCES, _room(task, nodes))
 

@@ -51,16 +51,17 @@ class Column(NamedTuple):
 def columns(layout: Sequence[Column], rows: Iterable[Sequence[Cell]], width: int) -> list[Text]:
     """A line of titles, then one for each row. The last column takes what is left."""
     cells = [[each.title for each in layout], *rows]
-    lines = [Text() for _ in cells]
+    shown = []
     for position, column in enumerate(layout):
         texts = [Text.assemble(row[position]) for row in cells]
-        if width < column.needs or (len(texts) > 1 and not any(texts[1:])):
-            continue
-        left = max(width - lines[0].cell_len, 1)
-        widest = max(text.cell_len for text in texts)
-        room = left if column is layout[-1] else min(widest, column.most)
+        if width >= column.needs and (len(texts) == 1 or any(texts[1:])):
+            shown.append((column, texts, min(max(text.cell_len for text in texts), column.most)))
+    is_cramped = width < 100 and sum(room + 2 for _, _, room in shown) > width
+    lines = [Text() for _ in cells]
+    for column, texts, wanted in shown:
+        room = max(width - lines[0].cell_len, 1) if column is layout[-1] else wanted
         for line, text in zip(lines, texts, strict=True):
             text.truncate(room, overflow="ellipsis")
             text.align("right" if column.right else "left", room)
-            line.append_text(text).append(" " if width < 100 else "  ")
+            line.append_text(text).append(" " if is_cramped else "  ")
     return lines
