@@ -228,7 +228,8 @@ def test_a_name_has_one_uid_until_a_manager_forgets_it(labs):
     other = lab["db"]
 
     def refusal(name):
-        return other.run("qyard", "jobs", user=name).stderr
+        # `userdel` and `usermod` refuse a user who has a process, be it only a warm one.
+        return other.run("qyard", "jobs", user=name, env={"QYARD_WARM": "no"}).stderr
 
     lab.login.output("sh", "-ec", "useradd -u 2006 -d / fay")
     lab.login.output("squeue", user="fay")

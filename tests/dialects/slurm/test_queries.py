@@ -90,7 +90,8 @@ def test_waiting_tasks_of_an_array_share_a_line(cluster, slurm):
 
 
 def test_sacct_has_the_fields_and_filters_that_tools_use(cluster, slurm):
-    submit(slurm, "-W", "-J", "one", "--mem=1G", "--comment=why", script="srun true")
+    script = "dd if=/dev/zero of=/dev/null bs=64M count=1; srun true"
+    submit(slurm, "-W", "-J", "one", "--mem=1G", "--comment=why", script=script)
     slurm.run("sbatch", "-W", "-J", "two", "--wrap", "exit 4")
     submit(slurm, "-H")
     names = slurm.ok("sacct", "--helpformat").split()
@@ -100,7 +101,8 @@ def test_sacct_has_the_fields_and_filters_that_tools_use(cluster, slurm):
     assert (job["ReqMem"], job["Comment"], job["MaxRSS"]) == ("1G", "why", "")
     assert job["ReqTRES"] == "billing=1,cpu=1,mem=1G,node=1"
     assert re.fullmatch(r"\d\d:\d\d\.\d{3}", job["TotalCPU"])
-    assert re.fullmatch(r"[\d.]+[KM]", batch["MaxRSS"])
+    number, unit = re.fullmatch(r"([\d.]+)([KM])", batch["MaxRSS"]).groups()
+    assert 64 <= float(number) / {"K": 1024, "M": 1}[unit] < 128
     assert (step["JobID"], step["JobName"], step["NTasks"]) == ("1.0", "true", "1")
 
     def listed(*options):
