@@ -95,6 +95,30 @@ def test_another_sites_queue_is_refused_with_the_setting_that_maps_it(cluster):
     assert cluster.task(cluster.submit("job.sh")).spec.queue == "batch"
 
 
+@pytest.mark.parametrize("dialect", SCRIPTS)
+def test_a_login_shell_finds_the_commands_after_a_profile_has_set_the_path(cluster, dialect):
+    header, _, command = SCRIPTS[dialect]
+    (cluster.user_home / ".profile").write_text("PATH=/bin\n")
+    cluster.write("job.sh", f"#!/bin/bash -l\n{header}\ncommand -v {command}; echo $BASH_ENV\n")
+
+    assert cluster.ok("qyard", "run", "job.sh") == f"{cluster.home}/bin/{dialect}/{command}\n\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "warned"),
+    [
+        ("#!/bin/bash\n#PBS -N a", True),
+        ("#!/bin/bash -l\n#PBS -N a", False),
+        ("#!/bin/bash\n#PBS -V", False),
+        ("#!/bin/bash\n#PBS -N a\n. /etc/profile.d/modules.sh", False),
+    ],
+)
+def test_a_pbs_script_is_warned_if_it_cannot_know_module(unstarted, start, warned):
+    unstarted.write("job.sh", f"{start}\nmodule load gcc\n")
+
+    assert ("'module' is unknown" in unstarted.ok("qyard", "check", "job.sh")) == warned
+
+
 def test_exported_shell_functions_reach_the_job(cluster):
     script = "greet() { echo hello; }; export -f greet; srun bash -c greet"
 

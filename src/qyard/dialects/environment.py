@@ -2,12 +2,15 @@
 
 import os
 import pwd
+import re
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from qyard.command.context import Context
 from qyard.dialects.install import commands_directory
+from qyard.model.spec import Payload, unpack_environment
 from qyard.model.templates import literal
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -61,8 +64,33 @@ def with_commands(environment: Mapping[str, str], context: Context) -> dict[str,
 
 def in_login_shell(context: Context) -> dict[bytes, bytes]:
     """Templates for variables with which bash finds the commands after a profile has set PATH."""
+    return {b"PROMPT_COMMAND": _mending_path(context)}
+
+
+def reads_profile(script: bytes) -> bool:
+    """Whether it begins like `#!/bin/bash -l`."""
+    words = script[:256].partition(b"\n")[0].split()
+    if not script.startswith(b"#!") or not any(word.endswith(b"bash") for word in words):
+        return False
+    return any(word == b"--login" or re.fullmatch(rb"-[a-z]*l[a-z]*", word) for word in words)
+
+
+def past_profile(payload: Payload, context: Context) -> Payload:
+    """The same for a script. bash reads `BASH_ENV` after the profile; a user's own one stays."""
+    if not reads_profile(payload.script or b""):
+        return payload
+    if b"BASH_ENV" in unpack_environment(payload.environment):
+        return payload
+    return replace(
+        payload,
+        variables=payload.variables | {b"BASH_ENV": b"{tmpdir}/.path"},
+        files=payload.files | {"path": _mending_path(context) + b"; unset BASH_ENV\n"},
+    )
+
+
+def _mending_path(context: Context) -> bytes:
     from shlex import quote
 
     directory = quote(commands_directory(context.client.home, context.dialect))
     mend = f"case :$PATH: in *:{directory}:*) ;; *) PATH={directory}:$PATH;; esac"
-    return {b"PROMPT_COMMAND": literal(os.fsencode(mend))}
+    return literal(os.fsencode(mend))

@@ -12,7 +12,7 @@ from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects import posix
 from qyard.dialects.directives import Syntax, read_directives, split_words
-from qyard.dialects.environment import login, with_commands
+from qyard.dialects.environment import login, past_profile, reads_profile, with_commands
 from qyard.dialects.options import Grammar, Option, Options, Problem, ignored, refused
 from qyard.dialects.pbs import job_environment, job_options, labels, outputs
 from qyard.dialects.pbs.frame import COMMON
@@ -128,6 +128,8 @@ def describe(
         start = workdir
     named = posix.exported(options, context, warnings)
     variables = job_environment.environment(options, os.fsdecode(workdir), context)
+    if script and "-V" not in options and _lacks_modules(script.text):
+        warnings.append("no login files are read, so 'module' is unknown: use #!/bin/bash -l or -V")
     shell = chosen_shell(options)
     if shell:
         variables["SHELL"] = shell
@@ -166,12 +168,18 @@ def describe(
         files=job_environment.files(attributes.request),
         notices=_NOTICES,
     )
-    return Submission(spec, payload, array, holds), attributes
+    return Submission(spec, past_profile(payload, context), array, holds), attributes
 
 
 def chosen_shell(options: Options) -> str:
     """Of `-S path[@host],...`, the one for any host."""
     return min(options.text("-S").split(","), key=lambda entry: "@" in entry).partition("@")[0]
+
+
+def _lacks_modules(script: bytes) -> bool:
+    """Whether it calls `module` before it has read any file that could define that."""
+    first = b"module " in script and re.search(rb"(?m)^[ \t]*(module|source|\.|eval) ", script)
+    return bool(first and first[1] == b"module") and not reads_profile(script)
 
 
 def _shell_applies(shell: str, script: Script) -> bool:

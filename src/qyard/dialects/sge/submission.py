@@ -10,7 +10,7 @@ from qyard.client.jobs import command_summary, default_name, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects.directives import Syntax, read_directives, split_words
-from qyard.dialects.environment import login
+from qyard.dialects.environment import login, past_profile
 from qyard.dialects.options import Given, OptionError, Options, Problem
 from qyard.dialects.sge import labels, paths, variables
 from qyard.dialects.sge.frontend import bad_value, grammar, unable
@@ -138,6 +138,7 @@ def build(
         files=variables.HOST_FILE if "-pe" in options else {},
         notices=_NO_NOTICES,
     )
+    payload = past_profile(payload, context)
     return Submission(spec, payload, array, ("user",) if "-h" in options else ())
 
 

@@ -8,7 +8,7 @@ from qyard.client.jobs import command_summary, default_name, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script
 from qyard.dialects.directives import Syntax, read_directives
-from qyard.dialects.environment import login_environment, with_commands
+from qyard.dialects.environment import login_environment, past_profile, with_commands
 from qyard.dialects.options import Grammar, Option, Options, refused
 from qyard.dialects.slurm import job_options, request, variables
 from qyard.model.indices import Indices, parse_array
@@ -113,4 +113,4 @@ def batch_job(
         | variables.of_batch(array),
         notices=variables.notices(step=False),
     )
-    return Submission(spec, payload, array, request.holds(options))
+    return Submission(spec, past_profile(payload, context), array, request.holds(options))

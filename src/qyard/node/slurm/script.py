@@ -20,7 +20,7 @@ _OF_THIS_HOST = re.compile(
     rb"|(LD_LIBRARY_|MAN)?PATH|(SSH|XDG|DBUS|WAYLAND|_*CONDA|_*LMOD|BASH_FUNC)_.*|_*(MODULE|Module).*"
 )
 """Over ssh, a job has the values of its owner's login there."""
-_FOR_OUR_LAUNCHERS = re.compile(rb"(OMPI|PRTE|HYDRA|I_MPI|MPIEXEC)_.*|PROMPT_COMMAND")
+_FOR_OUR_LAUNCHERS = re.compile(rb"(OMPI|PRTE|HYDRA|I_MPI|MPIEXEC)_.*|PROMPT_COMMAND|BASH_ENV")
 """Among the templates. Without them, mpirun finds Slurm by itself."""
 
 _ASSIGNABLE = re.compile(rb"(?!(E?UID|PPID|BASH_VERSINFO)$)[A-Za-z_]\w*")
