@@ -166,3 +166,4 @@ def test_settings_take_effect_at_once_and_outlast_a_restart(cluster):
     assert cluster.ok("qyard", "config", "get", "ijs_reconnect_timeout") == "60\n"
     listed = {row["key"]: row for row in cluster.json("config")}
     assert (listed["tmpdir"]["value"], listed["tmpdir"]["source"]) == ("/tmp", "default")
+    assert (listed["half_life"]["value"], listed["shared_files"]["value"]) == ("7d", "yes")

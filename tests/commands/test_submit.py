@@ -226,3 +226,12 @@ def test_odd_bytes_in_names_paths_and_variables_survive_and_never_act(cluster):
         assert t.text.replace("\r\n", "").isprintable()
         assert t.text.count("\\x1b]0;title") >= 10
     assert not list(cluster.base.rglob("owned"))
+
+
+def test_options_that_sbatch_would_read_otherwise_get_a_warning_at_a_terminal(unstarted):
+    doubtful = ("qyard", "check", "-n", "4", "--time=30", "-o", "%j.out", "--", "true")
+
+    with Terminal(unstarted, *doubtful) as terminal:
+        for words in ("-n 4 names the job", "write 30m", "{job}, {index} and {name} are filled"):
+            terminal.expect(words)
+    assert unstarted.run(*doubtful).stderr == ""

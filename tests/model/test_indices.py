@@ -48,6 +48,11 @@ def test_arrays_and_ids_read_back_as_they_were_printed(job, given_runs, throttle
     assert parse_ref(str(Ref(job))) == Ref(job)
 
 
+def test_an_id_that_pbs_printed_is_understood():
+    assert parse_ref("12[].hpc") == parse_ref("12.hpc")
+    assert parse_ref("12[3].hpc") == parse_ref("12_3.hpc")
+
+
 @given(st.text("0123456789-:,%_[] \n٣", max_size=12))
 def test_any_text_gives_ascending_indices_or_a_refusal(text):
     for parse in (lambda: parse_array(text)[0], lambda: parse_ref(f"1_{text}").indices):

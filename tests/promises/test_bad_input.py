@@ -18,6 +18,7 @@ from qyard.wire import requests as rq
 
 SUBMISSIONS = {
     "--memroy 4G -- true": "there is no option '--memroy' (did you mean --memory?)",
+    "--partition gpu job.sh": "(did you mean --queue?)",
     "job.sh --lr 3": "there is no option '--lr'; put -- before",
     "--memory lots -- true": "'lots' is not a size",
     "--memory 4 -- true": "needs a unit",
@@ -51,6 +52,7 @@ SUBMISSIONS = {
 
 OTHERS = {
     "sumbit": "did you mean submit?",
+    "sbatch job.sh": "did you mean submit?",
     "show twelve": "'twelve' is not a job id",
     "show 1 2": "'2' is one word too many",
     "wait": "ID",

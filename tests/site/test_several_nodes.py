@@ -12,3 +12,5 @@ def test_a_personal_cluster_can_be_several_named_nodes(unstarted):
     assert [(node["state"], node["cpus"]) for node in cluster.json("node")] == [("up", 1)] * 3
     cluster.ok("qyard", "up", "--nodes", "2")
     assert [node["name"] for node in cluster.json("node")] == ["node-1", "node-2"]
+    cluster.ok("qyard", "up", "--nodes", "1")
+    assert [(node["cpus"], node["memory"]) for node in cluster.json("node")] == [(1, 1 << 30)]

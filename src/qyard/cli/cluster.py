@@ -72,9 +72,13 @@ def up(argv: Sequence[str], context: Context) -> int:
             return [site.load(client.home).host_name]
         return [label or host_name() for label in daemons.node_labels(client.home)]
 
+    earlier = own_nodes()
+
     def configure(status: Status) -> None:
+        kept = {each.key: each.value for each in status.assignments if each.host == earlier[0]}
         for name, key in product(own_nodes(), ("cpus", "memory", "gpus")):
-            if value := getattr(options, key):
+            is_new = options.nodes and name not in earlier
+            if value := getattr(options, key) or (is_new and kept.get(key, "auto")):
                 client.configure(key, None if value == "auto" else value, name)
         for node in status.nodes if options.take_over else ():
             if node.name not in own_nodes():

@@ -7,9 +7,10 @@ from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model.errors import QyardError
+from qyard.model.setting_values import period
 from qyard.model.settings import KEYS, Assignment, Settings, check_key, usual_key
 from qyard.model.text import counted, printable
-from qyard.model.units import format_moment
+from qyard.model.units import format_duration, format_moment, parse_duration
 
 
 def setting_type(key: str, *other_words: str) -> Callable[[str], str]:
@@ -31,17 +32,23 @@ class _Row(NamedTuple):
     meaning: str
 
 
+def _default(name: str) -> str:
+    """As one would type it."""
+    value = getattr(Settings(), name)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if value and KEYS[name].parse in (parse_duration, period):
+        return format_duration(value)
+    return ",".join(value) if isinstance(value, tuple) else str(value)
+
+
 def _rows(assignments: Sequence[Assignment]) -> Iterator[_Row]:
     for name, known in KEYS.items():
         own = [each for each in assignments if each.key.partition(".")[0] == name]
         if known.family and not own:
             yield _Row(f"{name}.NAME", "", "", "default", known.meaning)
         elif not known.family and all(each.host for each in own):
-            default = getattr(Settings(), name)
-            text = known.unset or (
-                ",".join(default) if isinstance(default, tuple) else str(default)
-            )
-            yield _Row(name, text, "", "default", known.meaning)
+            yield _Row(name, known.unset or _default(name), "", "default", known.meaning)
         for each in sorted(own, key=lambda each: (each.key, each.host)):
             source = f"{each.by}, {format_moment(each.at)}"
             yield _Row(each.key, each.value, each.host, source, known.meaning)

@@ -12,6 +12,7 @@ from qyard.cli.views import print_json
 from qyard.client.summary import Summary, hosts_of, step_json, summary_of
 from qyard.command.columns import table
 from qyard.command.context import Context
+from qyard.dialects.registry import PACKAGES
 from qyard.formats import hostlist
 from qyard.model import ceilings
 from qyard.model.efficiency import Efficiency, efficiency
@@ -227,7 +228,9 @@ def request_fields(spec: JobSpec, payload: Payload) -> Iterator[tuple[str, str]]
     yield "rerunnable", "yes" if spec.rerunnable else ""
     if spec.mail_events:
         yield "mail", f"{', '.join(spec.mail_events)} to {', '.join(spec.mail_to) or 'the owner'}"
-    yield from ((printable(name), printable(value)) for name, value in spec.labels.items())
+    for name, value in spec.labels.items():
+        if name.partition(".")[0] not in PACKAGES:  # A dialect's own notes are only in the JSON.
+            yield printable(name), printable(value)
     yield "stdin", printable(spec.stdin)
 
 

@@ -113,7 +113,9 @@ def main(argv: Sequence[str], context: "Context") -> int:
         context.print(f"qyard {__version__}" if name == "--version" else _usage())
         return 0
     if name not in modules:
-        hint = suggestion(name, modules) or "; see 'qyard --help'"
+        from qyard.cli.habits import native_command
+
+        hint = suggestion(native_command(name) or name, modules) or "; see 'qyard --help'"
         context.warn(f"qyard: there is no command {quoted(name)}{hint}")
         return 2
     function = "migrate" if name == "import" else name.replace("-", "_")

@@ -73,10 +73,14 @@ class Parser(argparse.ArgumentParser):
         if extra and not any(word.startswith("-") and word != "-" for word in extra):
             options, extra = self.parse_known_intermixed_args(argv)
         if extra and extra[0].startswith("-"):
+            from qyard.cli.habits import native_option
+
             name = extra[0].partition("=")[0]
+            meant = native_option(name)
+            meant = meant if meant in self._option_string_actions else name
             # Their dashes alone would make any two options look alike.
             known = [flag[2:] for flag in self._option_string_actions if flag.startswith("--")]
-            hint = suggestion(name.lstrip("-"), known, prefix="--") or self.unknown_hint
+            hint = suggestion(meant.lstrip("-"), known, prefix="--") or self.unknown_hint
             self.error(f"there is no option {quoted(name)}{hint}")
         if extra:
             self.error(f"{quoted(extra[0])} is one word too many")

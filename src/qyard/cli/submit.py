@@ -122,6 +122,10 @@ def describe(
         named = {kind: host for kind, host in (job.spec.output_hosts | hosts).items() if host}
         job = replace(job, spec=replace(job.spec, output_hosts=named))
     _check_use(job)
+    if context.stderr.isatty():
+        from qyard.cli.habits import doubts
+
+        context.advise(doubts(argv[:end], job.spec))
     return options, job
 
 

@@ -74,13 +74,13 @@ def format_task_id(job: int, runs: Sequence[Indices]) -> str:
 
 
 def parse_ref(text: str) -> Ref:
-    """`12`, `12_3`, `12_[1-5,9]` or `12_1-5`, perhaps followed by `.CLUSTER`."""
+    """`12`, `12_3`, `12_[1-5,9]` or `12_1-5`; PBS's `12[]` and `12[3]`. `.CLUSTER` may follow."""
     if text.isascii() and text.isdigit() and len(text) <= 16:
         return Ref(int(text))
     own, _, origin = text.strip().partition(".")
     if not origin[:1].isalpha():  # Steps are written like that.
         own, origin = text.strip(), ""
-    match = re.fullmatch(r"([0-9]{1,16})(?:_(?:\[(.+?)(?:%[0-9]+)?\]|(.+)))?", own)
+    match = re.fullmatch(r"([0-9]{1,16})(?:_?\[(.+?)(?:%[0-9]+)?\]|_(.+)|\[\])?", own)
     if not match:
         raise QyardError(f"{quoted(text)} is not a job id such as 12, 12_3 or 12_[1-5]")
     tasks = match[2] or match[3]

@@ -167,10 +167,16 @@ KEYS = {
     ),
     "sendmail": Key(values.absolute_path, "the program that delivers mail about jobs"),
     "cpus": Key(
-        values.cpus, "the CPUs that a node offers, in place of those detected", per_host=True
+        values.cpus,
+        "the CPUs that a node offers, in place of those detected",
+        per_host=True,
+        unset="detected",
     ),
     "memory": Key(
-        parse_size, "the memory that a node offers, in place of that detected", per_host=True
+        parse_size,
+        "the memory that a node offers, in place of that detected",
+        per_host=True,
+        unset="detected",
     ),
     "containment": Key(
         partial(values.one_of, ("auto", "subreaper")),
