@@ -39,7 +39,7 @@ class Entry(Struct, gc=False):
 
     @property
     def running(self) -> bool:
-        return self.row.state in ON_NODE
+        return is_placed(self.row)
 
     @property
     def since(self) -> float:
@@ -47,7 +47,10 @@ class Entry(Struct, gc=False):
 
     @property
     def instance(self) -> str:
-        return f"{self.row.spec.queue}@{self.node}" if self.running else ""
+        if not self.running:
+            return ""
+        queue = self.row.away.place.partition("@")[0] if self.row.away else self.row.spec.queue
+        return f"{queue}@{self.node}"
 
     @property
     def task_ids(self) -> str:
@@ -57,6 +60,11 @@ class Entry(Struct, gc=False):
     def priority(self) -> float:
         """From 0 to 1."""
         return min(max((self.row.spec.priority + 1024) / 2048, 0), 1)
+
+
+def is_placed(row: Task) -> bool:
+    """An exiting job is listed on the hosts that it ran on."""
+    return row.state in ON_NODE or (row.state is State.EXITING and bool(row.allocation))
 
 
 def state_letters(row: Task) -> str:
@@ -76,7 +84,7 @@ def entries(rows: Iterable[Task], each_task: bool = False) -> list[Entry]:
     found: dict[tuple[int, str, int], Entry] = {}
     for row in rows:
         state = state_letters(row)
-        if each_task or row.state in ON_NODE:
+        if each_task or is_placed(row):
             for index in row.indices.expand():
                 found[row.job, state, index] = Entry(row, state, [Indices(index, index)])
         else:

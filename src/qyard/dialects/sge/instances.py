@@ -95,6 +95,23 @@ class View(Struct):
         }
 
 
+class Elsewhere(Struct):
+    """A queue on a host of another cluster, of which only our jobs' slots are known."""
+
+    name: str
+    used: int
+
+    def line(self) -> str:
+        usage = f"0/{self.used}/{self.used}"
+        return line(_COLUMNS, (self.name, QUEUE_TYPE, usage, "-NA-", "-NA-", ""))
+
+    def elements(self) -> list[str]:
+        return [
+            *leaves(name=self.name, qtype=QUEUE_TYPE, slots_used=self.used, slots_resv=0),
+            *leaves(slots_total=self.used, arch="-NA-"),
+        ]
+
+
 def host_resources(node: NodeStatus, site: Site) -> dict[str, tuple[str, str]]:
     """By name, where a value comes from, and the value."""
     free = site.status.free_resources

@@ -8,14 +8,21 @@ from qyard.command.context import Context
 from qyard.dialects.environment import login
 from qyard.dialects.options import Option, Options, ignored, refused
 from qyard.dialects.sge import instances, job_table, selection
-from qyard.dialects.sge.entries import Entry, by_host, entries, parallel_environment, predecessors
+from qyard.dialects.sge.entries import (
+    Entry,
+    by_host,
+    entries,
+    is_placed,
+    parallel_environment,
+    predecessors,
+)
 from qyard.dialects.sge.frontend import grammar, listed, matches_any, no_operands, run
 from qyard.dialects.sge.job_xml import job_lists
 from qyard.dialects.sge.markup import branch, document, leaf
 from qyard.dialects.sge.site import Site
 from qyard.model.errors import QyardError
 from qyard.model.filters import Filter
-from qyard.model.task import LIVE, ON_NODE, State, Task
+from qyard.model.task import LIVE, State, Task
 from qyard.model.text import quoted
 
 GRAMMAR = grammar(
@@ -54,11 +61,12 @@ _STATES: dict[str, Callable[[Task], bool]] = {
     "ha": lambda row: row.state is State.PENDING and row.spec.start_after > time.time(),
     "h": lambda row: any(test(row) for key, test in _STATES.items() if len(key) == 2),
     "p": lambda row: row.state is State.PENDING,
-    "r": lambda row: row.state in ON_NODE - {State.SUSPENDED},
+    "r": lambda row: is_placed(row) and row.state is not State.SUSPENDED,
     "s": lambda row: row.state is State.SUSPENDED,
     "z": lambda row: row.state not in LIVE,
     "a": lambda row: row.state in LIVE,
 }
+_Place = instances.View | instances.Elsewhere
 
 
 def main(argv: Sequence[str], context: Context) -> int:
@@ -121,23 +129,25 @@ def _rows(options: Options, queues: Sequence[instances.View], context: Context) 
 
 
 def _hosts(row: Task) -> list[str]:
-    return [share.node for share in row.allocation if row.state in ON_NODE] or [""]
+    return [share.node for share in row.allocation if is_placed(row)] or [""]
 
 
 def _by_queue(
-    jobs: Sequence[Entry], queues: Sequence[instances.View], options: Options, site: Site
-) -> Iterator[tuple[instances.View, dict[str, tuple[str, str]], list[Entry]]]:
+    jobs: list[Entry], queues: list[instances.View], views: set[str], options: Options, site: Site
+) -> Iterator[tuple[_Place, dict[str, tuple[str, str]], list[Entry]]]:
     wanted = listed(options, "-F")
     for view in queues:
         own = [entry for entry in jobs if entry.instance == view.name]
         offered = view.resources(site) if "-F" in options else {}
         if own or "-ne" not in options:
             yield view, {n: offered[n] for n in offered if not wanted or n in wanted}, own
-
-
-def _in_no_queue(jobs: Sequence[Entry]) -> list[Entry]:
-    """For -f. A job that runs on another cluster is on none of this one's hosts."""
-    return [entry for entry in jobs if not entry.running or entry.row.away]
+    away: dict[str, list[Entry]] = {}
+    for entry in jobs:
+        if entry.running and entry.row.away:
+            away.setdefault(entry.instance, []).append(entry)
+    for name, own in sorted(away.items()):
+        slots = len(own) if "-t" in views else sum(entry.slots for entry in own)  # -t: one each.
+        yield instances.Elsewhere(name, slots), {}, own
 
 
 def _text(
@@ -148,14 +158,14 @@ def _text(
         yield from table.header() if jobs else ()
         yield from table.lines(jobs)
         return
-    for at, (view, offered, own) in enumerate(_by_queue(jobs, queues, options, site)):
+    for at, (view, offered, own) in enumerate(_by_queue(jobs, queues, views, options, site)):
         yield from instances.HEADER[bool(at) :]
         yield view.line()
-        if "-explain" in options and view.node.state != "up":
+        if "-explain" in options and isinstance(view, instances.View) and view.node.state != "up":
             yield f"\thost is {view.node.state}{': ' if view.node.note else ''}{view.node.note}"
         yield from (f"\t{source}:{name}={value}" for name, (source, value) in offered.items())
         yield from table.lines(own)
-    if waiting := _in_no_queue(jobs):
+    if waiting := [entry for entry in jobs if not entry.running]:
         yield from _PENDING_BANNER
         yield from table.lines(waiting)
 
@@ -165,15 +175,14 @@ def _xml(
 ) -> Iterator[str]:
     running: list[str] = []
     if "-f" in views:
-        for view, offered, own in _by_queue(jobs, queues, options, site):
+        for view, offered, own in _by_queue(jobs, queues, views, options, site):
             values = (
                 leaf("resource", v, name=n, type=source) for n, (source, v) in offered.items()
             )
             running += branch("Queue-List", [*view.elements(), *values, *job_lists(own, views)])
     else:
         running += job_lists((entry for entry in jobs if entry.running), views)
-    rest = _in_no_queue(jobs) if "-f" in views else [each for each in jobs if not each.running]
-    waiting = job_lists(rest, views)
+    waiting = job_lists((entry for entry in jobs if not entry.running), views)
     children = [*branch("queue_info", running), *branch("job_info", waiting)]
     yield from document("job_info", "qstat/qstat", children)
 
