@@ -85,12 +85,61 @@ def test_a_job_runs_on_a_peer_under_its_own_id_and_is_steered_from_home(pair):
     assert "only desk can run it again" in north.fails("qyard", "requeue", f"{job}.desk")
 
 
+def test_operators_of_the_origin_count_once_it_may_operate(pair):
+    desk, north = pair.desk, pair.north
+    job = desk.submit("-q", "@north", "--", "sleep", "600")
+    desk.await_state(job, "running")
+    assert "the right 'operate'" in desk.fails("qyard", "suspend", job)
+
+    north.ok("qyard", "peer", "set", "desk", "--allow", "submit,operate")
+    desk.ok("qyard", "suspend", job)
+    assert north.task(f"{job}.desk").state == "suspended"
+    desk.ok("qyard", "resume", job)
+    assert "cannot reorder" in desk.client.control(actions.SwapOrder(1), job)[0].message
+    north.ok("qyard", "peer", "set", "desk", "--allow", "submit")
+    desk.ok("qyard", "cancel", job)
+    desk.ended(job)
+
+
+FILTER = """#!/bin/sh
+[ -e "$0.broken" ] && exit 1
+case $(cat) in
+    *'"time_limit": 7200'*) echo '{"refuse": "too long"}' ;;
+    *'"peer": "desk"'*) echo '{"job": {"queue": "guests", "time_limit": 60}}' ;;
+esac
+"""
+
+
+def test_the_receivers_submit_filter_judges_jobs_and_alterations(pair):
+    desk, north = pair.desk, pair.north
+    (program := pair.site.base / "filter").write_text(FILTER)
+    program.chmod(0o755)
+    (broken := pair.site.base / "filter.broken").touch()
+    north.client.create_queue("guests", {"started": False})
+    north.client.configure("submit_filter", str(program))
+    try:
+        job = desk.submit("-q", "@north", "--", "true")
+        eventually(lambda: "submit filter failed" in desk.ok("qyard", "why", job))
+        broken.unlink()
+        eventually(lambda: desk.task(job).spec.time_limit == 60)
+        assert north.task(f"{job}.desk").spec.queue == "guests"
+        assert "too long" in desk.fails("qyard", "alter", job, "--time", "2h")
+        refused = desk.ended(desk.submit("-q", "@north", "--time", "2h", "--", "true"))
+        assert "too long" in refused.outcome.detail
+    finally:
+        north.ok("qyard", "config", "unset", "submit_filter")
+    desk.ok("qyard", "cancel", job)
+    desk.ended(job)
+
+
 def test_a_cancel_outlasts_the_absence_of_the_peer(pair):
     desk, north = pair.desk, pair.north
     job = desk.submit("-q", "@north", "--", "sleep", "600")
     desk.await_state(job, "running")
     for options in (["-f"], ["-f", "-xml"]):
         assert desk.dialect("sge").ok("qstat", *options).count("sleep") == 1
+    *_, place, line = desk.dialect("sge").ok("qstat", "-f").splitlines()
+    assert (place.split()[0], line.split()[2]) == ("batch@n1@north", "sleep")
     kill(north.pid_of("server"))
     pair.await_link("unreachable")
     later = desk.submit("-q", "@north", "--", "true")

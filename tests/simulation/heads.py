@@ -54,7 +54,8 @@ class Server(Process):
                 cluster.site.heads = {each.name: Head(each.name, each.name, 1) for each in hosts}
                 cluster.site.leader = self.host.name
                 cluster.site_changed()
-        policy, hosting = PolicyFiles(self.core, home, {}), Hosting(self.core, directory, config)
+        policy = PolicyFiles(self.core, home, {})
+        hosting = Hosting(self.core, directory, config, {})
         self._watch = watch.Watch(self.core, is_site=True)
         self.gate = Gate(Handlers(self.core, policy, {}, hosting), self._watch, directory, config)
         try:

@@ -16,7 +16,7 @@ from qyard.model.text import printable, quoted
 from qyard.model.units import format_moment, parse_flag
 from qyard.wire.peers import PeerStatus
 
-_RIGHTS = ("submit", "pull")
+_RIGHTS = ("submit", "pull", "operate")
 
 
 def _rights(text: str) -> dict[str, bool]:
@@ -25,7 +25,8 @@ def _rights(text: str) -> dict[str, bool]:
 
 
 def _add_rights(parser: Parser, default: str | None) -> None:
-    about = "submit: it may send jobs here; pull: it may take waiting jobs from here; or none"
+    about = "submit: it may send jobs here; pull: it may take waiting jobs from here; "
+    about += "operate: its operators count as such for the jobs that it sent; or none"
     about += f" (default: {default})" * bool(default)
     parser.add_argument("--allow", type=checked(_rights), metavar="RIGHTS", help=about)
     about = "whether its users who are not mapped are those of the same name here (default: yes)"

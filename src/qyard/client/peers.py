@@ -9,7 +9,7 @@ from qyard.wire.requests import Done, Token
 
 
 class PeersClient:
-    """`changes` has values for `may_submit`, `may_pull`, `same_names` and `users` of `Peer`."""
+    """`changes` has values for the `may_` fields, `same_names` and `users` of `Peer`."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel

@@ -55,7 +55,7 @@ def role_of(cluster: Cluster, caller: Caller) -> Role:
     """Away from the admin hosts, everybody is a user. Nothing locks out the cluster's own."""
     owner, settings = caller.owner, cluster.settings
     if caller.is_guest:
-        return Role.USER
+        return Role.OPERATOR if caller.operates else Role.USER
     if caller.runs_cluster:
         return Role.MANAGER
     if not may_have_role(cluster, caller):
@@ -96,6 +96,7 @@ def require(cluster: Cluster, caller: Caller, role: Role, what: str) -> None:
         on_admin_host = _is_on(caller, cluster.settings.admin_hosts)
         why = f"{caller.owner.name} is not" if on_admin_host else f"{caller.host} is no admin host"
         why = "the token was made on no admin host" if caller.plain else why
+        why = "a peer's operators need the right 'operate' for that" if caller.is_guest else why
         raise QyardError(f"only {who} may {what}, and {why}", Cause.DENIED)
 
 
@@ -127,6 +128,8 @@ def permitted_action(cluster: Cluster, caller: Caller, action: Action, ref: Ref)
     task = owned_row(cluster, caller, ref, None if isinstance(action, actions.Peek) else least)
     if task.is_internal and not isinstance(action, actions.Cancel):
         raise QyardError(f"job {ref} is an errand, which can only be cancelled", Cause.DENIED)
+    if caller.is_guest and isinstance(action, actions.SwapOrder):
+        raise QyardError("a peer cannot reorder jobs", Cause.DENIED)  # The other may not be its.
     is_user = role_of(cluster, caller) is Role.USER
     if what := _FOR_OPERATORS.get(type(action)):
         require(cluster, caller, Role.OPERATOR, what)

@@ -1,6 +1,6 @@
 """The receiver's half of a hand-over between clusters; `transfers` describes the whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import pairwise
@@ -48,9 +48,17 @@ def _check_user(peer: Peer, there: Owner, here: Owner) -> None:
 
 
 def offered(
-    cluster: Cluster, peer: str, offer: Offer, caller: Caller | QyardError, payload: bytes
+    cluster: Cluster,
+    peer: str,
+    offer: Offer,
+    caller: Caller | QyardError,
+    payload: bytes,
+    amended: Sequence[JobSpec] = (),
 ) -> bool:
-    """True if it made a job. `caller` is the user of `local_name`, or why there is none."""
+    """True if it made a job. `caller` is the user of `local_name`, or why the job is refused.
+
+    `amended` is what a submit filter has made of each row's spec.
+    """
     transfer = offer.transfer
     name = f"{peer} {transfer.key} {transfer.submitted!r}"
     known = cluster.changes.verdicts.get(name) or cluster.archive.verdict(name)
@@ -60,7 +68,7 @@ def offered(
             cluster.post(peer, known)
         return False
     try:
-        verdict = _judge(cluster, cluster.site.peers[peer], offer, caller, payload)
+        verdict = _judge(cluster, cluster.site.peers[peer], offer, caller, payload, amended)
     except QyardError as error:
         verdict = Verdict(transfer, reason=str(error), final=admission.is_final(error))
     cluster.changes.verdicts[name] = verdict
@@ -68,9 +76,9 @@ def offered(
     return bool(verdict.job)
 
 
-def _judge(
-    cluster: Cluster, peer: Peer, offer: Offer, caller: Caller | QyardError, payload: bytes
-) -> Verdict:
+def check_entitled(
+    cluster: Cluster, peer: Peer, offer: Offer, caller: Caller | QyardError
+) -> Caller:
     _check_offer(offer)
     first, own = offer.rows[0], cluster.settings.cluster_name
     pulled = cluster.traffic.pulling.get(peer.name, {}).get(first.spec.queue, ())
@@ -79,8 +87,24 @@ def _judge(
     if isinstance(caller, QyardError):
         raise caller
     _check_user(peer, first.owner, caller.owner)
-    queue = admission.next_queue(cluster, offer.queue, first.hops)
-    specs = admission.piped(cluster, offer.rows, queue, caller, are_here=False)
+    return caller
+
+
+def _judge(
+    cluster: Cluster,
+    peer: Peer,
+    offer: Offer,
+    user: Caller | QyardError,
+    payload: bytes,
+    amended: Sequence[JobSpec],
+) -> Verdict:
+    caller, first = check_entitled(cluster, peer, offer, user), offer.rows[0]
+    for spec in amended:
+        check_spec(spec)
+        check_request(spec)
+    asked = [replace(row, spec=spec) for row, spec in zip(offer.rows, amended, strict=False)]
+    queue = admission.next_queue(cluster, amended[0].queue if amended else offer.queue, first.hops)
+    specs = admission.piped(cluster, asked or offer.rows, queue, caller, are_here=False)
     origin = first.guest or Guest(peer.name, first.job, first.owner.name, "", offer.transfer)
     guest = replace(origin, peer=peer.name, transfer=offer.transfer, arriving=True)
     rows = [

@@ -1,5 +1,7 @@
 """The link to a peer, as the engine sees it: it comes up, brings messages, and goes down."""
 
+from collections.abc import Sequence
+
 from qyard.engine import guests, mirror, progress, transfers
 from qyard.engine.cluster import Cluster
 from qyard.model.access import Caller
@@ -16,6 +18,7 @@ from qyard.model.peering import (
     Unwanted,
     Verdict,
 )
+from qyard.model.spec import JobSpec
 
 
 def link_up(cluster: Cluster, peer: str) -> None:
@@ -37,13 +40,18 @@ def link_down(cluster: Cluster, peer: str) -> None:
 
 
 def offered(
-    cluster: Cluster, peer: str, offer: Offer, caller: Caller | QyardError, payload: bytes
+    cluster: Cluster,
+    peer: str,
+    offer: Offer,
+    caller: Caller | QyardError,
+    payload: bytes,
+    amended: Sequence[JobSpec] = (),
 ) -> bool:
     if cluster.scheduler.backlog.waking and (
         offer.on_demand or any(queue.on_demand for queue in cluster.site.queues.values())
     ):
         progress.follow_policy(cluster)  # What came just before must have taken its room.
-    return guests.offered(cluster, peer, offer, caller, payload)
+    return guests.offered(cluster, peer, offer, caller, payload, amended)
 
 
 def receive(cluster: Cluster, peer: str, message: PeerMessage) -> None:

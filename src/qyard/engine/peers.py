@@ -18,7 +18,7 @@ from qyard.model.site import Peer
 from qyard.model.text import check_identifier, counted, unknown
 from qyard.model.validation import check_range
 
-_EDITABLE = frozenset({"may_submit", "may_pull", "same_names", "users"})
+_EDITABLE = frozenset({"may_submit", "may_pull", "may_operate", "same_names", "users"})
 
 
 def find(cluster: Cluster, name: str) -> Peer:

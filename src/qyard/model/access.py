@@ -27,7 +27,9 @@ class Caller(Struct, frozen=True):
     runs_cluster: bool = False
     """Root or the server's own user, on the server's host."""
     is_guest: bool = False
-    """Stands for a user of a peer, and so has no role."""
+    """Stands for a user of a peer, and so has no role of this cluster's giving."""
+    operates: bool = False
+    """A guest who is an operator at home, of a peer that may operate, for one action on its job."""
     entry: Entry | None = None
     """For their jobs, unless nodes look users up themselves."""
     expires: float = 0

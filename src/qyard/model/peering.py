@@ -83,6 +83,7 @@ class Command(Struct, frozen=True, tag=True):
     transfer: Transfer
     indices: tuple[Indices, ...]
     action: Action
+    by_operator: bool = False
 
 
 class Answer(Struct, frozen=True, tag=True):

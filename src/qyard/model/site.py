@@ -256,6 +256,8 @@ class Peer(Struct, frozen=True, omit_defaults=True):
     """Zero once it has connected."""
     may_submit: bool = False
     may_pull: bool = False
+    may_operate: bool = False
+    """Its operators count as ours for the jobs that it sent."""
     same_names: bool = True
     """A user who is not in `users` is the one of the same name here."""
     users: dict[str, str] = {}

@@ -122,7 +122,7 @@ async def _lead(
     DynamicResources(core, warnings)
     Routers(core, directory)
     Retention(core)
-    handlers = Handlers(core, policy, warnings, Hosting(core, directory, config))
+    handlers = Handlers(core, policy, warnings, Hosting(core, directory, config, warnings))
     mailer, watch = Mailer(core), Watch(core, is_site=bool(config))
     flush_log = accounting.keep_log(core, home)
     queue_list.keep_copy(core, home)

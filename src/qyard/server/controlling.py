@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from qyard.engine import access, controls, guests, mirror, overflow
 from qyard.engine.cluster import Cluster
 from qyard.model import actions
-from qyard.model.access import Caller
+from qyard.model.access import Caller, Role
 from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref, normalise
@@ -64,7 +64,7 @@ class Controlling:
             with core.changing() as cluster:
                 results.append(controls.control(cluster, caller.owner, here, ref))
         for away in sent.values():
-            results.append(await self._ask(away, action, core.cluster.resolve(ref)))
+            results.append(await self._ask(away, caller, action, core.cluster.resolve(ref)))
         await core.committed()
         unknown = next((each for each in results if each.cause is Cause.BUSY), None)
         done = [each for each in results if each.cause is None]
@@ -73,13 +73,14 @@ class Controlling:
         tasks, on_node = sum(each.tasks for each in done), sum(each.on_node for each in done)
         return replace(done[-1], ref=ref, tasks=tasks, on_node=on_node)
 
-    async def _ask(self, away: Away, action: Action, ref: Ref) -> Result:
+    async def _ask(self, away: Away, caller: Caller, action: Action, ref: Ref) -> Result:
         try:
             if not away.job:
                 raise QyardError("it has not answered yet", Cause.BUSY)
             if isinstance(action, actions.Alter) and action.changes.get("dependencies"):
                 raise QyardError("it cannot wait for jobs of this cluster", Cause.WRONG_STATE)
-            command = Command(0, away.transfer, ref.indices, action)
+            by_operator = access.role_of(self._core.cluster, caller) >= Role.OPERATOR
+            command = Command(0, away.transfer, ref.indices, action, by_operator)
             result = await self._links.ask(away.peer, command, _ANSWER_SECONDS)
             if isinstance(action, actions.Alter) and result.cause is None:
                 with self._core.changing() as cluster:
@@ -93,7 +94,14 @@ class Controlling:
         try:
             task = guests.commanded(self._core.cluster, (peer, command.transfer))
             caller, _ = await self._hosting.guest(task.owner.name)
-            (result,) = await self.control(caller, command.action, [Ref(task.job, command.indices)])
+            cluster, action = self._core.cluster, command.action
+            may_operate = peer in cluster.site.peers and cluster.site.peers[peer].may_operate
+            caller = replace(caller, operates=command.by_operator and may_operate)
+            refs = [Ref(task.job, command.indices)]
+            if isinstance(action, actions.Alter) and cluster.settings.submit_filter:
+                (result,) = await self._hosting.filter.alter(caller, action, refs, self.control)
+            else:
+                (result,) = await self.control(caller, action, refs)
         except QyardError as error:
             return Result(Ref(0), cause=error.cause, message=str(error))
         return result

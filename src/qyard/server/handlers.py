@@ -41,7 +41,6 @@ from qyard.server.hosting import Hosting
 from qyard.server.nodes import node_status
 from qyard.server.peer_links import PeerLinks
 from qyard.server.policy_files import PolicyFiles
-from qyard.server.submit_filter import SubmitFilter
 from qyard.server.uploads import Uploads
 from qyard.server.waiters import Waiters
 from qyard.store.payloads import take_apart
@@ -59,7 +58,7 @@ class Handlers:
         self._policy, self._warnings = policy, warnings
         self._waiters = Waiters(core)
         self._followers = Followers(core)
-        self._filter = SubmitFilter(core, warnings)
+        self._filter = hosting.filter
         self._uploads = Uploads(core)
         self.links = PeerLinks(core, hosting)
         self.peers = peers.PeerDesk(core, self.links)

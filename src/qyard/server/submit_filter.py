@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ from qyard.model.access import Caller
 from qyard.model.actions import Alter, Result
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref, normalise
+from qyard.model.peering import Offer
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import Owner, State
 from qyard.model.text import printable, quoted
@@ -46,6 +48,10 @@ class _Answer(Struct, forbid_unknown_fields=True):
     refuse: str | None = None
 
 
+class _FailedError(QyardError):
+    """The program gave no answer."""
+
+
 class SubmitFilter:
     def __init__(self, core: Core, warnings: dict[str, str]) -> None:
         self._core, self._warnings = core, warnings
@@ -62,10 +68,35 @@ class SubmitFilter:
                 "script": each.payload.script,
                 "argv": each.payload.argv,
             }
-            spec, message = await self._ask(caller, caller.owner, each.spec, about, deadline)
-            warnings = (*spec.warnings, message) if message else spec.warnings
-            found.append(replace(each, spec=replace(spec, warnings=warnings)))
+            found.append(replace(each, spec=await self._new(caller, each.spec, about, deadline)))
         return found
+
+    async def offer(self, caller: Caller, peer: str, offer: Offer) -> list[JobSpec]:
+        """For each row of a peer's job. While the filter is out of order, the peer tries again."""
+        assert offer.payload
+        deadline = time.monotonic() + bounds.FILTER_SECONDS
+        about = {
+            "event": "submit",
+            "peer": peer,
+            "tasks": sum(row.count for row in offer.rows),
+            "script": offer.payload.script,
+            "argv": offer.payload.argv,
+        }
+        found: list[JobSpec] = []
+        for spec, alike in groupby(replace(row.spec, queue=offer.queue) for row in offer.rows):
+            try:
+                found += [await self._new(caller, spec, about, deadline)] * len(list(alike))
+            except _FailedError as error:
+                raise QyardError(str(error), Cause.BUSY) from None
+        if len({spec.queue for spec in found}) > 1:
+            raise QyardError("the submit filter sends the tasks of the array to different queues")
+        return found
+
+    async def _new(
+        self, caller: Caller, spec: JobSpec, about: dict[str, Any], deadline: float
+    ) -> JobSpec:
+        spec, message = await self._ask(caller, caller.owner, spec, about, deadline)
+        return replace(spec, warnings=(*spec.warnings, message)) if message else spec
 
     async def alter(
         self, caller: Caller, action: Alter, refs: Sequence[Ref], control: Control
@@ -148,7 +179,7 @@ class SubmitFilter:
             )
             logging.warning("%s", problem)
             self._warnings["submit filter"] = problem
-            raise QyardError(problem) from None
+            raise _FailedError(problem) from None
         self._warnings.pop("submit filter", None)
         if answer.refuse is not None:
             reason = printable(answer.refuse[:_MESSAGE_LENGTH]) or "it gives no reason"
