@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from engine.policy_rig import HOUR, account, add_node, change, qos, user
+from engine.policy_rig import HOUR, account, add_node, by_age_alone, change, qos, user
 from engine.rig import ADA, BEA, GIB
 
 from qyard.engine import progress, waiting
@@ -187,3 +187,55 @@ def test_no_history_passes_a_limit_or_leaves_a_job_waiting_for_good(site, seed):
     site.finish_all()
 
     assert not site.cluster.jobs and not site.cluster.scheduler.meters.taken
+
+
+def keep_narrow_jobs_coming(site, wide, **narrow):
+    """Each hour one of them ends and another is submitted. Gives the hours until `wide` starts."""
+    running = [job for job in site.cluster.jobs if site.states(job) == "R"]
+    for hour in range(1, 8 * 24):
+        site.wait(HOUR)
+        running.append(site.submit(owner=BEA, **narrow))
+        site.finish(running.pop(0))
+        if site.states(wide) == "R":
+            return hour
+    return None
+
+
+@pytest.mark.parametrize("narrow", [{}, {"time_limit": 5 * HOUR}])
+def test_a_wide_job_does_not_starve_behind_narrow_ones_under_a_limit(site, narrow):
+    by_age_alone(site)
+    change(site, "physics", limits={"running.cpus": 4})
+    for _ in range(4):
+        site.submit(owner=BEA, **narrow)
+    wide = site.submit(cpus=4)
+
+    assert 48 <= keep_narrow_jobs_coming(site, wide, **narrow) <= 52
+
+
+def test_room_kept_under_a_limit_is_open_to_jobs_that_would_not_delay_its_holder(site):
+    by_age_alone(site)
+    change(site, "physics", limits={"running.cpus": 6})
+    site.submit(cpus=2, time_limit=72 * HOUR)
+    brief, wide = site.submit(), site.submit(cpus=5)
+    site.wait(48 * HOUR)
+    site.finish(brief)
+
+    beside, behind = site.submit(owner=BEA), site.submit(owner=BEA)
+    short, urgent = site.submit(time_limit=HOUR), site.submit(owner=BEA, priority=1)
+    assert site.states(beside, behind, short, urgent, site.submit(owner=user(1))) == "RPRRR"
+    assert f"kept for job {wide}" in site.why(behind) and limit_of(site, behind) == "running.cpus"
+    site.restart()
+    site.connect(cpus=8)
+    assert site.states(behind) == "P"
+    site.control(Cancel(), wide)
+    assert site.states(behind) == "R"
+
+
+def test_no_room_is_kept_behind_a_job_that_may_never_end(site):
+    by_age_alone(site)
+    change(site, "physics", limits={"running.cpus": 4})
+    _, brief, _ = site.submit(), site.submit(), site.submit(cpus=4)
+    site.wait(48 * HOUR)
+    site.finish(brief)
+
+    assert site.states(site.submit(owner=BEA)) == "R"

@@ -95,7 +95,9 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
             why, meter = quotas.kept_off_nodes(cluster, task)
             return Waiting(why.obstacle, why.detail + (_users_of(cluster, meter) if meter else ""))
         limit = blocker.meter.limit if blocker.meter.obstacle in _OF_ACCOUNTS else ""
-        return Waiting(blocker.meter.obstacle, _limit(cluster, blocker), limit)
+        claimant = scheduler.claims.kept_for(entry, blocker)
+        kept = f"; what comes free is kept for job {claimant.id}" if claimant else ""
+        return Waiting(blocker.meter.obstacle, _limit(cluster, blocker) + kept, limit)
     if (opens := scheduler.opens_at(task)) > now:
         return _not_yet(cluster, entry, opens)
     if nodes_from > now:

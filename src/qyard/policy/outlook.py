@@ -19,6 +19,8 @@ from qyard.policy.room import Capacity
 if TYPE_CHECKING:
     from qyard.policy.scheduler import Scheduler
 
+PATIENCE_SECONDS = 2 * 86400
+"""A row that has waited so long is neither put at the risk of a prediction nor overtaken freely."""
 _LEAST_GUESS_SECONDS = 900
 _ORDER = attrgetter("ends", "serial")
 _PLAIN_WALK = 32
@@ -135,7 +137,7 @@ def promise_for(scheduler: "Scheduler", task: Task, now: float) -> Promise | Non
     for holding in _ends_that_matter(scheduler, task):
         if found is not None and holding.ends > at:
             break
-        at = max(at, _expected_end(holding, now))
+        at = max(at, expected_end(holding, now))
         outlook.release(holding)
         if found is None and outlook.has_resources(task):
             found = outlook.room(task, at, holding.shares) if needs_nodes else ()
@@ -176,7 +178,7 @@ def _ends_that_matter(scheduler: "Scheduler", task: Task) -> Iterator[Holding]:
                 yield each
 
 
-def _expected_end(holding: Holding, now: float) -> float:
+def expected_end(holding: Holding, now: float) -> float:
     """A task without a limit is taken to run as long again as it has."""
     if holding.ends != math.inf:
         return holding.ends

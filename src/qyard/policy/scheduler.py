@@ -13,6 +13,7 @@ from qyard.model.task import Obstacle, Task
 from qyard.policy.ageing import Ageing
 from qyard.policy.backlog import Backlog, Entry, Rank, Want
 from qyard.policy.calendar import Calendar
+from qyard.policy.claims import Claims
 from qyard.policy.holdings import Holdings
 from qyard.policy.limits import Demand, Meter, amounts_of
 from qyard.policy.meters import Meters
@@ -46,7 +47,7 @@ class Scheduler:
         self.settings, self._accounts = Settings(), Accounts.initial()
         self.tallies, self.predictor = Tallies(consumption), Predictor()
         self.holdings, self.backlog = Holdings(nodes), Backlog(self.rank)
-        self.reach = Reach(site, nodes)
+        self.reach, self.claims = Reach(site, nodes), Claims(self)
         self.side_lines = SideLines(site.queues)
         self.calendar = Calendar(self.settings)
         self.preempts = self._caps_nodes = self._caps_bar_a_row = False
@@ -158,6 +159,7 @@ class Scheduler:
     def _file_anew(self) -> None:
         entries, self.backlog, self._ageing = self.backlog.entries, Backlog(self.rank), Ageing()
         self._fresh.clear()
+        self.claims.held.clear()
         self._stale = True
         for key in sorted(entries):
             self.add(entries.pop(key).task)
@@ -233,6 +235,8 @@ class Scheduler:
     def discard(self, task: Task) -> None:
         if entry := self.backlog.remove(task):
             self._stale = True
+            if self.claims.held:
+                self.claims.drop(entry)
             if entry.terms.ageing_rows:
                 self._ageing.leave(task, entry.terms)
         else:
@@ -368,6 +372,8 @@ class Scheduler:
         if not (terms.rows or task.spec.throttle or by_node):
             return None
         found = self.meters.blocker(task, terms, allocation, likeliest, self.now)
+        if self.claims.held and not found:
+            found = self.claims.blocker(task, allocation)
         return self._kept_off_nodes(task, terms) if by_node and not (found or allocation) else found
 
     def within_limits(self, nodes: list[Capacity], task: Task, terms: Terms) -> list[Capacity]:

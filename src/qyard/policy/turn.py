@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from qyard.model.task import Obstacle, State, Task
 from qyard.policy.backlog import Entry, Line, Want
-from qyard.policy.outlook import Promise, promise_for
+from qyard.policy.outlook import PATIENCE_SECONDS, Promise, promise_for
 from qyard.policy.placement import Allocation, place, preference
 from qyard.policy.preemption import victims_for
 from qyard.policy.room import Capacity
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 _MOST_PROMISES = 16
 _NODES_PER_MOVE = 100
 """A search through so many costs as much of the budget as the start itself."""
-_PATIENCE_SECONDS = 2 * 86400
-"""A row that has waited so long is no longer put at the risk of a wrong prediction."""
 _SHORTEST_FIRST = attrgetter("run_time", "key")
 
 
@@ -182,6 +180,7 @@ class Turn:
                 self._backlog.set_aside(entry, math.inf, lacks_nodes=True)
             else:
                 self._backlog.block(entry, blocker, on_these_nodes=bool(allocation))
+                scheduler.claims.blocked(entry, blocker)
         elif not allocation and (opens := scheduler.opens_at(entry.task)) > self._now:
             entry.blocker = None
             self._backlog.set_aside(entry, opens)
@@ -226,7 +225,7 @@ class Turn:
         """Put off until some row could use a gap, which in most passes none can."""
         for entry in self._unpromised:
             if promise := promise_for(self._scheduler, entry.task, self._now):
-                promise.trusts_predictions = self._now - entry.since < _PATIENCE_SECONDS
+                promise.trusts_predictions = self._now - entry.since < PATIENCE_SECONDS
                 self._promises.append(promise)
         self._unpromised.clear()
 
