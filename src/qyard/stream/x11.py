@@ -25,6 +25,7 @@ _HEADER_BYTES = 12
 _SETUP_BYTES = _HEADER_BYTES + 20 + 16
 """With the protocol's name padded to four bytes, and the cookie."""
 _LONGEST_BACKLOG = 32 << 20
+_TRIAL_SECONDS = 3
 
 
 class _Client:
@@ -143,6 +144,25 @@ class LocalDisplay:
         self._cookie = self._find_cookie(environment)
         self._connections: dict[int, socket.socket] = {}
         self._newest = 0
+        # It stays open, since an X server may reset itself when its last client leaves.
+        self._trial = self._try_cookie(display)
+
+    def _try_cookie(self, display: str) -> socket.socket:
+        """Else a stale cookie or a dead display would show only as programs that fail."""
+        header = struct.pack(">cxHHHHxx", b"B", 11, 0, len(_PROTOCOL), len(self._cookie))
+        try:
+            connection = self._connect(_TRIAL_SECONDS)
+        except OSError:
+            raise QyardError(f"display {quoted(display)} cannot be reached") from None
+        try:
+            connection.sendall(header + _PROTOCOL + b"\0\0" + self._cookie)
+            is_accepted = connection.recv(1) == b"\1"
+        except OSError as error:
+            is_accepted = isinstance(error, TimeoutError)  # A slow one may still work.
+        if not is_accepted:
+            connection.close()
+            raise QyardError(f"display {quoted(display)} refuses the cookie that xauth has for it")
+        return connection
 
     def _find_cookie(self, environment: Mapping[str, str]) -> bytes:
         # A display that ssh forwards is named localhost, and filed as a local one.
@@ -170,10 +190,11 @@ class LocalDisplay:
             data = data[: _SETUP_BYTES - 16] + self._cookie + data[_SETUP_BYTES:]
         return self._connections.get(message.rank), data
 
-    def _connect(self) -> socket.socket:
+    def _connect(self, seconds: float | None = None) -> socket.socket:
         if self._host not in ("", "unix"):
-            return socket.create_connection((self._host, 6000 + self._number))
+            return socket.create_connection((self._host, 6000 + self._number), seconds)
         connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(seconds)
         path = f"{_SOCKETS}{self._number}"
         if connection.connect_ex(path) and connection.connect_ex(f"\0{path}"):
             connection.close()

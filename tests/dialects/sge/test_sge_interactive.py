@@ -131,6 +131,10 @@ def test_qsh_and_qrsh_x_reach_a_real_display(sge, cluster):
             assert sge.read("1") == f"INTERACTIVE {display}\n"
             sge.ok("qrsh", "-cwd", "-X", "xterm", *report, env=env | {"DISPLAY": display})
             assert sge.read("2").split()[1] != display
+            env = {"XAUTHORITY": f"{authority}.stale", "DISPLAY": display}
+            sge.ok("xauth", "add", display, cookie[0], "00" * 16, env=env)
+            stale = sge.run("qrsh", "-X", "echo ${DISPLAY-none}", env=env)
+            assert stale.stdout == "none\n" and "refuses the cookie" in stale.stderr
         finally:
             server.terminate()
 
