@@ -101,6 +101,25 @@ def test_operators_of_the_origin_count_once_it_may_operate(pair):
     desk.ended(job)
 
 
+def test_the_queues_and_devices_of_a_peer_are_shown_if_it_takes_jobs(pair):
+    desk, north, nqs = pair.desk, pair.north, pair.desk.dialect("nqs")
+    north.ok("qyard", "device", "create", "pen", "--path", "/dev/null", "--queue", "plot")
+    north.ok("qyard", "queue", "create", "night", "--max-limit", "cpu_time=1h")
+    north.ok("qyard", "queue", "stop", "night")
+    job = desk.submit("-q", "night@north", "--", "true")
+    eventually(lambda: "1 not started" in nqs.ok("qstat", "night@north"))
+
+    shown = nqs.ok("qstat", "-x", "night@north")
+    assert "night@north;  type=BATCH;  [ENABLED, STOPPED]" in shown and " 1h " in shown
+    assert nqs.ok("qstatq", "-n", "-d", "@north").split()[:2] == ["plot@north", "DEVICE"]
+    assert "[ENABLED, INACTIVE]" in nqs.ok("qdev", "pen@north")
+    assert "max cpu_time 1h" in desk.ok("qyard", "peer", "queues", "north")
+    assert "night@north" in nqs.fails("qstat", "nihgt@north")
+    assert "only to peers that may submit" in north.fails("qyard", "peer", "queues", "desk")
+    desk.ok("qyard", "cancel", job)
+    desk.ended(job)
+
+
 FILTER = """#!/bin/sh
 [ -e "$0.broken" ] && exit 1
 case $(cat) in

@@ -34,7 +34,7 @@ REPLIES = {
     *(accounts.AccountsReply, accounts.Amended, accounts.AmendmentPage),
     *(tokens.SignedIn, tokens.AccessToken, tokens.TokenKey),
     *(measures.Measures, measures.Histogram, measures.EventCount),
-    *(peers.Peers, peers.PeerStatus, pages.JobPage, pages.Bookings),
+    *(peers.Peers, peers.PeerStatus, peers.PeerSurvey, pages.JobPage, pages.Bookings),
     *(accounts.Imported, accounts.Standings, accounts.Charges, accounts.Quotas),
     *(rq.NodeStatus, rq.Status, rq.Token, rq.Users, rq.Piece),
 }
@@ -137,6 +137,7 @@ def test_every_request_is_open_to_exactly_its_roles(shared):
         (tokens.GetTokenKey(), set()),
         (tokens.ReplaceTokenKey(), {MANAGER}),
         (peers.ListPeers(), EVERYONE),
+        (peers.SurveyPeer("none"), EVERYONE),
         (peers.InvitePeer("", 1, {}), {MANAGER}),
         (peers.AcceptPeer("", {}), {MANAGER}),
         (peers.EditPeer("none", {}), {MANAGER}),

@@ -5,8 +5,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from qyard.cli.parser import Parser, Verb, checked, dispatch
+from qyard.cli.queues import print_queues
 from qyard.cli.views import print_json, print_table
+from qyard.client.cluster_json import queue_json
 from qyard.command.context import Context
 from qyard.model.destinations import queue_towards
 from qyard.model.errors import QyardError
@@ -90,6 +94,22 @@ def _list(argv: Sequence[str], context: Context) -> int:
     for each in found:
         if each.problem:
             context.print(f"{each.peer.name}: {printable(each.problem)}")
+    return 0
+
+
+def _queues(argv: Sequence[str], context: Context) -> int:
+    about = "List the queues of a peer that takes jobs from here, with their state and limits."
+    parser = Parser("peer queues", context, about, "north", "north --json")
+    parser.add_argument("name", metavar="CLUSTER")
+    parser.add_json()
+    options = parser.parse(argv)
+    there, own = context.client.peers.survey(printable(options.name)), context.client.status()
+    settings = replace(own.settings, default_queue=there.default_queue)
+    status = replace(own, queues=there.queues, settings=settings)
+    if options.json:
+        print_json(context, [queue_json(each, status, there.counts) for each in there.queues])
+    else:
+        print_queues(context, status, there.counts)
     return 0
 
 
@@ -181,6 +201,7 @@ def _remove(argv: Sequence[str], context: Context) -> int:
 
 _VERBS: dict[str, Verb] = {
     "list": (_list, "list the peers"),
+    "queues": (_queues, "list a peer's queues"),
     "invite": (_invite, "make an invitation for another cluster"),
     "accept": (_accept, "accept another cluster's invitation"),
     "set": (_set, "change what a peer may do here"),

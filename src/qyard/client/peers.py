@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qyard.client.channel import Channel
+from qyard.model.peering import Prospectus
 from qyard.wire import peers as rq
 from qyard.wire.requests import Done, Token
 
@@ -16,6 +17,10 @@ class PeersClient:
 
     def list(self) -> list[rq.PeerStatus]:
         return self._channel.call(rq.ListPeers(), rq.Peers).peers
+
+    def survey(self, name: str) -> Prospectus:
+        """Its queues and devices as they are now. It must let this cluster submit."""
+        return self._channel.call(rq.SurveyPeer(name), rq.PeerSurvey).prospectus
 
     def invite(self, name: str, seconds: int, changes: Mapping[str, Any]) -> Token:
         """For the manager of the cluster of that name to accept, once and within that time."""

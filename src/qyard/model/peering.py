@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from qyard.model.actions import Action, Result
+from qyard.model.filters import Count
 from qyard.model.indices import Indices
-from qyard.model.site import Enforced
+from qyard.model.site import DeviceStatus, Enforced, Queue
 from qyard.model.spec import Payload
 from qyard.model.task import Task, Transfer
 
@@ -91,6 +92,26 @@ class Answer(Struct, frozen=True, tag=True):
     result: Result
 
 
+class Survey(Struct, frozen=True, tag=True):
+    """A user wants to see the addressee's queues and devices, and waits for `Surveyed`."""
+
+    number: int
+
+
+class Prospectus(Struct, frozen=True):
+    queues: list[Queue]
+    default_queue: str
+    counts: list[Count]
+    """Of the live tasks, wherever they came from."""
+    devices: list[DeviceStatus]
+
+
+class Surveyed(Struct, frozen=True, tag=True):
+    number: int
+    prospectus: Prospectus | None
+    """None for a peer that may not submit."""
+
+
 class Enforcement(Struct, frozen=True, tag=True):
     """For the addressee's users, who choose limits for jobs that are to run here."""
 
@@ -121,4 +142,6 @@ PeerMessage = (
     | Ping
     | Enforcement
     | Addresses
+    | Survey
+    | Surveyed
 )

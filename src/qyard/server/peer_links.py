@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,8 +16,20 @@ from qyard.model.actions import Result
 from qyard.model.ceilings import by_nodes
 from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
-from qyard.model.peering import Addresses, Answer, Command, Enforcement, Offer, PeerMessage, Ping
+from qyard.model.peering import (
+    Addresses,
+    Answer,
+    Command,
+    Enforcement,
+    Offer,
+    PeerMessage,
+    Ping,
+    Prospectus,
+    Survey,
+    Surveyed,
+)
 from qyard.model.site import Contact, Enforced, Peer
+from qyard.server import surveys
 from qyard.server.connection import Connection
 from qyard.server.core import Core
 from qyard.server.hosting import Hosting
@@ -28,6 +40,9 @@ _PING_SECONDS = 3
 _SILENT_PINGS = 5
 _LONGEST_REDIAL_SECONDS = 5
 _MOST_UNREAD = 100_000
+_SURVEY_SECONDS = 15
+
+Reply = TypeVar("Reply", Answer, Surveyed)
 
 
 class _Link:
@@ -40,7 +55,7 @@ class _Link:
         """What its nodes enforce, and what it has been told of ours."""
         self.heads: tuple[tuple[str, int], ...] = ()
         """Those of ours that it has been told of."""
-        self.answers: dict[int, asyncio.Future[Result]] = {}
+        self.answers: dict[int, asyncio.Future[Answer | Surveyed]] = {}
 
     def hear(self, message: PeerMessage) -> None:
         self.heard += 1
@@ -223,9 +238,13 @@ class PeerLinks:
                     case Command():
                         self._obeying.add(task := asyncio.create_task(self._obey(link, message)))
                         task.add_done_callback(self._obeying.discard)
-                    case Answer(number=number, result=result):
+                    case Survey(number=number):
+                        told = surveys.prospectus_for(self._core, name)
+                        await self._core.committed()
+                        link.send(Surveyed(number, told))
+                    case Answer(number=number) | Surveyed(number=number):
                         if (answer := link.answers.get(number)) and not answer.done():
-                            answer.set_result(result)
+                            answer.set_result(message)
                     case Enforcement(groups=groups):
                         link.enforced = groups
                     case Addresses(heads=heads):
@@ -245,15 +264,28 @@ class PeerLinks:
         link.send(Answer(command.number, await self.obey(link.peer.name, command)))
 
     async def ask(self, name: str, command: Command, seconds: float) -> Result:
+        if answer := await self._call(name, command, Answer, seconds):
+            return answer.result
+        message = f"{name} gave no answer, so the action may or may not have been taken"
+        raise QyardError(message, Cause.BUSY)
+
+    async def survey(self, name: str) -> Prospectus:
+        if answer := await self._call(name, Survey(0), Surveyed, _SURVEY_SECONDS):
+            return surveys.fit_to_show(name, answer.prospectus)
+        raise QyardError(f"{name} gave no answer", Cause.BUSY)
+
+    async def _call(
+        self, name: str, question: Command | Survey, kind: type[Reply], seconds: float
+    ) -> Reply | None:
         if (link := self._links.get(name)) is None:
             raise QyardError(f"{name} is unreachable", Cause.BUSY)
         number = next(self._numbers)
         link.answers[number] = asyncio.get_running_loop().create_future()
         try:
-            link.send(replace(command, number=number))
-            return await asyncio.wait_for(link.answers[number], seconds)
+            link.send(replace(question, number=number))
+            answer = await asyncio.wait_for(link.answers[number], seconds)
+            return answer if isinstance(answer, kind) else None
         except (TimeoutError, QyardError):
-            message = f"{name} gave no answer, so the action may or may not have been taken"
-            raise QyardError(message, Cause.BUSY) from None
+            return None
         finally:
             del link.answers[number]

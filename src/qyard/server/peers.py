@@ -17,7 +17,7 @@ from qyard.wire.requests import Done
 if TYPE_CHECKING:
     from qyard.server.invitations import Invitations
 
-Request = rq.ListPeers | rq.InvitePeer | rq.AcceptPeer | rq.EditPeer | rq.RemovePeer
+Request = rq.ListPeers | rq.SurveyPeer | rq.InvitePeer | rq.AcceptPeer | rq.EditPeer | rq.RemovePeer
 
 _FIRST_LINK_SECONDS = 5
 
@@ -33,6 +33,9 @@ class PeerDesk:
         match request:
             case rq.ListPeers():
                 reply = rq.Peers(list(map(self._status, core.cluster.site.peers.values())))
+            case rq.SurveyPeer(name):
+                peers.find(core.cluster, name)
+                reply = rq.PeerSurvey(await self._links.survey(name))
             case rq.InvitePeer(name, seconds, changes):
                 if self.invitations is None:
                     raise QyardError(

@@ -43,6 +43,7 @@ LEAST_ROLE: dict[type, tuple[Role, str]] = {
     accounts.EditAccounts: (Role.USER, "change accounts"),
     accounts.Reconfigure: (Role.MANAGER, "change queues and settings"),
     peers.ListPeers: (Role.USER, "list the peers"),
+    peers.SurveyPeer: (Role.USER, "list a peer's queues"),
     peers.InvitePeer: (Role.MANAGER, "invite a peer"),
     peers.AcceptPeer: (Role.MANAGER, "accept an invitation"),
     peers.EditPeer: (Role.MANAGER, "change a peer"),

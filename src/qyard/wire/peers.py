@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from qyard.model.peering import Prospectus
 from qyard.model.site import Enforced, Peer
 
 
@@ -31,6 +32,14 @@ class PeerStatus(Struct):
 
 class Peers(_Message):
     peers: list[PeerStatus]
+
+
+class SurveyPeer(_Message):
+    name: str
+
+
+class PeerSurvey(_Message):
+    prospectus: Prospectus
 
 
 class InvitePeer(_Message):

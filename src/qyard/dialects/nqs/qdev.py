@@ -16,16 +16,20 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 def show(context: Context, *names: str) -> int:
     status = context.client.status()
-    cluster, chosen = status.settings.cluster_name, [] if names else status.devices
+    own = status.settings.cluster_name
+    chosen = [] if names else [(each, own) for each in status.devices]
     for name in names:
         device, _, host = name.partition("@")
-        there = [each for each in status.devices if host in ("", cluster, each.host)]
+        cluster, there = own, [each for each in status.devices if host in ("", own, each.host)]
+        if not there and any(each.peer.name == host for each in context.client.peers.list()):
+            cluster, there = host, context.client.peers.survey(host).devices
         if not (found := [each for each in there if device in ("", each.device.name)]):
             raise unknown("device", name, (each.device.name for each in there))
-        chosen += found
-    for each in chosen:
+        chosen += ((each, cluster) for each in found)
+    for each, cluster in chosen:
         lines = (f"  {title}: {printable(text)}" for title, text in _fields(each, cluster) if text)
-        context.print(f"{each.device.name}@{printable(each.host)}", *lines, "")
+        where = each.host if cluster == own else cluster
+        context.print(f"{each.device.name}@{printable(where)}", *lines, "")
     return 0
 
 

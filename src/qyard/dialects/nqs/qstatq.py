@@ -21,7 +21,7 @@ _COUNTED = {
 }
 
 GRAMMAR = frame.grammar(
-    "qstatq [OPTION...] [QUEUE...]",
+    "qstatq [OPTION...] [QUEUE[@HOST]...]",
     *(Option(flag, "", f"only {kind} queues") for flag, kind in _KINDS.items()),
     Option("-f -l", "", "each queue in full, with its limits"),
     Option("-n", "", "no heading"),
@@ -36,7 +36,7 @@ def _show(options: Options, context: Context) -> int:
     queues = Queues(context)
     kinds = [kind for flag, kind in _KINDS.items() if flag in options] or _KINDS.values()
     names = queues.named(options.operands or ["@"])
-    names = [name for name in names if name not in queues.own or queues.own[name].kind in kinds]
+    names = [name for name in names if not (it := queues.find(name)) or it.kind in kinds]
     if "-f" in options:
         context.print(*(line for name in names for line in (*queues.in_full(name), "")))
     else:
@@ -48,9 +48,9 @@ def summary(queues: Queues, names: Sequence[str]) -> list[str]:
     rows = [("QUEUE", "TYPE", "ACCEPTS", "RUNS", "PRI", "RLM", "TOT", *_COUNTED)]
     for name in names:
         counts, about = queues.counts(name), ("REMOTE", "-", "-", "-", "-")
-        if queue := queues.own.get(name):
+        if queue := queues.find(name):
             run_limit = str(queue.run_limit or "-")
-            about = queue.kind.upper(), *queues.status(queue), str(queue.priority), run_limit
+            about = queue.kind.upper(), *queues.status(name, queue), str(queue.priority), run_limit
         sums = (counts.total(), *(sum(counts[s] for s in states) for states in _COUNTED.values()))
         rows.append((name, *about, *("-" if queues.stopped else str(n) for n in sums)))
     return table(rows)

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from qyard.client.cluster_json import queue_load
 from qyard.command.columns import table
 from qyard.command.context import Context
 from qyard.dialects.nqs import limits, requests
 from qyard.model.ceilings import CEILINGS
 from qyard.model.errors import Cause, QyardError
-from qyard.model.filters import Filter
+from qyard.model.filters import Count, Filter
 from qyard.model.site import Queue
 from qyard.model.task import LIVE, ON_NODE, Task
 from qyard.model.text import printable, unknown
@@ -29,6 +30,9 @@ class Queues:
     """Those of this cluster, and those of others that have requests from here."""
 
     def __init__(self, context: Context) -> None:
+        self._context = context
+        self._far: dict[str, tuple[Queue, list[Count]]] = {}
+        """Those of the peers that were named, by `queue@cluster`."""
         self.stopped: QyardError | None = None
         """Why the server cannot be asked. The queues are then as it left them."""
         self.rows: dict[str, list[Task]] = {}
@@ -55,17 +59,35 @@ class Queues:
         for operand in operands:
             name, _, host = operand.partition("@")
             if host not in ("", self.cluster):
-                there = [
-                    n for n in everywhere if n == operand or (not name and n.endswith(operand))
-                ]
-                if not there:
-                    raise QyardError(f"no request from here is in {printable(operand)}")
-                found += there
+                found += self._named_on(printable(host), printable(name))
             elif name and name not in self.own:
                 raise unknown("queue", name, self.own, Cause.UNKNOWN_QUEUE)
             else:
                 found += [name] if name else self.own
         return list(dict.fromkeys(found))
+
+    def _named_on(self, host: str, name: str) -> list[str]:
+        """Of a cluster that does not tell, only the requests from here are known."""
+        wanted = f"{name}@{host}"
+        used = [
+            each for each in self.rows if each == wanted or (not name and each.endswith(wanted))
+        ]
+        try:
+            there = self._context.client.peers.survey(host)
+        except QyardError as error:
+            if not used:
+                raise
+            self._context.advise([f"only the requests from here are shown: {error}"])
+            return used
+        queues = {f"{each.name}@{host}": each for each in there.queues}
+        for full, queue in queues.items():
+            self._far[full] = queue, [each for each in there.counts if each.queue == queue.name]
+        if name and wanted not in queues and not used:
+            raise unknown("queue", wanted, queues, Cause.UNKNOWN_QUEUE)
+        return [wanted] if name else [*queues, *used]
+
+    def find(self, name: str) -> Queue | None:
+        return self._far[name][0] if name in self._far else self.own.get(name)
 
     def counts(self, name: str) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -73,10 +95,19 @@ class Queues:
             counts[requests.state(task)] += task.count
         return counts
 
-    def status(self, queue: Queue) -> tuple[str, str]:
+    def status(self, name: str, queue: Queue) -> tuple[str, str]:
         """Its two properties."""
         if self.stopped:
             return "CLOSED" if queue.enabled else "DISABLED", "SHUTDOWN"
+        busy = bool(self._in_all(name)[0]) if name in self._far else self._is_busy(queue)
+        second = (("STOPPED", "STOPPING"), ("INACTIVE", "RUNNING"))[queue.started][busy]
+        return "ENABLED" if queue.enabled else "DISABLED", second
+
+    def _in_all(self, name: str) -> tuple[int, int]:
+        """How many requests run and wait in a peer's queue."""
+        return queue_load(*self._far[name])
+
+    def _is_busy(self, queue: Queue) -> bool:
         busy = any(
             task.state in ON_NODE or requests.state(task) == "ROUTING"
             for task in self.rows.get(queue.name, ())
@@ -85,20 +116,22 @@ class Queues:
             masters = (each.name for each in self.own.values() if each.slave_queue == queue.name)
             rows = (task for name in masters for task in self.rows.get(name, ()))
             busy = any(task.state in ON_NODE and task.spec.layout for task in rows)
-        second = (("STOPPED", "STOPPING"), ("INACTIVE", "RUNNING"))[queue.started][busy]
-        return "ENABLED" if queue.enabled else "DISABLED", second
+        return busy
 
     def heading(self, name: str) -> list[str]:
         counts = self.counts(name)
         tally = [f"{counts[s]} {s.lower()};" for s in requests.STATES if counts[s]] or [
             "no requests;"
         ]
-        if (queue := self.own.get(name)) is None:
+        if (queue := self.find(name)) is None:
             return [f"{name};  type=REMOTE;  from here:", "  " + "  ".join(tally)]
+        if name in self._far:
+            running, waiting = self._in_all(name)
+            tally = [f"in all: {running} running;  {waiting} not started;  from here:", *tally]
         parts = [
-            f"{name}@{self.cluster}",
+            name if name in self._far else f"{name}@{self.cluster}",
             f"type={queue.kind.upper()}",
-            f"[{', '.join(self.status(queue))}]",
+            f"[{', '.join(self.status(name, queue))}]",
             *(word.upper() for word, field in FLAGS.items() if getattr(queue, field)),
             f"pri={queue.priority}",
         ]
@@ -106,7 +139,7 @@ class Queues:
 
     def in_full(self, name: str) -> list[str]:
         lines = self.heading(name)
-        if queue := self.own.get(name):
+        if queue := self.find(name):
             lines += (
                 f"  {title} = {printable(text)}" for title, text in _attributes(queue) if text
             )
