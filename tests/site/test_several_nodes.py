@@ -14,3 +14,15 @@ def test_a_personal_cluster_can_be_several_named_nodes(unstarted):
     assert [node["name"] for node in cluster.json("node")] == ["node-1", "node-2"]
     cluster.ok("qyard", "up", "--nodes", "1")
     assert [(node["cpus"], node["memory"]) for node in cluster.json("node")] == [(1, 1 << 30)]
+
+
+def test_nodes_are_drained_and_set_by_lists_and_a_wrong_name_drains_none(unstarted):
+    cluster = unstarted
+    cluster.ok("qyard", "up", "--nodes", "3")
+
+    assert "no node 'node-4'" in cluster.fails("qyard", "node", "drain", "node-[3-4]")
+    cluster.ok("qyard", "node", "drain", "node-1", "node-[1-2]")
+    cluster.ok("qyard", "config", "set", "features", "ib", "--host", "node-[2-3]")
+
+    found = [(node["state"], node["features"]) for node in cluster.json("node")]
+    assert found == [("drained", []), ("drained", ["ib"]), ("up", ["ib"])]

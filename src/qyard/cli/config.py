@@ -6,6 +6,7 @@ from typing import NamedTuple
 from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
+from qyard.formats import hostlist
 from qyard.model.errors import QyardError
 from qyard.model.setting_values import period
 from qyard.model.settings import KEYS, Assignment, Settings, check_key, usual_key
@@ -70,7 +71,8 @@ def _list(argv: Sequence[str], context: Context) -> int:
 def _parser(verb: str, context: Context, about: str, *examples: str) -> Parser:
     parser = Parser(f"config {verb}", context, about, *examples)
     parser.add_argument("key", type=str, metavar="KEY")
-    parser.add_argument("--host", default="", help="for this node only")
+    about = "for this node only" if verb == "get" else "for these nodes only, such as n[1-4],big"
+    parser.add_argument("--host", default="", help=about)
     return parser
 
 
@@ -96,15 +98,19 @@ def _set(argv: Sequence[str], context: Context) -> int:
     parser = _parser("set", context, "Change a setting, at once and for good.", *examples)
     parser.add_argument("value", metavar="VALUE")
     options = parser.parse(argv)
-    context.client.configure(options.key, options.value, options.host)
-    return 0
+    return _assign(options.key, options.value, options.host, context)
 
 
 def _unset(argv: Sequence[str], context: Context) -> int:
     options = _parser("unset", context, "Return a setting to its default.", "kill_grace").parse(
         argv
     )
-    context.client.configure(options.key, None, options.host)
+    return _assign(options.key, None, options.host, context)
+
+
+def _assign(key: str, value: str | None, hosts: str, context: Context) -> int:
+    for host in hostlist.expand(hosts) or [hosts]:
+        context.client.configure(key, value, host)
     return 0
 
 

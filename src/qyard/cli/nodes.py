@@ -1,14 +1,16 @@
 """`qyard node`."""
 
+from argparse import Namespace
 from collections.abc import Callable, Sequence
+from itertools import chain
 
-from qyard.cli.parser import Parser, Verb, dispatch
+from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client.cluster_json import node_json
 from qyard.command.context import Context
 from qyard.formats import hostlist
 from qyard.model.task import WHOLE_GPU
-from qyard.model.text import printable
+from qyard.model.text import printable, unknown
 from qyard.model.units import format_size
 from qyard.wire.requests import GpuStatus, NodeStatus
 
@@ -82,39 +84,54 @@ def _list(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
-def _drain(argv: Sequence[str], context: Context) -> int:
-    about = "Start no more jobs on a node. Those that run there carry on."
-    parser = Parser("node drain", context, about, "ada --reason 'new disk on Friday'")
-    parser.add_argument("name", metavar="NODE")
-    parser.add_argument("--reason", default="", help="shown to whoever waits for it")
+def _parse(parser: Parser, argv: Sequence[str], context: Context) -> Namespace:
+    """With `names`, which are all checked before any node is touched."""
+    about = "such as ada or n[1-4],big"
+    parser.add_argument("names", nargs="+", type=checked(_hosts), metavar="NODES", help=about)
     options = parser.parse(argv)
-    context.client.edit_node(options.name, drained=True, note=printable(options.reason))
+    options.names = list(dict.fromkeys(chain(*options.names)))
+    if len(options.names) > 1:
+        known = {node.name for node in context.client.status().nodes}
+        if missing := [name for name in options.names if name not in known]:
+            raise unknown("node", missing[0], known)
+    return options
+
+
+def _hosts(text: str) -> list[str]:
+    return hostlist.expand(text) or [text]
+
+
+def _drain(argv: Sequence[str], context: Context) -> int:
+    about = "Start no more jobs on nodes. Those that run there carry on."
+    parser = Parser("node drain", context, about, "ada --reason 'new disk on Friday'", "'n[1-4]'")
+    parser.add_argument("--reason", default="", help="shown to whoever waits for them")
+    options = _parse(parser, argv, context)
+    for name in options.names:
+        context.client.edit_node(name, drained=True, note=printable(options.reason))
     return 0
 
 
 def _resume(argv: Sequence[str], context: Context) -> int:
-    parser = Parser("node resume", context, "Start jobs on a drained node again.", "ada")
-    parser.add_argument("name", metavar="NODE")
-    context.client.edit_node(parser.parse(argv).name, drained=False, note="")
+    parser = Parser("node resume", context, "Start jobs on drained nodes again.", "ada")
+    for name in _parse(parser, argv, context).names:
+        context.client.edit_node(name, drained=False, note="")
     return 0
 
 
 def _remove(argv: Sequence[str], context: Context) -> int:
-    about = "Forget a node that is down. Its jobs are requeued if rerunnable, and else lost."
-    parser = Parser("node remove", context, about, "ada")
-    parser.add_argument("name", metavar="NODE")
-    context.client.remove_node(parser.parse(argv).name)
+    about = "Forget nodes that are down. Their jobs are requeued if rerunnable, and else lost."
+    for name in _parse(Parser("node remove", context, about, "ada"), argv, context).names:
+        context.client.remove_node(name)
     return 0
 
 
 def _give_up(argv: Sequence[str], context: Context) -> int:
     about = (
-        "Declare that the jobs of a node that is down no longer run. They are requeued if\n"
+        "Declare that the jobs of nodes that are down no longer run. They are requeued if\n"
         "rerunnable, and else lost. Be sure of it, or a job may run twice at once."
     )
-    parser = Parser("node give-up", context, about, "ada")
-    parser.add_argument("name", metavar="NODE")
-    context.client.give_up_jobs(parser.parse(argv).name)
+    for name in _parse(Parser("node give-up", context, about, "ada"), argv, context).names:
+        context.client.give_up_jobs(name)
     return 0
 
 
