@@ -6,6 +6,7 @@ HOME is qyard's state directory, or empty.
 
 import importlib
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ def _weights(home: str, cluster: Path) -> dict[str, float]:
     if not home:
         listed = map(str.split, (cluster / "daemons").read_text().splitlines())
         return {f"pss_{name}_mib": _pss_mib(pid) for name, pid in listed}
+    time.sleep(3)  # At rest: a fork that is just ending would take its share of the pages along.
     found: dict[str, float] = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):

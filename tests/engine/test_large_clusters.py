@@ -10,7 +10,7 @@ from qyard.engine import administration, attempts, reservations, waiting
 from qyard.model.site import Reservation
 from qyard.model.spec import Chunk, JobSpec, Layout
 from qyard.model.task import Task
-from qyard.policy import outlook
+from qyard.policy import outlook, turn
 
 
 def busy_cluster(seed, nodes=12, jobs=120):
@@ -74,6 +74,17 @@ def test_a_promise_is_the_same_whether_or_not_useless_nodes_are_skipped(seed, mo
         running = [each.task for each in rig.cluster.scheduler.holdings.by_end]
         rig.finish(chance.choice([each.job for each in running if not each.parts]))
     assert kept_promises > 10
+
+
+def test_jobs_go_to_the_same_nodes_whether_all_are_searched_or_the_fullest_first(monkeypatch):
+    def placements(few_nodes):
+        monkeypatch.setattr(turn, "_FEW_NODES", few_nodes)
+        _, rig = busy_cluster(5, nodes=20)
+        for task in [task for task in rig.on_nodes() if not task.parts][::2]:
+            rig.finish(task.job)
+        return [(task.job, task.allocation) for task in rig.launched]
+
+    assert placements(0) == placements(10**6) != []
 
 
 def test_one_job_has_the_prospect_that_it_has_among_all():

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
+from qyard.engine.vacancies import Vacancies
 from qyard.engine.waiting import waiting_for
 from qyard.model.indices import Indices
 from qyard.model.spec import JobSpec
@@ -16,7 +17,7 @@ class Reasons:
     """Jobs of a sweep follow each other and ask for the same, so the last answer often serves."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._cluster, self._vacancies = cluster, Vacancies(cluster)
         self._entries = cluster.scheduler.backlog.entries
         turn = cluster.scheduler.last_turn
         self._heads = set(map(id, (*turn.kept_waiting.values(), *turn.full_queues.values())))
@@ -29,10 +30,11 @@ class Reasons:
         if entry is None or entry.task.array or id(entry) in self._heads:
             for task in self._cluster.live_rows(job, Indices(last_index, last_index)):
                 if task.state is State.PENDING:
-                    return waiting_for(self._cluster, task)
+                    return waiting_for(self._cluster, task, self._vacancies)
             return _LEAVING
         if self._last is None or not _alike(entry, self._last):
-            self._last, self._answer = entry, waiting_for(self._cluster, entry.task)
+            self._last = entry
+            self._answer = waiting_for(self._cluster, entry.task, self._vacancies)
         return self._answer
 
 

@@ -5,21 +5,18 @@ from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from itertools import islice
 from operator import attrgetter
-from sys import intern
-
-from msgspec.structs import force_setattr
 
 from qyard.model import bounds
 from qyard.model.changes import Archive, Changes
+from qyard.model.commons import Commons
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Indices, Ref, normalise
 from qyard.model.settings import Settings
-from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, Owner, State, Task, resolve_ref
+from qyard.model.task import LIVE, ON_NODE, UNSUCCESSFUL, State, Task, resolve_ref
 from qyard.model.validation import check_rows
 
 _LAST_INDEX = attrgetter("indices.last")
 _AGE = attrgetter("job", "key")
-_MOST_OWNERS = 100_000
 
 Namesakes = tuple[int, bytes]
 
@@ -37,31 +34,16 @@ class Rows(ABC):
         """By uid and name, in order. Most rows have no namesake, and are spared a list."""
         self.renamed: set[Namesakes] = set()
         """Groups whose earliest job has left."""
-        self._owners: dict[Owner, Owner] = {}
-        self._last_directory = b""
+        self._commons = Commons()
 
     def _list(self, task: Task) -> None:
-        self._share_values(task)
+        self._commons.share(task)
         if rows := self.jobs.get(task.job):
             insort(rows, task, key=_LAST_INDEX)
         else:
             self.jobs[task.job] = [task]
             self.job_counts[task.owner.uid] += not task.is_internal
         self._name(task)
-
-    def _share_values(self, task: Task) -> None:
-        """Decoding gives each row a copy of its own of what thousands have in common."""
-        if len(self._owners) > _MOST_OWNERS:
-            self._owners.clear()
-        task.owner = self._owners.setdefault(task.owner, task.owner)
-        task.submit_host = intern(task.submit_host)
-        if task.order == task.job:
-            task.order = task.job
-        spec = task.spec
-        force_setattr(spec, "queue", intern(spec.queue))
-        if spec.directory == self._last_directory:
-            force_setattr(spec, "directory", self._last_directory)
-        self._last_directory = spec.directory
 
     def _unlist(self, task: Task, name: bytes) -> list[Task]:
         """Returns the rows that its job has left."""

@@ -9,18 +9,18 @@ from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
 from qyard.engine.limit_words import describe_amount, describe_cap, describe_excess
+from qyard.engine.vacancies import Vacancies
 from qyard.model.limits import CPUS
 from qyard.model.plan import Prospect
 from qyard.model.spec import Condition
 from qyard.model.task import Obstacle, Task, Waiting
 from qyard.model.text import counted
-from qyard.model.units import format_moment, format_size
+from qyard.model.units import format_moment
 from qyard.policy import forecast
 from qyard.policy.backlog import Entry, shape_of, want_of
 from qyard.policy.limits import Demand, Meter
 from qyard.policy.placement import place
 from qyard.policy.quotas import ON_NODES
-from qyard.policy.room import Capacity
 
 _JOBS_NAMED = 5
 _OF_ACCOUNTS = (Obstacle.ACCOUNT_LIMIT, Obstacle.QOS_LIMIT)
@@ -35,7 +35,7 @@ _AWAITED = {
 }
 
 
-def waiting_for(cluster: Cluster, task: Task) -> Waiting:
+def waiting_for(cluster: Cluster, task: Task, vacancies: Vacancies | None = None) -> Waiting:
     spec = task.spec
     queue = cluster.site.queues[spec.queue]
     if task.away and overflow.has_left(cluster, task):
@@ -66,7 +66,7 @@ def waiting_for(cluster: Cluster, task: Task) -> Waiting:
     if queue.kind == "pipe":
         return routing.waiting_in(cluster, queue, task)
     if entry := cluster.scheduler.backlog.entries.get(task.key):
-        return _in_line(cluster, entry)
+        return _in_line(cluster, entry, vacancies or Vacancies(cluster))
     return Waiting(Obstacle.PRIORITY, "is about to take its place in line")
 
 
@@ -82,7 +82,7 @@ def prospects_in_slices(
     return forecast.prospects(cluster.scheduler, rows)
 
 
-def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
+def _in_line(cluster: Cluster, entry: Entry, vacancies: Vacancies) -> Waiting:
     task, scheduler, now = entry.task, cluster.scheduler, cluster.now
     spec, nodes_from = task.spec, scheduler.reach.lacks_nodes_until(entry, scheduler.now)
     if nodes_from == math.inf:
@@ -112,17 +112,14 @@ def _in_line(cluster: Cluster, entry: Entry) -> Waiting:
             detail = f"waits for {count} of {name}: {free} of {_total(cluster, name)} are free"
             return Waiting(Obstacle.COUNTED_RESOURCE, detail)
     ahead = scheduler.last_turn.full_queues.get(spec.queue) or scheduler.first(want_of(spec))
-    usable = scheduler.reach.usable(task)
-    roomy = (node for name, node in scheduler.holdings.open.items() if name in usable)
-    if ahead is None and (not scheduler.holdings.open or place(roomy, spec)):
+    if ahead is None and (not scheduler.holdings.open or vacancies.suffice_for(task)):
         ahead = scheduler.first()
     if ahead and ahead is not entry:
         shared = sorted(spec.resources.keys() & ahead.task.spec.resources.keys())
         turn = f"waits its turn{f' for {shared[0]}' if shared else ''}"
         obstacle = Obstacle.COUNTED_RESOURCE if shared else Obstacle.PRIORITY
         return Waiting(obstacle, f"{turn}: job {ahead.task.id} is ahead of it")
-    nodes = [cluster.capacities[name] for name in sorted(usable)]
-    return Waiting(Obstacle.RESOURCES, _room(task, nodes))
+    return Waiting(Obstacle.RESOURCES, vacancies.describe(task))
 
 
 def _dependency(cluster: Cluster, task: Task) -> str:
@@ -222,37 +219,3 @@ def _users_of(cluster: Cluster, meter: Meter) -> str:
     named = ", ".join(task.id for task in islice(tasks.values(), _JOBS_NAMED))
     others = f" and {len(tasks) - _JOBS_NAMED} more" * (len(tasks) > _JOBS_NAMED)
     return f"; in use by job{'s' * (len(tasks) > 1)} {named}{others}" if tasks else ""
-
-
-def _room(task: Task, nodes: list[Capacity]) -> str:
-    spec = task.spec
-    if spec.total_gpus:
-        part = round(spec.gpus * 1000) if 0 < spec.gpus < 1 else 1000
-        free = sum(len(node.gpus_with_room(spec.gpu_type, part)) for node in nodes)
-        if free < spec.total_gpus:
-            foreign = sum(len(node.foreign_gpus) for node in nodes)
-            return (
-                f"waits for {spec.total_gpus:g} GPU{'s' * (spec.total_gpus > 1)}: {free} of "
-                f"{sum(len(node.gpu_types) for node in nodes)} are free"
-            ) + f", and {foreign} busy outside qyard" * bool(foreign)
-    if spec.layout:
-        free, cpus = sum(node.free_cpus for node in nodes), counted(spec.cpus, "CPU")
-        on = f" on {counted(spec.least_nodes, 'node')}" * (spec.least_nodes > 1)
-        idle = sum(not node.used_cpus for node in nodes)
-        return f"waits for room for {cpus}{on}: {free} are free; idle nodes: {idle}"
-    with_gpus = [node for node in nodes if len(node.gpus_with_room(spec.gpu_type, 1)) >= spec.gpus]
-    node = max(with_gpus or nodes, key=lambda node: (node.free_cpus, node.free_memory))
-    if spec.exclusive:
-        return f"waits for a node to itself: {node.name} is in use"
-    if spec.cpus <= node.free_cpus and spec.memory > node.free_memory:
-        asked, left = format_size(spec.memory, round_up=True), format_size(node.free_memory)
-        return (
-            f"waits for {asked} of memory: {left} of {format_size(node.memory)} are free on "
-            f"{node.name}"
-        )
-    if spec.cpus <= node.free_cpus:
-        return f"waits for room on one node: what is free on {node.name} is too little or is kept"
-    return (
-        f"waits for {counted(spec.cpus, 'CPU')}: {node.free_cpus} of {node.cpus} are free on "
-        f"{node.name}"
-    )

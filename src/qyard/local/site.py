@@ -2,7 +2,6 @@
 
 import json
 import os
-import tomllib
 from pathlib import Path
 from typing import Literal
 
@@ -80,6 +79,8 @@ def check_store_url(url: str) -> str:
 
 
 def load(home: Home) -> SiteConfig:
+    import tomllib  # A personal cluster's processes are spared its memory.
+
     try:
         text = Path(home.config).read_text("utf-8-sig")
         return msgspec.convert(tomllib.loads(text), SiteConfig)

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from qyard.model.task import Share, Task
 from qyard.policy.cores import choose_cores
 from qyard.policy.limits import Demand
 from qyard.policy.need import Need
-from qyard.policy.placement import Allocation
+from qyard.policy.placement import Allocation, packing
 from qyard.policy.room import Capacity
 from qyard.policy.tallies import Amounts
 from qyard.policy.terms import Terms
@@ -58,6 +59,8 @@ class Holdings:
         self._kernels: dict[str, set[str]] = {}
         """The nodes that have pinned something, by the kernel that they run on."""
         self._serial = 0
+        self._packing_keys: dict[str, tuple[object, ...]] = {}
+        self._by_packing: SortedList[tuple[object, ...]] = SortedList()
         self._openings: dict[Need, dict[str, Due | None]] = {}
 
     def add(self, task: Task, terms: Terms, amounts: Amounts, demands: list[Demand]) -> Holding:
@@ -116,10 +119,18 @@ class Holdings:
     def update_open(self, node: Capacity) -> None:
         for known in self._openings.values():
             known.pop(node.name, None)
+        if key := self._packing_keys.pop(node.name, None):
+            self._by_packing.remove(key)
         if node.accepting and node.free_cpus:
             self.open[node.name] = node
+            self._packing_keys[node.name] = key = packing(node)
+            self._by_packing.add(key)
         else:
             self.open.pop(node.name, None)
+
+    def fullest_first(self) -> Iterator[Capacity]:
+        """The open nodes, in the order in which `packing` prefers them."""
+        return filter(None, (self.open.get(str(key[-1])) for key in self._by_packing))
 
     def openings(self, need: Need, names: frozenset[str]) -> list[Due]:
         """For each of these nodes, the holding before whose end it cannot meet the need."""

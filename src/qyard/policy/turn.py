@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from qyard.policy.scheduler import Scheduler
 
 _MOST_PROMISES = 16
+_FEW_NODES = 8
 _NODES_PER_MOVE = 100
 """A search through so many costs as much of the budget as the start itself."""
 _SHORTEST_FIRST = attrgetter("run_time", "key")
@@ -207,6 +208,12 @@ class Turn:
             if count > min([scheduler.free(name), *spare]):
                 return None
         usable = scheduler.reach.usable(task)
+        is_plain = not (promises or self._closed or scheduler.reservations or task.spec.layout)
+        if is_plain and len(self._open) > _FEW_NODES and self._packs(entry):
+            nodes_in_order, cpus = scheduler.holdings.fullest_first(), task.spec.cpus
+            roomy = (each for each in nodes_in_order if each.free_cpus >= cpus)
+            tries = (place((node,), task.spec) for node in roomy if node.name in usable)
+            return next(filter(None, tries), None)
         nodes = [
             _narrowed(node, promises) if promises else node
             for name, node in self._open.items()
@@ -216,6 +223,11 @@ class Turn:
             scheduler.reach.unreserved(nodes, task, self._now), task, entry.terms
         )
         return place(nodes, task.spec, preference(scheduler.settings.placement, task.submit_host))
+
+    def _packs(self, entry: Entry) -> bool:
+        """Then the first node with room is the best, and the others need no look."""
+        by_node = entry.terms.quotas.depend_on_node
+        return self._scheduler.settings.placement == "pack" and not by_node
 
     def _room_beside_promises(self, entry: Entry) -> Allocation | None:
         self._make_promises()

@@ -152,6 +152,7 @@ class SQLite(Database):
     def _snapshot(self) -> Iterator[Connection]:
         with closing(_Connection(self.path, "ro")) as db:
             db.execute("PRAGMA temp_store = MEMORY")  # Queries must work on a full disk.
+            db.execute("PRAGMA cache_size = -256")  # KiB. Few pages are read twice.
             db.execute("BEGIN")
             yield db
 

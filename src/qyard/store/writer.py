@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from qyard.model.accounts import Accounts, Consumption
 from qyard.model.changes import Changes, Site, Snapshot
+from qyard.model.commons import Commons
 from qyard.model.indices import Indices
 from qyard.model.peering import Verdict
 from qyard.model.settings import Assignment
@@ -129,7 +130,8 @@ class Store:
                 raise damaged(self.database.name, "its queues and settings are missing")
             next_job, site, accounts = found
             rows = db.stream("SELECT data FROM tasks WHERE ended IS NULL ORDER BY key")
-            tasks = [_decode_task(data) for (data,) in rows]
+            share = Commons().share  # At once, or the copies would all be there together.
+            tasks = [share(_decode_task(data)) for (data,) in rows]
             decode = msgspec.msgpack.decode
             consumption = {
                 key: decode(data, type=Consumption)
