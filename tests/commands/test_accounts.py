@@ -124,7 +124,8 @@ def test_apply_reaches_the_declared_state_and_export_gives_it_back(cluster):
         assert cluster.ok("qyard", "apply", "-", input=text) == "nothing to change\n"
 
     only = "accounts: {physics: {shares: 3}}"
-    assert "- association theory/ada" in cluster.ok("qyard", "apply", "-", input=only)
+    done = cluster.run("qyard", "apply", "-", input=only)
+    assert "- association theory/ada" in done.stdout and "does not list" in done.stderr
     now = cluster.json("export")
     assert (now["users"]["ada"], list(now["queues"])) == (
         {"accounts": ["physics"]},

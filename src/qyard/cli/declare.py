@@ -16,6 +16,10 @@ from qyard.wire.accounts import Reconfigure
 from qyard.wire.requests import Assign
 
 _SECTIONS = Declaration.__struct_fields__
+_REMOVALS = (
+    "qyard apply: '-' marks what a section of the file does not list. That is removed, and a "
+    "setting returns to its default; to keep it, add it to the file"
+)
 
 
 def _live(context: Context) -> tuple[Declaration, set[str]]:
@@ -32,7 +36,8 @@ def apply(argv: Sequence[str], context: Context) -> int:
     about = (
         "Bring the cluster to the state that a file declares, all of it or none.\n"
         "A section that the file lacks is left alone; from one that it has, what is not listed is\n"
-        "removed. Of a sind cluster file, the users and accounts are read."
+        "removed, and a setting returns to its default. So begin with what 'qyard export' prints.\n"
+        "Of a sind cluster file, the users and accounts are read."
     )
     parser = Parser("apply", context, about, "site.yaml --dry-run", "site.yaml")
     parser.add_argument("file", metavar="FILE", help="as 'qyard export' writes it; - for stdin")
@@ -59,6 +64,8 @@ def apply(argv: Sequence[str], context: Context) -> int:
     else:  # Which an operator or a coordinator may do too.
         amended = context.client.accounts.edit(edits, dry_run=options.dry_run)
     print_changes(context, amended, options)
+    if not options.json and any(each.verb == "remove" for each in amended.amendments):
+        context.warn(_REMOVALS)
     return 0
 
 
