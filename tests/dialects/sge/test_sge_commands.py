@@ -157,6 +157,9 @@ def test_configurations_for_the_cluster_and_for_one_host(cluster, sge):
     sge.ok("qconf", "-Mconf", host)
     assert cluster.client.status().nodes[0].settings.prolog == "/bin/true"
     sge.ok("qconf", "-dconf", host)
+    sge.ok("qconf", "-mconf", host, env={"EDITOR": "sed -i '$a rsh_command /usr/bin/ssh'"})
+    assert "/usr/bin/ssh" in sge.ok("qconf", "-sconf", host)
+    sge.ok("qconf", "-dconf", host)
     (node,) = cluster.client.status().nodes
     assert (node.settings.kill_grace, node.memory) == (2, 4 * GIB)
 

@@ -126,7 +126,7 @@ def test_qsh_and_qrsh_x_reach_a_real_display(sge, cluster):
             sge.ok("xauth", "-f", authority, "add", display, *cookie)
             env = {"XAUTHORITY": str(authority)}
             report = "-e", "sh", "-c", 'echo $JOB_NAME $DISPLAY >"$JOB_ID"'
-            sge.ok("qsh", "-cwd", "-display", display, "--", *report, env=env)
+            sge.ok("qsh", "-X", "-cwd", "-display", display, "--", *report, env=env)
             assert cluster.ended(1).state == "completed"
             assert sge.read("1") == f"INTERACTIVE {display}\n"
             sge.ok("qrsh", "-cwd", "-X", "xterm", *report, env=env | {"DISPLAY": display})

@@ -83,7 +83,8 @@ def _save(of: type[Kind], given: Given, site: Site, context: Context) -> None:
             raise QyardError(f"{quoted(given.value)} has no line for {kind.name_key}")
     else:
         name = given.value or ("template" if kind.name_key else GLOBAL)
-        shown = kind.template(name) if adding else _existing(kind, kind.canonical(name))
+        is_new = adding or (of is Configurations and kind.read(kind.canonical(name)) is None)
+        shown = kind.template(name) if is_new else _existing(kind, kind.canonical(name))
         values = attributes.parse(attributes.edited(kind.lines(name, shown), context))
         name = values.get(kind.name_key, name) if adding else name
     name = name if adding and of is Queues else kind.canonical(name)

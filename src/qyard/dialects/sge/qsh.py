@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from qyard.client.jobs import packed
 from qyard.command.context import Context
-from qyard.dialects.options import Option, Options, refused
+from qyard.dialects.options import Option, Options
 from qyard.dialects.sge import interactive, qsub, transport, variables
 from qyard.dialects.sge.frontend import grammar, no_operands, run
 from qyard.dialects.sge.site import Site
@@ -21,7 +21,7 @@ GRAMMAR = grammar(
     "qsh [OPTION...] [-- XTERM-ARGUMENT...]",
     Option("-display", "DISPLAY", "where the xterm appears, in place of $DISPLAY"),
     *interactive.OPTIONS,
-    refused("-X", "", "the xterm connects to the display directly; use qrsh -X xterm"),
+    Option("-X", "", "as without it: the xterm connects to the display by itself"),
 )
 
 
