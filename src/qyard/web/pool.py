@@ -35,31 +35,25 @@ class Pool:
     def _client(self) -> Client:
         if not hasattr(self._own, "client"):
             # With a token from the start, so that it never speaks as this process.
-            self._own.client, self._own.credentials = Client(self._home, token=""), None
+            self._own.client = Client(self._home, token="")
         client: Client = self._own.client
         return client
 
     def _sign_in(self, credentials: Credentials) -> SignedIn:
-        client = self._client()
-        self._own.credentials = None
         try:
-            user = client.sign_in(*credentials)
+            return self._client().sign_in(*credentials)
         except QyardError as error:
             if error.cause is Cause.BAD_TOKEN:
                 raise
             raise HttpError(503, str(error), Cause.UNREACHABLE) from None
-        self._own.credentials = credentials
-        return user
 
     async def identify(self, credentials: Credentials) -> SignedIn:
         return await asyncio.wrap_future(self._threads.submit(self._sign_in, credentials))
 
     async def run(self, credentials: Credentials, work: Callable[[Client], Result]) -> Result:
         def as_user() -> Result:
-            client = self._client()
-            if self._own.credentials != credentials:
-                self._sign_in(credentials)
-            return work(client)
+            self._sign_in(credentials)  # Even with the same token: its user's groups may change.
+            return work(self._client())
 
         return await asyncio.wrap_future(self._threads.submit(as_user))
 
