@@ -1,9 +1,10 @@
 """`qyard web` itself."""
 
+import socket
 import ssl
 
-from harness import require_program
-from webs import ok, serving
+from harness import PATIENCE, require_program
+from webs import Web, events, ok, serving
 
 
 def test_mistakes_are_named(served):
@@ -32,3 +33,22 @@ def test_it_speaks_https_and_stops_with_a_stream_open(served):
             web.process.terminate()
             assert stream.read().startswith(b": open")
     assert web.token not in web.log
+
+
+def test_a_connection_without_a_whole_request_is_closed_and_a_stream_is_not(served):
+    hasty = "import qyard.model.bounds as it; it.HTTP_HEADER_SECONDS = 2; import qyard.__main__"
+    job = served.submit("--hold", "--", "true")
+    with served.popen("python", "-c", hasty, "web", "--port", "0", text=True) as process:
+        try:
+            web = Web(process.stdout.readline().strip())
+            with (
+                web.http.stream("GET", f"/api/v1/events?job={job}") as stream,
+                socket.create_connection(("127.0.0.1", stream.url.port), PATIENCE) as slow,
+            ):
+                slow.sendall(b"GET / HTTP/1.1\r\nHost: ")
+                assert slow.recv(1) == b""
+                served.client.cancel(job)
+                assert list(events(stream))[-1][0] == "end"
+            web.close()
+        finally:
+            process.kill()

@@ -1,5 +1,6 @@
 """Running the application on a socket."""
 
+import asyncio
 import errno
 import ipaddress
 import socket
@@ -7,6 +8,7 @@ import ssl
 from collections.abc import Callable
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from qyard.local.home import Home
 from qyard.model import bounds
@@ -47,12 +49,40 @@ def address_of(listener: socket.socket, host: str, *, secure: bool) -> str:
     return f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
+class _Connection(H11Protocol):
+    """uvicorn waits for ever for a request, so silent strangers could keep all the connections."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._await_request()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._deadline:
+            self._deadline.cancel()
+
+    def _await_request(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(bounds.HTTP_HEADER_SECONDS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if not self.cycle or self.cycle.response_complete:
+            self.transport.close()
+
+
 class Server(uvicorn.Server):
     def __init__(self, home: Home, certificate: str | None, key: str | None) -> None:
         self._app = App(home)
         config = uvicorn.Config(
             self._app,
-            http="h11",
+            http=_Connection,
             ws="none",
             lifespan="off",
             log_config=None,
