@@ -60,6 +60,7 @@ class Channel:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._link: Link[Any] | None = None
+        self._pid = os.getpid()
         self.credentials: SignIn | None = None
         """With these every connection is signed in before it is used."""
         self.unanswered = 0
@@ -92,6 +93,9 @@ class Channel:
     def _pages(
         self, request: object, expected: type[Reply], timeout: float | None
     ) -> Iterator[Reply]:
+        if self._pid != os.getpid():  # A fork would take its parent's replies for its own.
+            self.close()
+            self._pid = os.getpid()
         # While a reply is open its connection is not on offer, so other calls make their own.
         link, self._link = self._link, None
         reusable = was_sent = has_begun = False
