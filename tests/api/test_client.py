@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import signal
+import sys
 from datetime import timedelta
 
 import pytest
@@ -82,6 +83,9 @@ def test_options_mean_what_they_mean_on_the_command_line(common):
         ({"array": 100}, "give an array as a range"),
         ({"array": range(0)}, "has no tasks"),
         ({"environment": {"N": 1}}, "must be texts"),
+        ({"environment": ["N=1"]}, "as a dictionary"),
+        ({"script": ROOT / "job.sh"}, "script is the text"),
+        ({"hold": "no"}, "hold cannot be"),
         ({"directory": "/no/where"}, "does not exist"),
     ],
 )
@@ -101,7 +105,7 @@ def test_many_jobs_keep_their_own_scripts_environments_and_umask(common, monkeyp
     variables = {"WORD": "c"}
     jobs.append(make_job(["/bin/sh", "-c", "echo $WORD"], environment=variables))
     variables["WORD"] = "d"
-    jobs.append(make_job(script="echo $WORD$WORD", environment=variables))
+    jobs.append(make_job(script="\ufeffecho $WORD$WORD\r\n", environment=variables))
     ids = client.submit_many(jobs)
     client.wait(ids)
 
@@ -126,3 +130,34 @@ def test_the_verbs_take_one_id_or_several_and_raise_refusals(common):
     assert client.requeue(job, hold=True) == client.cancel(job) == 1
     with pytest.raises(QyardError, match="'runing' is not a state"):
         client.jobs(states="runing")
+    with pytest.raises(QyardError, match="make_job"):
+        client.submit(["true"])
+    with pytest.raises(QyardError, match="nothing to change"):
+        client.alter(job)
+
+
+def test_jobs_are_listed_by_their_ids_whether_or_not_they_have_ended(common):
+    client = common.client
+    array = client.submit(make_job(script="exit $QYARD_TASK_INDEX", array=range(2)))
+    held = client.submit(make_job(["true"], hold=True))
+
+    assert client.wait(array)
+    assert [each["state"] for each in client.jobs([array, held])] == ["failed", "pending"]
+    assert [each["id"] for each in client.jobs(array, states="failed", by_task=True)] == [
+        f"{array}_1"
+    ]
+    assert client.jobs([]) == client.jobs(states=[]) == []
+    assert [each["job"] for each in client.jobs(states=qyard.State)][-2:] == [array, held]
+    client.cancel(held)
+
+
+def test_a_fork_does_not_read_its_parents_replies(common):
+    program = """if True:
+        import os, qyard
+        client = qyard.Client()
+        jobs = client.submit_many([qyard.make_job(["true"], hold=True)] * 2)
+        own = jobs[bool(os.fork())]
+        assert all(client.show(own)["job"] == own for _ in range(200))
+        print(client.cancel(own), end="")
+    """
+    assert common.ok(sys.executable, "-c", program) == "11"

@@ -25,12 +25,13 @@ def executor(common):
 def test_results_exceptions_and_output_come_back(executor, common, capsys):
     large = os.urandom(100_000)
     echo = executor.submit(lambda data, *, times: print("working") or data * times, large, times=2)
-    wide = executor.with_options(cpus=2).submit(lambda: os.environ["QYARD_CPUS"])
+    other = executor.with_options(cpus=2, environment={"UNIT": " CPUs"})
+    wide = other.submit(lambda: os.environ["QYARD_CPUS"] + os.environ["UNIT"])
     broken = executor.submit(lambda: {}["key"])
     unpicklable = executor.submit(threading.Lock)
 
     assert set(as_completed([echo, wide, broken], PATIENCE)) == {echo, wide, broken}
-    assert (echo.result(), wide.result()) == (large * 2, "2")
+    assert (echo.result(), wide.result()) == (large * 2, "2 CPUs")
     assert capsys.readouterr().err == "working\n"
     error = broken.exception()
     assert isinstance(error, KeyError) and isinstance(error.__cause__, RemoteTraceback)

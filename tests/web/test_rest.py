@@ -23,7 +23,7 @@ def submit(http, **job):
 
 
 def test_a_job_runs_in_its_users_home_with_nothing_of_the_web_process(served, http):
-    job = submit(http, script='#!/bin/sh\r\npwd; echo "$1"; env\r\n', arguments=["a b"])
+    job = submit(http, script='\ufeff#!/bin/sh\r\npwd; echo "$1"; env\r\n', arguments=["a b"])
     assert served.ended(job).state == "completed"
 
     where, argument, *variables = ok(http.get(f"{JOBS}/{job}/log"))["text"].splitlines()
@@ -72,6 +72,24 @@ def test_a_batch_is_taken_whole_or_not_at_all_and_a_repeat_queues_nothing(served
 
     assert ok(keyed[0], 201) == ok(keyed[1], 201)
     assert ok(http.get(JOBS, params={"name": "once"}))["total"] == 1
+    other = http.post(JOBS, json=good | {"name": "another"}, headers={"Idempotency-Key": "k"})
+    assert ok(other, 201)["id"] != ok(keyed[0], 201)["id"]
+
+
+def test_options_are_those_of_the_command_and_can_be_taken_back(served, http):
+    first = submit(http, command=["true"], hold=True)
+    node = served.client.status().nodes[0].name
+    words = ("--on", node, "--nodes", "1", "--afterok", first, "--singleton", "--comment", "why")
+    typed = served.task(served.submit(*words, "--", "true")).spec
+    awaited = [f"afterok:{first}", "singleton"]
+    job = submit(
+        http, command=["true"], nodes=[node], node_count=1, dependencies=awaited, comment="why"
+    )
+
+    for field in ("nodes", "layout", "dependencies", "labels"):
+        assert getattr(served.task(job).spec, field) == getattr(typed, field)
+    ok(http.patch(f"{JOBS}/{job}", json={"dependencies": [], "time_limit": "unlimited"}))
+    assert served.ended(job).state == "completed"
 
 
 def test_directives_that_are_not_read_are_named(http):
@@ -154,6 +172,8 @@ def test_the_cluster_has_the_json_of_its_commands(served, http):
         ("POST", JOBS, b'{"command": "true"}', 400, "command"),
         ("POST", JOBS, b'{"command": ["true"], "cpu": 1}', 400, "unknown field `cpu`"),
         ("POST", JOBS, b'{"command": ["true"], "cpus": 99}', 400, "99"),
+        ("POST", JOBS, b'{"command": ["true"], "memory": 8}', 400, "a number counts bytes"),
+        ("POST", JOBS, b'{"command": ["true"], "dependencies": ["1"]}', 400, "afterok:12"),
         ("POST", JOBS, b'{"command": ["\xff"]}', 400, "bad body"),
         pytest.param("POST", JOBS, b"[" * 100_000, 400, "bad body", id="nested"),
     ],

@@ -102,9 +102,10 @@ def test_an_array_that_waits_is_one_record(http):
 
 def test_what_is_not_honoured_is_named_in_a_warning(http):
     job = {"script": "#!/bin/sh\n#SBATCH -n 9\ntrue\n", "network": "ib", "contiguous": True}
+    job |= {"time_limit": {"number": 5}}
     warnings = ok(submit(http, **job, hold=True, x11=[], deadline=0))["warnings"]
     names = {each["description"].partition(":")[0] for each in warnings}
-    assert names == {"script", "network", "contiguous"}
+    assert names == {"script", "network", "contiguous", "time_limit"}
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,12 @@ def _listed(words: str | Iterable[str]) -> tuple[str, ...]:
     return (words,) if isinstance(words, str) else tuple(words)
 
 
+def _made(job: Submission) -> Submission:
+    if not isinstance(job, Submission):
+        raise QyardError(f"submit what qyard.make_job returns, not {job!r:.200}")
+    return job
+
+
 class Client(Controls, Administration):
     """Talks to the cluster in `home`: by default that of `QYARD_HOME`, else the user's own.
 
@@ -62,7 +68,7 @@ class Client(Controls, Administration):
         self, home: str | os.PathLike[str] | Home | None = None, *, token: str | None = None
     ) -> None:
         if not isinstance(home, Home):
-            home = Home.find(os.environ) if home is None else Home(os.fspath(home))
+            home = Home.find(os.environ) if home is None else Home(os.path.expanduser(home))
         self.home = home
         self.reads_files = True
         """Whether this process is the user, and so may open their files itself."""
@@ -109,14 +115,14 @@ class Client(Controls, Administration):
 
     def submit(self, job: Submission) -> int:
         """Queue a job (see `make_job`). Once its id is returned, it is on the disk."""
-        return self._submit([job])[0]
+        return self.submit_together([_made(job)])[0]
 
     def submit_many(self, jobs: Iterable[Submission]) -> list[int]:
         """Queue jobs in batches. A refusal stops its whole batch; earlier ones stay queued."""
         ids: list[int] = []
         batch: list[Submission] = []
         size, texts = 0, set[bytes]()
-        for job in jobs:
+        for job in map(_made, jobs):
             batch.append(job)
             payload = job.payload
             for text in {payload.environment, payload.script or b""} - texts:
@@ -125,15 +131,12 @@ class Client(Controls, Administration):
             size += sum(map(len, payload.argv)) + 32 * len(job.spec.dependencies)
             size += sum(map(len, job.spec.labels.values()))
             if len(batch) == bounds.JOBS_PER_REQUEST or size > _BATCH_BYTES:
-                ids += self._submit(batch)
+                ids += self.submit_together(batch)
                 batch, size, texts = [], 0, set()
-        return ids + self._submit(batch) if batch else ids
+        return ids + self.submit_together(batch) if batch else ids
 
-    def submit_together(self, jobs: Iterable[Submission], key: str = "") -> list[int]:
+    def submit_together(self, jobs: list[Submission], key: bytes = b"") -> list[int]:
         """Queue all or none. Repeated with the same `key`, it gives the first ids again."""
-        return self._submit(list(jobs), key.encode())
-
-    def _submit(self, jobs: list[Submission], key: bytes = b"") -> list[int]:
         request = rq.Submit(key or os.urandom(16), jobs)
         if len(jobs) > 1:
             from qyard.wire.sharing import shared
@@ -184,7 +187,7 @@ class Client(Controls, Administration):
     # Waiting
 
     def wait(self, jobs: JobIds, timeout: float | None = None) -> bool:
-        """Block until all have ended, across restarts of the server. False after a timeout."""
+        """Until all have ended, well or not, across restarts. False only after a timeout."""
         refs = to_refs(jobs)
         deadline = None if timeout is None else time.monotonic() + timeout
         if self._channel.call(rq.Wait(refs, 0), rq.Waited).ended:
@@ -209,7 +212,7 @@ class Client(Controls, Administration):
         self,
         jobs: JobIds | None = None,
         *,
-        users: Iterable[str] = (),
+        users: str | Iterable[str] = (),
         idle: float | None = None,
     ) -> "Feed":
         """Changes as they are committed, across restarts of the server.
@@ -256,24 +259,36 @@ class Client(Controls, Administration):
 
     def jobs(
         self,
+        jobs: JobIds | None = None,
         *,
-        states: str | Iterable[str] = LIVE,
+        states: str | Iterable[str] | None = None,
         users: str | Iterable[str] = (),
         queues: str | Iterable[str] = (),
         names: str | Iterable[str] = (),
+        by_task: bool = False,
     ) -> "list[JobView]":
-        """Those with tasks that match, by id. By default all that have not ended."""
+        """Those with tasks that match, by id. Without ids or states, all that have not ended.
+
+        An array is one entry, unless `by_task` is set or an id names some of its tasks.
+        """
         from qyard.client.summary import summaries
 
+        refs = () if jobs is None else tuple(to_refs(jobs))
+        if states is None:
+            states = LIVE if jobs is None else State
         if strange := set(states := _listed(states)).difference(State):
             raise QyardError(f"{min(strange)!r} is not a state; they are {', '.join(State)}")
+        if not states or (jobs is not None and not refs):
+            return []  # To a filter, none means any.
         wanted = Filter(
+            refs=refs,
             states=frozenset(map(State, states)),
             users=_listed(users),
             queues=_listed(queues),
             names=tuple(map(os.fsencode, _listed(names))),
         )
-        return [each.to_json(time.time()) for each in summaries(self.tasks(wanted), by_task=False)]
+        found = summaries(self.tasks(wanted), by_task=by_task or any(ref.indices for ref in refs))
+        return [each.to_json(time.time()) for each in found]
 
     def tasks(self, wanted: Filter) -> Iterator[Task]:
         """Rows by job and index, from one snapshot. Pending ones say what they wait for."""

@@ -84,7 +84,8 @@ class Controls:
         from qyard.client.jobs import checked_directory
         from qyard.client.options import changes_of
 
-        changes = changes_of(options)
+        if not (changes := changes_of(options)):
+            raise QyardError("nothing to change: give an option, such as time_limit")
         if "directory" in changes:
             changes["directory"] = checked_directory(os.fsencode(changes["directory"]))
         return _reached(self.change(changes, to_refs(jobs)))

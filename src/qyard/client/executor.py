@@ -209,13 +209,15 @@ class Executor(futures.Executor):
         environment: Mapping[str, str] | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
-        self._options = _checked(options) | {"environment": environment}
+        self._options = _checked(environment, options)
         self._keeper = _Keeper(Client(home), os.fspath(folder or os.path.expanduser("~")))
 
-    def with_options(self, **options: Unpack[JobOptions]) -> Self:
+    def with_options(
+        self, *, environment: Mapping[str, str] | None = None, **options: Unpack[JobOptions]
+    ) -> Self:
         """The same executor, whose calls through this object have these options too."""
         view = copy(self)
-        view._options = self._options | _checked(options)
+        view._options = self._options | _checked(environment, options)
         return view
 
     def submit(
@@ -278,11 +280,12 @@ class Executor(futures.Executor):
             self._keeper.cancel(left)
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(environment: Mapping[str, str] | None, options: Mapping[str, Any]) -> dict[str, Any]:
     changes_of(options)
-    if "stderr" in options:
+    given = {"environment": environment, **options}
+    if given.get("stderr") is not None:
         raise QyardError("a function's stderr goes with its stdout: give only stdout")
-    return dict(options)
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _batches(items: Iterator[Value], size: int) -> Iterator[list[Value]]:

@@ -17,6 +17,7 @@ Text = str | bytes | os.PathLike[str]
 TEXT_FIELDS = {"name", "directory", "command", "stdin", "stdout", "stderr", "shell"}
 
 _SHOWN_BYTES = 200
+_BOM = b"\xef\xbb\xbf"
 
 _last_packed: tuple[dict[Any, Any], bytes] = {}, b""
 
@@ -58,6 +59,28 @@ def job_of_fields(
         environment=packed(os.environ if environment is None else environment),
     )
     return Submission(JobSpec(**fields), payload, indices, ("user",) if hold else ())
+
+
+def mended_script(text: bytes) -> tuple[bytes, list[str]]:
+    """From a script as people save it to one that runs, with a warning for each change."""
+    warnings = []
+    if text.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise QyardError("the script is saved as UTF-16, which no shell reads: save it as UTF-8")
+    if b"\0" in text[:256].partition(b"\n")[0]:
+        raise QyardError("the script is a binary file, or text in UTF-16, and not a script")
+    check_length("script", len(text), bounds.SCRIPT_BYTES)
+    if text.startswith(_BOM):
+        text = text.removeprefix(_BOM)
+        warnings.append("the script starts with a byte order mark, which was removed")
+    # A script with NUL bytes carries an archive, in which every byte counts.
+    if b"\r" in text and b"\0" not in text:
+        converted = text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
+        if converted != text:
+            warnings.append("the script has Windows or Mac line ends, which were converted")
+        text = converted
+    if not text.strip():
+        raise QyardError("the script is empty")
+    return text, warnings
 
 
 def packed(environment: Mapping[str, str]) -> bytes:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from qyard.client import job_words as words
 from qyard.client.inherited import without_job_variables
 from qyard.client.job_shape import parse_count, parse_node_range, shaped
-from qyard.client.jobs import Text, job_of_fields
+from qyard.client.jobs import Text, job_of_fields, mended_script
 from qyard.client.mpi import for_mpirun
 from qyard.model import bounds
 from qyard.model.errors import QyardError
@@ -33,53 +33,53 @@ _parse_duration = lru_cache(64)(words.limit_of(parse_duration))
 
 
 class JobOptions(TypedDict, total=False):
-    """What a job may ask for. A text means what it means to `qyard submit`."""
+    """What a job may ask for. A text means what it means to `qyard submit`; None, not given."""
 
-    name: str
-    queue: str
-    account: str
-    qos: str
-    reservation: str
-    comment: str
-    cpus: int
-    memory: int | str
-    gpus: float | str
-    time_limit: float | str | timedelta
-    nodes: int | str
-    ranks: int
-    ranks_per_node: int
-    features: Words
-    on: Words
-    not_on: Words
-    resources: Mapping[str, int]
-    limits: str
-    exclusive: bool
-    priority: int
-    nice: int
-    start_after: float | str | datetime | timedelta
-    after: Jobs
-    afterok: Jobs
-    afternotok: Jobs
-    afterany: Jobs
-    aftereach: Jobs
-    singleton: bool
-    throttle: int
-    directory: Text
-    stdin: Text
-    stdout: Text
-    stderr: Text
-    append: bool
-    umask: int
-    stage_in: Words
-    stage_out: Words
-    shell: Text
-    warning_signal: str
-    rerunnable: bool
-    retries: int
-    retry_memory_factor: float
-    retry_time_factor: float
-    mail_events: Words
-    mail_to: Words
+    name: str | None
+    queue: str | None
+    account: str | None
+    qos: str | None
+    reservation: str | None
+    comment: str | None
+    cpus: int | None
+    memory: int | str | None
+    gpus: float | str | None
+    time_limit: float | str | timedelta | None
+    nodes: int | str | None
+    ranks: int | None
+    ranks_per_node: int | None
+    features: Words | None
+    on: Words | None
+    not_on: Words | None
+    resources: Mapping[str, int] | None
+    limits: str | None
+    exclusive: bool | None
+    priority: int | None
+    nice: int | None
+    start_after: float | str | datetime | timedelta | None
+    after: Jobs | None
+    afterok: Jobs | None
+    afternotok: Jobs | None
+    afterany: Jobs | None
+    aftereach: Jobs | None
+    singleton: bool | None
+    throttle: int | None
+    directory: Text | None
+    stdin: Text | None
+    stdout: Text | None
+    stderr: Text | None
+    append: bool | None
+    umask: int | None
+    stage_in: Words | None
+    stage_out: Words | None
+    shell: Text | None
+    warning_signal: str | None
+    rerunnable: bool | None
+    retries: int | None
+    retry_memory_factor: float | None
+    retry_time_factor: float | None
+    mail_events: Words | None
+    mail_to: Words | None
 
 
 def make_job(
@@ -96,6 +96,12 @@ def make_job(
     Unless told otherwise it has this process's directory, environment and umask, and writes
     `qyard-ID.out`.
     """
+    if not isinstance(script, str | bytes | None):
+        raise QyardError(
+            f"script is the text of a script, as from read_text(), not {script!r:.200}"
+        )
+    if not isinstance(hold, bool | None):
+        raise QyardError(f"hold cannot be {hold!r:.200}")
     fields = shaped(changes_of(options))
     hosts = fields.pop("output_hosts", None)
     if hosts and any(hosts.values()):
@@ -107,6 +113,11 @@ def make_job(
         fields["umask"] = _umask()
     if environment is None:
         environment = without_job_variables(os.environ)
+    elif not isinstance(environment, Mapping):
+        raise QyardError("give the environment as a dictionary")
+    if script is not None:
+        script, warnings = mended_script(os.fsencode(script))
+        fields["warnings"] = tuple(warnings)
     indices = () if array is None else _indices(array)
     job = job_of_fields(
         command, script=script, environment=environment, array=indices, hold=hold, **fields

@@ -2,13 +2,12 @@
 
 from msgspec import Struct
 
+from qyard.client.jobs import mended_script
 from qyard.command.context import Context
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.text import quoted
-from qyard.model.validation import check_length
 
-_BOM = b"\xef\xbb\xbf"
 _FROM_STDIN = ("-", "/dev/stdin")
 
 
@@ -32,21 +31,5 @@ def read_script(given: str | None, context: Context) -> Script:
 
 
 def clean_script(text: bytes, path: str) -> Script:
-    warnings = []
-    if text.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise QyardError("the script is saved as UTF-16, which no shell reads: save it as UTF-8")
-    if b"\0" in text[:256].partition(b"\n")[0]:
-        raise QyardError("the script is a binary file, or text in UTF-16, and not a script")
-    check_length("script", len(text), bounds.SCRIPT_BYTES)
-    if text.startswith(_BOM):
-        text = text.removeprefix(_BOM)
-        warnings.append("the script starts with a byte order mark, which was removed")
-    # A script with NUL bytes carries an archive, in which every byte counts.
-    if b"\r" in text and b"\0" not in text:
-        converted = text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
-        if converted != text:
-            warnings.append("the script has Windows or Mac line ends, which were converted")
-        text = converted
-    if not text.strip():
-        raise QyardError("the script is empty")
+    text, warnings = mended_script(text)
     return Script(text, path, warnings)

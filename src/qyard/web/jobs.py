@@ -4,12 +4,14 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from hashlib import sha256
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, msgpack
 from msgspec.structs import replace
 
 from qyard.client.job_json import JobView, StepView
+from qyard.client.options import changes_of
 from qyard.client.pages import Page
 from qyard.client.summary import step_json
 from qyard.model import actions, bounds
@@ -18,11 +20,11 @@ from qyard.model.events import Event, Happening
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import SignalTarget, unpack_environment
-from qyard.model.task import LIVE, UNSUCCESSFUL, State
+from qyard.model.task import UNSUCCESSFUL, State
 from qyard.model.units import parse_signal
 from qyard.web.endpoints import Call, Endpoint
 from qyard.web.shapes import Count, Given, Moment
-from qyard.web.submitting import JobChanges, NewJob, spec_changes, submission
+from qyard.web.submitting import JobChanges, NewJob, options_of, submission
 
 _Limit = Annotated[int, Meta(ge=1, le=bounds.PAGE_JOBS)]
 
@@ -147,6 +149,12 @@ def _count(call: Call) -> Counts:
     return Counts([TaskCount(each.queue, each.state, each.tasks) for each in counts])
 
 
+def _retry_key(call: Call, given: list[NewJob]) -> bytes:
+    """With the jobs in it, or others that came under a used key would be taken for queued."""
+    key = call.headers.get("idempotency-key")
+    return sha256(msgpack.encode((key, given), order="sorted")).digest() if key else b""
+
+
 def _accept(call: Call, given: list[NewJob]) -> SubmittedBatch:
     jobs = []
     for number, each in enumerate(given):
@@ -155,7 +163,7 @@ def _accept(call: Call, given: list[NewJob]) -> SubmittedBatch:
         except QyardError as error:
             where = f"jobs[{number}]: " if len(given) > 1 else ""
             raise QyardError(f"{where}{error}", error.cause) from None
-    ids = call.client.submit_together(jobs, call.headers.get("idempotency-key", ""))
+    ids = call.client.submit_together(jobs, _retry_key(call, given))
     specs = [job.spec for job in jobs]
     if raised := [Ref(job) for job, spec in zip(ids, specs, strict=False) if spec.priority > 0]:
         specs += [task.spec for task in call.client.tasks(Filter(refs=tuple(raised)))]
@@ -210,21 +218,21 @@ def _environment(call: Call) -> Environment:
     return Environment({os.fsdecode(name): os.fsdecode(it) for name, it in variables.items()})
 
 
-def _control(action: actions.Action, call: Call) -> Controlled:
-    (result,) = call.client.control(action, [ref_of(call)])
+def _controlled(results: list[actions.Result]) -> Controlled:
+    (result,) = results
     if result.cause:
         raise QyardError(result.message, result.cause)
     return Controlled(str(result.ref), result.tasks)
 
 
+def _control(action: actions.Action, call: Call) -> Controlled:
+    return _controlled(call.client.control(action, [ref_of(call)]))
+
+
 def _alter(call: Call) -> Controlled:
-    live = call.client.tasks(Filter(refs=(ref_of(call),), states=LIVE))
-    changes = spec_changes(call.body, next((row.spec for row in reversed(list(live))), None))
-    if not changes:
+    if not (changes := changes_of(options_of(call.body))):
         raise QyardError("nothing to change: give a field, such as time_limit")
-    if "resources" in changes:
-        changes["resources"] = {name: n or None for name, n in changes["resources"].items()}
-    return _control(actions.Alter(changes), call)
+    return _controlled(call.client.change(changes, [ref_of(call)]))
 
 
 def _signal(call: Call) -> Controlled:

@@ -1,8 +1,9 @@
 """`/metrics`, for Prometheus. No label names a job, a user or a node."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, product
+from operator import attrgetter
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -43,13 +44,13 @@ def _zeros(*choices: Iterable[str]) -> _Samples:
     return dict.fromkeys(product(*choices), 0)
 
 
-def _shares(status: Status, total: str, used: str) -> _Samples:
-    """Of the nodes' CPUs or the like."""
+def _shares(status: Status, amounts: Callable[[NodeStatus], tuple[float, float]]) -> _Samples:
+    """From each node's total of its CPUs or the like, and the part in use."""
     samples = _zeros(("allocated", "free", "unavailable"))
     for node in status.nodes:
-        amounts = _gpus(node) if total == "gpus" else (getattr(node, total), getattr(node, used))
-        samples["allocated",] += amounts[1]
-        samples["free" if node.state == "up" else "unavailable",] += max(amounts[0] - amounts[1], 0)
+        total, used = amounts(node)
+        samples["allocated",] += used
+        samples["free" if node.state == "up" else "unavailable",] += max(total - used, 0)
     return samples
 
 
@@ -63,9 +64,12 @@ def _of_the_cluster(status: Status) -> Iterator[Metric]:
     yield _family("accepting", "0 while the store takes no jobs", (), {(): not status.problem})
     nodes = Counter[tuple[str, ...]]((node.state,) for node in status.nodes)
     yield _family("nodes", "Nodes", ("state",), {**_zeros(_NODE_STATES), **nodes})
-    yield _family("cpus", "CPUs", ("state",), _shares(status, "cpus", "used_cpus"))
-    yield _family("memory_bytes", "Memory", ("state",), _shares(status, "memory", "used_memory"))
-    yield _family("gpus", "GPUs", ("state",), _shares(status, "gpus", ""))
+    for family, about, amounts in (
+        ("cpus", "CPUs", attrgetter("cpus", "used_cpus")),
+        ("memory_bytes", "Memory", attrgetter("memory", "used_memory")),
+    ):
+        yield _family(family, about, ("state",), _shares(status, amounts))
+    yield _family("gpus", "GPUs", ("state",), _shares(status, _gpus))
     resources: _Samples = {}
     for each, total in status.settings.resource.items():
         free = resources[each, "free"] = status.free_resources[each]

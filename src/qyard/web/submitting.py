@@ -4,23 +4,18 @@ Nothing is looked up on this host: this process is not the job's owner, and sees
 """
 
 import os
-import re
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType, field
 from msgspec.structs import asdict, replace
 
-from qyard.client.job_shape import shaped
-from qyard.client.jobs import job_of_fields
-from qyard.client.mpi import for_mpirun
+from qyard.client.options import make_job
 from qyard.dialects import registry
 from qyard.dialects.environment import Login
-from qyard.formats import hostlist
 from qyard.model import bounds
 from qyard.model.errors import QyardError
-from qyard.model.spec import Condition, Dependency, JobSpec, MailEvent, Submission
+from qyard.model.spec import MailEvent, Submission
 from qyard.model.text import quoted
-from qyard.model.units import parse_duration, parse_size
 from qyard.web.shapes import Count, Given, Moment
 from qyard.wire.tokens import SignedIn
 
@@ -31,6 +26,7 @@ _Path = Annotated[str, Meta(description="From `directory`; {job}, {index}, {name
 _Hosts = Annotated[list[str], Meta(description="Names, or lists such as n[1-4]", max_length=1000)]
 _Awaited = Annotated[list[str], Meta(description="Such as afterok:12, afterany:12_3, singleton")]
 _Features = Annotated[list[str], Meta(description="That its nodes have; A|B is either")]
+_Gpus = Annotated[float | str, Meta(description="On each node: 2, 0.25 or a100:2")]
 _Priority = Annotated[int, Meta(ge=-bounds.PRIORITY, le=bounds.PRIORITY)]
 
 
@@ -45,8 +41,7 @@ class JobChanges(Given, kw_only=True):
     cpus: Annotated[_Some, Meta(description="For each rank, if it has ranks")] | UnsetType = UNSET
     memory: _Size | UnsetType = UNSET
     time_limit: _Time | UnsetType = UNSET
-    gpus: Annotated[float, Meta(ge=0, le=bounds.GPUS_PER_NODE)] | UnsetType = UNSET
-    gpu_type: str | UnsetType = UNSET
+    gpus: _Gpus | UnsetType = UNSET
     node_count: _Some | UnsetType = UNSET
     ranks: _Some | UnsetType = UNSET
     ranks_per_node: _Some | UnsetType = UNSET
@@ -84,45 +79,30 @@ class NewJob(JobChanges, kw_only=True):
     hold: bool = False
 
 
-def _dependency(text: str) -> Dependency:
-    if text == Condition.SINGLETON:
-        return Dependency(Condition.SINGLETON)
-    match = re.fullmatch(r"(after[a-z]*):([0-9]{1,15})(?:_([0-9]{1,10}))?", text.strip())
-    if not match or match[1] not in list(Condition):
-        raise QyardError(f"{quoted(text)} is not a dependency such as afterok:12")
-    return Dependency(Condition(match[1]), int(match[2]), int(match[3]) if match[3] else None)
+_IN_PYTHON = {"node_count": "nodes", "nodes": "on", "excluded_nodes": "not_on"}
+_CONDITIONS = ("after", "afterok", "afternotok", "afterany", "aftereach")
 
 
-def _hosts(lists: list[str]) -> tuple[str, ...]:
-    return tuple(hostlist.expand(",".join(lists))) if lists else ()
-
-
-_READERS: dict[str, Any] = {
-    **dict.fromkeys(("name", "stdin", "stdout", "stderr"), os.fsencode),
-    "memory": lambda given: parse_size(given) if isinstance(given, str) else given,
-    "time_limit": lambda given: parse_duration(given) if isinstance(given, str) else given,
-    "gpu_type": str.lower,
-    "node_count": lambda count: (count, count),
-    "features": lambda given: tuple(tuple(each.split("|")) for each in given),
-    "nodes": _hosts,
-    "excluded_nodes": _hosts,
-    "dependencies": lambda given: tuple(map(_dependency, given)),
-    "comment": lambda text: {"comment": os.fsencode(text)},
-}
-_FIELDS = {"node_count": "node_range", "ranks": "rank_count", "comment": "labels"}
-
-
-def spec_changes(given: JobChanges, before: JobSpec | None = None) -> dict[str, Any]:
-    changes = {
-        _FIELDS.get(name, name): _READERS[name](value) if name in _READERS else value
+def options_of(given: JobChanges) -> dict[str, Any]:
+    """As `make_job` takes them."""
+    options = {
+        _IN_PYTHON.get(name, name): value
         for name, value in asdict(given).items()
         if value is not UNSET and name in JobChanges.__struct_fields__
     }
-    return shaped(changes, before)
+    if "dependencies" in options:
+        options |= _awaited(options.pop("dependencies"))
+    return options
 
 
-def login_of(user: SignedIn) -> Login:
-    return Login(user.name, user.home, user.shell)
+def _awaited(dependencies: list[str]) -> dict[str, Any]:
+    ids: dict[str, list[str]] = {condition: [] for condition in _CONDITIONS}
+    for text in (each for each in dependencies if each != "singleton"):
+        condition, _, jobs = text.strip().partition(":")
+        if condition not in ids:
+            raise QyardError(f"{quoted(text)} is not a dependency such as afterok:12")
+        ids[condition].append(jobs)
+    return {**ids, "singleton": "singleton" in dependencies}
 
 
 def submission(given: NewJob, user: SignedIn) -> Submission:
@@ -130,18 +110,19 @@ def submission(given: NewJob, user: SignedIn) -> Submission:
         raise QyardError("give either a command, as a list of words, or a script")
     if given.arguments and given.command:
         raise QyardError("arguments are for a script; a command's own follow it in its list")
-    fields, login = spec_changes(given), login_of(user)
-    script = None if given.script is None else given.script.replace("\r\n", "\n").encode()
-    if script and (dialect := registry.dialect_of(script)):
-        fields["warnings"] = (f"the script's {dialect} directives are not read over HTTP",)
-    job = job_of_fields(
+    login = Login(user.name, user.home, user.shell)
+    job = make_job(
         given.command or given.arguments,
-        script=script,
+        script=given.script,
         environment=login.environment | given.environment,
-        array=given.array,
+        array=given.array or None,
         hold=given.hold,
         directory="/",
-        **fields,
+        umask=0o022,
+        **options_of(given),
     )
-    spec = replace(job.spec, directory=os.fsencode(login.path(given.directory)))
-    return replace(job, spec=spec, payload=for_mpirun(job.payload) if spec.layout else job.payload)
+    warnings = job.spec.warnings
+    if dialect := registry.dialect_of(job.payload.script or b""):
+        warnings += (f"the script's {dialect} directives are not read over HTTP",)
+    directory = os.fsencode(login.path(given.directory))
+    return replace(job, spec=replace(job.spec, directory=directory, warnings=warnings))

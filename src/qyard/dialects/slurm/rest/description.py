@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict, replace
 
-from qyard.command.scripts import Script
+from qyard.command.scripts import clean_script
 from qyard.dialects import registry
 from qyard.dialects.options import Options
 from qyard.dialects.slurm import queueing, submission, values
@@ -167,6 +167,8 @@ def _fields(description: Struct, exchange: Exchange) -> Fields:
             raise QyardError(f"{name}: this field is not supported")
         if name in IGNORED and not _is_empty(value):
             exchange.advise([f"{name}: ignored, because qyard has no such setting"])
+        if isinstance(value, Number) and value.number and not (value.set or value.infinite):
+            exchange.advise([f'{name}: ignored, because it lacks "set": true'])
         if name in _TYPES and value is not None and name not in ("argv", "environment"):
             try:
                 fields[name] = _text(name, value)
@@ -251,10 +253,9 @@ def submit(request: Submit, exchange: Exchange) -> int:
         raise QyardError("user_id: a job runs as the user of the token", Cause.DENIED)
     if "group_id" in fields:
         exchange.advise(["group_id: ignored, because a job has its user's own group"])
-    script = (request.script or fields.get("script", "")).replace("\r\n", "\n").encode()
-    if not script.strip():
-        raise QyardError("script: the batch script is empty or missing")
-    if registry.dialect_of(script):
+    script = clean_script((request.script or fields.get("script", "")).encode(), "")
+    exchange.advise(script.warnings)
+    if registry.dialect_of(script.text):
         exchange.advise(["script: its directives are not read; give them as fields of the job"])
     options = Options(submission.GRAMMAR)
     for name, word in _words(fields):
@@ -265,7 +266,7 @@ def submit(request: Submit, exchange: Exchange) -> int:
     program, *arguments = description.argv or [""]
     with _building:
         title = os.path.basename(os.fsencode(program)) or b"slurmrestd"
-        job = submission.batch_job(options, Script(script, "", []), arguments, (), exchange, title)
+        job = submission.batch_job(options, script, arguments, (), exchange, title)
     job = replace(job, spec=replace(job.spec, start_after=_begin(fields.get("begin_time", "0"))))
     exchange.advise(job.spec.warnings)
     number = _offer(job, options, exchange.client.submit)
