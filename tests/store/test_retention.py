@@ -1,5 +1,6 @@
 """History that is past `keep_history`."""
 
+import asyncio
 import time
 from contextlib import closing
 
@@ -12,9 +13,13 @@ from qyard.model.delivery import Delivery, Parcel
 from qyard.model.events import Event, Happening
 from qyard.model.filters import Filter
 from qyard.model.indices import Indices
+from qyard.model.settings import Assignment
+from qyard.model.site import Peer
 from qyard.model.spec import JobSpec
-from qyard.model.task import ArrayShape, Outcome, Owner, State, Task
-from qyard.store import charges, location, pruning
+from qyard.model.task import ArrayShape, Guest, Outcome, Owner, State, Task, Transfer
+from qyard.server.core import Core
+from qyard.server.retention import Retention
+from qyard.store import charges, location, pruning, queries
 from qyard.store.writer import Intake, Store
 
 pytestmark = pytest.mark.both_stores
@@ -114,3 +119,24 @@ def test_a_large_array_goes_in_portions_and_what_is_unfinished_stays(database):
 
     assert left == [255, 255, 155, 55, 4] and count(database, "events") == 0
     assert cpu_seconds() == pytest.approx(before)
+
+
+def test_a_job_from_a_peer_stays_until_the_peer_can_hear_of_its_end(database):
+    guest = Guest("far", 9, "ada", "far", Transfer(9, 1, 1))
+    rows = ran(1, 1, 2, guest=guest), ran(2, 1, 2)
+
+    def jobs():
+        return [row.job for row in queries.tasks(database, Filter())]
+
+    async def story(store):
+        core = Core(store)
+        core.cluster.site.peers["far"] = Peer("far", b"pact")
+        Retention(core)
+        await asyncio.to_thread(eventually, lambda: 2 not in jobs())
+        assert jobs() == [1]
+        core.cluster.traffic.linked.add("far")
+        await asyncio.to_thread(eventually, lambda: not jobs())
+
+    with closing(Store(database, Assignment("keep_history", "1s", "", "test", 1))) as store:
+        store.commit(Changes({task.job: {task.key: task} for task in rows}), Intake(), 2)
+        asyncio.run(story(store))

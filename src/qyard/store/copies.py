@@ -62,7 +62,8 @@ def next_job(database: Database, db: Connection) -> int:
 def cast_doubt(db: Connection, first_id: int, now: float) -> tuple[int, int]:
     """On all that was unfinished in a backup. Counts the tasks that are held, and those that ran.
 
-    One that was running is left to its node's word (see `engine.restoration`).
+    One that was running is left to its node's word (see `engine.restoration`), and one that had
+    left to that of the other cluster. Either is held if it comes back to the queue.
     """
     db.execute("UPDATE site SET next_job = ?", (first_id,))
     site = msgspec.msgpack.decode(db.execute("SELECT data FROM site").fetchone()[0], type=Site)
@@ -71,18 +72,16 @@ def cast_doubt(db: Connection, first_id: int, now: float) -> tuple[int, int]:
         task = _decode_task(
             db.execute("SELECT data FROM tasks WHERE key = ?", (key,)).fetchone()[0]
         )
-        if task.away:
-            continue  # The other cluster knows what has become of it.
         task.restored = True
         if task.is_internal:
             _presume_begun(task, site, now)
-        elif task.state is State.PENDING:
+        elif task.state is State.PENDING and not (task.away and task.away.job):
             held += task.count
             task.holds = tuple(dict.fromkeys((*task.holds, "system")))
             indices = task.indices if task.array else None
             event = Event(task.job, indices, now, Happening.HELD, "by the restore of a backup")
             db.execute(ADD_EVENT, (task.job, msgspec.msgpack.encode(event)))
-        else:
+        elif not task.away:
             running += task.count
         db.execute(PUT_TASK, columns(task))
     return held, running
