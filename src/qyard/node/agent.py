@@ -49,9 +49,12 @@ _LONGEST_RETRY_SECONDS = 0.5
 _LONGEST_NETWORK_RETRY_SECONDS = 2
 _CONNECT_SECONDS = 1
 _LOOKOUT_SECONDS = 0.75
+_FIRST_HEARTBEAT_SECONDS = 5
 _LOAD_SECONDS = 5
 """As often as the kernel works it out."""
 _BATCH_SECONDS = 0.006
+
+Chore = Coroutine[None, None, None]
 
 
 class _Uplink(asyncio.Protocol):
@@ -106,6 +109,8 @@ class Agent:
         self._contact = 0.0
         """A time, by this node's clock, after which the server is known to have heard from it."""
         self._answered = 0.0
+        self._configure = Configure(Settings(), _FIRST_HEARTBEAT_SECONDS if self._remote else 0)
+        """The latest. Its timeout also holds for a `Join`, which may get no answer."""
         self._overloaded = False
         self._complaint = ""
 
@@ -159,7 +164,7 @@ class Agent:
         self._uplink, self._complaint = uplink, ""
         self._contact = self._answered = clock()
         uplink.send(Join(self._machine, self._flock.reports(), os.getpid(), self._busy_gpus))
-        self._set_chores([*map(asyncio.create_task, self._lookout(0))])
+        self._set_chores(self._keeping_touch(usual_silence=0))
         try:
             await uplink.lost.wait()
         finally:
@@ -216,16 +221,22 @@ class Agent:
             self._contact = message.sent
         self._flock.renew_leases(self._contact)
         if isinstance(message, Configure):
-            chores = [self._beat(message)] if message.heartbeat else []
-            chores += self._lookout(message.heartbeat)
+            self._configure = message
+            chores = self._keeping_touch(usual_silence=message.heartbeat)
             if self._machine.compute:
                 chores += self._check_health(message.settings), self._watch_load(message.settings)
-            self._set_chores([*map(asyncio.create_task, chores)])
+            self._set_chores(chores)
 
-    def _set_chores(self, chores: list[asyncio.Task[None]]) -> None:
+    def _set_chores(self, chores: list[Chore]) -> None:
         for chore in self._chores:
             chore.cancel()
-        self._chores = chores
+        self._chores = [*map(asyncio.create_task, chores)]
+
+    def _keeping_touch(self, usual_silence: float) -> list[Chore]:
+        chores = [self._beat(self._configure)] if self._configure.heartbeat else []
+        if self._remote and len(self.allegiance.known.heads) > 1:
+            chores.append(self._look_for_successor(self._remote, usual_silence))
+        return chores
 
     async def _beat(self, configure: Configure) -> None:
         while self._uplink:
@@ -234,18 +245,13 @@ class Agent:
             self._uplink.send(Ping(clock()))
             await asyncio.sleep(configure.heartbeat)
 
-    def _lookout(self, heartbeat: float) -> list[Coroutine[None, None, None]]:
-        if self._remote and len(self.allegiance.known.heads) > 1:
-            return [self._look_for_successor(self._remote, heartbeat)]
-        return []
-
-    async def _look_for_successor(self, config: SiteConfig, heartbeat: float) -> None:
+    async def _look_for_successor(self, config: SiteConfig, usual_silence: float) -> None:
         """A leader that is only slow is kept: it is left once another has proved to be later."""
         from qyard.auth.dial import dial
 
         while uplink := self._uplink:
             await asyncio.sleep(_LOOKOUT_SECONDS)
-            if clock() - self._answered > heartbeat + _LOOKOUT_SECONDS:
+            if clock() - self._answered > usual_silence + _LOOKOUT_SECONDS:
                 with suppress(QyardError):
                     (await dial(self._home, config, after=self._call)).close()
                     uplink.transport.abort()
