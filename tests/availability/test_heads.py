@@ -271,6 +271,16 @@ def test_an_outage_of_the_database_is_ridden_out(twins):
     assert "NODE DOWN: node worker" not in "".join(news())
 
 
+def test_an_idle_leader_notices_by_itself_that_its_connection_to_the_database_is_lost(twins):
+    twins.roles()
+    epoch = twins.client.status().epoch
+    writer = f"pg_stat_activity WHERE application_name = 'qyard writer {epoch}'"
+
+    assert twins.postgres.sql(f"SELECT pg_terminate_backend(pid) FROM {writer}") == [(True,)]
+
+    eventually(lambda: twins.client.status().epoch > epoch, "the leader to load the store anew")
+
+
 def test_a_listing_waits_for_the_database(twins):
     job = twins.worker.submit("--hold", "--", "true")
     with twins.short_lease() as (leader, _):

@@ -109,10 +109,8 @@ def test_a_handover_goes_to_the_server_that_was_named(database):
         server(database, "c", LONG) as c,
         server(database, "c", LONG) as restarted,
     ):
-        assert a.campaign() and a.renew() == ""
-        c.ask_for_handover("c")
-        assert c.campaign() is None and a.renew() == "c"
-        a.resign()
+        assert a.campaign() and c.campaign() is None
+        a.resign("c")
 
         assert (a.campaign(), b.campaign()) == (None, None)
         assert c.campaign() == a.epoch + 1
@@ -133,6 +131,24 @@ def test_of_many_that_campaign_at_once_on_an_empty_database_one_wins(postgres_ur
     for thread in threads:
         thread.join()
     assert won.count(None) == 3 and len(won) == 4
+
+
+def test_a_store_that_has_vanished_is_not_made_anew(postgres, postgres_url):
+    with closing(Postgres(postgres_url)) as database, server(database, "a", LONG) as a:
+        assert a.campaign()
+        postgres.sql("DROP SCHEMA qyard CASCADE", postgres_url)
+
+        for words in ("is damaged", "is gone"):
+            with pytest.raises(StoreError, match=words):
+                a.renew()
+        assert not database.exists()
+
+
+def test_the_writer_bears_with_a_slow_database_for_as_long_as_it_is_told(postgres_url):
+    with closing(Store(Postgres(postgres_url))) as store:
+        store.keep_in_touch(90)
+
+        assert store._value("SHOW statement_timeout") == "90s"
 
 
 def test_a_commit_checks_the_epoch_itself(postgres, postgres_url):

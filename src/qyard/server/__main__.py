@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from qyard.server.tenure import Tenure
 
 _LAST_MAIL_SECONDS = 5
+_TOUCH_SECONDS = 1
 _TLS_BUFFER_BYTES = 32 * 1024
 
 
@@ -76,8 +77,10 @@ async def serve(home: Home, config: SiteConfig | None, ready: Callable[[], None]
         name = config.host_name if config else host_name()
         own = printable(home.path)
         where = f"{config.server}:{config.port}" if config and config.server else own
-        seconds = known_heads.load(home).takeover_timeout or Settings().takeover_timeout
-        election = Election(database, name, where, seconds, *presets)
+        known = known_heads.load(home)
+        seconds = known.takeover_timeout or Settings().takeover_timeout
+        is_new = not known.term.store and daemon.inheritance() is None
+        election = Election(database, name, where, seconds, *presets, may_create=is_new)
         tenure = await take_office(election, doors, context, ready)
     try:
         with closing(Store(database, *presets, epoch=tenure.epoch if tenure else 0)) as store:
@@ -98,12 +101,28 @@ def _may_lead(core: Core, config: SiteConfig | None) -> bool:
         if config.host_name in core.cluster.site.former_heads:
             logging.error("this host was removed from the heads of its site, so its server stops")
             return False
-        with core.changing() as cluster:
-            heads.take_office(cluster, Head(config.host_name, config.server, config.port))
+        _record_office(core, config)
     elif config:
         with core.changing() as cluster:
             heads.rule_alone(cluster, config.host_name)
     return True
+
+
+def _record_office(core: Core, config: SiteConfig) -> None:
+    with core.changing() as cluster:
+        heads.take_office(cluster, Head(config.host_name, config.server, config.port))
+
+
+async def _keep_in_touch(core: Core, config: SiteConfig | None) -> None:
+    """So that no request is the first to find out that the database has been restarted."""
+    while True:
+        settings = core.cluster.settings
+        # The loop stands still for as long as it waits, and nodes must not give up on it.
+        patience = min(settings.takeover_timeout, settings.node_timeout / 2)
+        core.keep_in_touch(patience)
+        if config and config.holds_election and core.cluster.site.leader != config.host_name:
+            _record_office(core, config)  # The commit of it has failed.
+        await asyncio.sleep(_TOUCH_SECONDS)
 
 
 async def _lead(
@@ -154,12 +173,14 @@ async def _lead(
             ssl_handshake_timeout=bounds.STALL_SECONDS if context else None,
         )
         servers.append(remote)
+    touching = asyncio.create_task(_keep_in_touch(core, config)) if tenure else None
     ready()
     try:
         await asyncio.shield(core.failed)
     finally:
-        if tenure:
+        if tenure and touching:
             tenure.is_stopping = True
+            touching.cancel()
         if handlers.heads:
             handlers.heads.close()
         for server in servers:

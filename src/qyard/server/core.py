@@ -74,6 +74,13 @@ class Core:
         if self._office:
             self._office.check()
 
+    def keep_in_touch(self, patience: float) -> None:
+        try:
+            self.store.keep_in_touch(patience)
+        except StoreError as error:
+            self._leave_office_after(error)
+            logging.error("%s", error)
+
     def _leave_office_after(self, error: QyardError) -> None:
         """Only a new epoch and a new load settle what became of a commit that went unanswered."""
         if self._office and isinstance(error, Unreachable | Deposed):

@@ -34,8 +34,8 @@ class _Candidate:
         listener: socket.socket | None,
         context: ssl.SSLContext | None,
         ready: Callable[[], None],
-    ) -> tuple[int, float]:
-        """The epoch, and when its lease was asked for."""
+    ) -> float:
+        """Returns when the lease was asked for."""
         server, has_told, can_refuse = None, False, daemon.inheritance() is None
         if listener:
             server = await asyncio.get_running_loop().create_server(
@@ -47,10 +47,9 @@ class _Candidate:
             )
         try:
             while True:
-                asked_at = clock()
                 try:
-                    if epoch := await off_loop("the election", self._campaign, None):
-                        return epoch, asked_at
+                    if asked_at := await off_loop("the election", self._campaign, None):
+                        return asked_at
                 except StoreError as error:
                     if can_refuse and not (listener and isinstance(error, Unreachable)):
                         raise
@@ -66,10 +65,12 @@ class _Candidate:
             if server:
                 server.close()
 
-    def _campaign(self) -> int | None:
-        if epoch := self._election.campaign():
-            return epoch
+    def _campaign(self) -> float | None:
+        # This connects, which may take longer than a lease lasts.
         leader, where = self._election.leader(), None
+        asked_at = clock()
+        if self._election.campaign():
+            return asked_at
         with suppress(ValueError):
             host, _, port = leader.address.rpartition(":")
             where = (host, int(port)) if leader.seconds_left > 0 else None
@@ -96,6 +97,6 @@ async def take_office(
     """Stand by until the lease is won."""
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
     candidate = _Candidate(election, has_yielded=doors.has_yielded)
-    epoch, asked_at = await candidate.win(doors.network, context, ready)
-    logging.info("this server leads, in epoch %d", epoch)
+    asked_at = await candidate.win(doors.network, context, ready)
+    logging.info("this server leads, in epoch %d", election.epoch)
     return Tenure(election, asked_at, doors.start_afresh)

@@ -69,8 +69,7 @@ class Tenure:
     def hand_over(self, successor: str) -> NoReturn:
         """On the loop, which thus says nothing between the resignation and the end."""
         with self._calling, suppress(StoreError):
-            self._election.ask_for_handover(successor)
-            self._election.resign()
+            self._election.resign(successor)
         self.step_down(f"it has handed over to {successor}", by_choice=True)
 
     def resign(self) -> None:

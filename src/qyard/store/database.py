@@ -12,6 +12,9 @@ import msgspec
 
 from qyard.store.errors import StoreError, damaged
 
+PATIENCE = 5
+"""Seconds of silence after which a database counts as unreachable, unless more are allowed."""
+
 Values = Sequence[object]
 Batch = tuple[str, Iterable[Values]]
 """A statement, and the values for each of its runs."""
@@ -39,6 +42,10 @@ class Connection(ABC):
     @abstractmethod
     def transaction(self) -> AbstractContextManager[object]:
         """For work that reads as it goes. It is given all the time that it needs."""
+
+    @abstractmethod
+    def set_patience(self, seconds: float) -> None:
+        """It asks the database, and so fails if the connection is lost."""
 
     @abstractmethod
     def become_writer(self, epoch: int) -> None:
@@ -90,8 +97,8 @@ class Database(ABC):
         """Refuse a store that is damaged or not qyard's, without changing it."""
 
     @abstractmethod
-    def connect(self, patience: float = 5) -> Connection:
-        """For writing. After `patience` seconds of silence the database counts as unreachable."""
+    def connect(self, patience: float = PATIENCE) -> Connection:
+        """For writing."""
 
     @abstractmethod
     def _snapshot(self) -> AbstractContextManager[Connection]: ...

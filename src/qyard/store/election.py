@@ -21,12 +21,10 @@ class Leader(NamedTuple):
     address: str
     seconds_left: float
     """Of its lease. Unless this is positive, nobody leads."""
-    successor: str
-    """The server to which it was asked to hand over."""
 
 
 def current_leader(database: Database, db: Connection) -> Leader:
-    query = f"SELECT epoch, holder, address, lease_end - {database.clock}, successor FROM leader"
+    query = f"SELECT epoch, holder, address, lease_end - {database.clock} FROM leader"
     if (row := db.execute(query).fetchone()) is None:
         raise damaged(database.name, "its epoch is missing")
     return Leader._make(row)
@@ -42,8 +40,9 @@ class Election:
         address: str,
         lease_seconds: float,
         *presets: Assignment,
+        may_create: bool = True,
     ) -> None:
-        self._database, self._presets = database, presets
+        self._database, self._presets, self._may_create = database, presets, may_create
         self._name, self._address, self.lease_seconds = name, address, float(lease_seconds)
         self._db: Connection | None = None
         self.epoch = 0
@@ -53,7 +52,7 @@ class Election:
         """The new epoch, if it has won. It need not wait for the lease of its own predecessor."""
         now = self._database.clock
         is_open = (
-            "(holder = ?1 AND address = ?2 AND successor IN ('', ?1))"
+            "(holder = ?1 AND address = ?2 AND successor = '')"
             f" OR lease_end + CASE WHEN successor IN ('', ?1) THEN 0 ELSE ?3 END <= {now}"
         )
         own = self._name, self._address, float(self.lease_seconds)
@@ -71,24 +70,16 @@ class Election:
         self.epoch = int(won[0])
         return self.epoch
 
-    def renew(self) -> str:
-        """Returns the server to which it should hand over, if any. Raises `Deposed`."""
+    def renew(self) -> None:
+        """Raises `Deposed`."""
         statement = f"UPDATE leader SET lease_end = {self._database.clock} + ? WHERE epoch = ?"
-        if not (
-            row := self._ask(f"{statement} RETURNING successor", self.lease_seconds, self.epoch)
-        ):
+        if not self._ask(f"{statement} RETURNING 1", self.lease_seconds, self.epoch):
             raise Deposed(self._database.name)
-        return str(row[0])
 
-    def resign(self) -> None:
-        """A successor that was asked for then has the length of one lease to come first."""
-        statement = f"UPDATE leader SET lease_end = {self._database.clock} WHERE epoch = ?"
-        self._ask(f"{statement} RETURNING 1", self.epoch)
-
-    def ask_for_handover(self, name: str) -> None:
-        """The leader learns of it when it next renews. Naming the leader withdraws the wish."""
-        choice = "CASE WHEN holder = ?1 THEN '' ELSE ?1 END"
-        self._ask(f"UPDATE leader SET successor = {choice} RETURNING 1", name)
+    def resign(self, successor: str = "") -> None:
+        """A successor has the length of one lease to come first."""
+        ending = f"UPDATE leader SET lease_end = {self._database.clock}, successor = ?"
+        self._ask(f"{ending} WHERE epoch = ? RETURNING 1", successor, self.epoch)
 
     def leader(self) -> Leader:
         with self._connected() as db:
@@ -109,9 +100,19 @@ class Election:
         try:
             with self._database.translating_errors():
                 if self._db is None:
-                    schema.prepare(self._database, self._presets)
-                    self._db = self._database.connect(self.lease_seconds)
+                    self._db = self._connect()
                 yield self._db
         except StoreError:
             self.close()
             raise
+
+    def _connect(self) -> Connection:
+        """A new store in the place of one that is being restored would disown all running jobs."""
+        if not (self._may_create or self._database.exists()):
+            raise StoreError(
+                f"the store in {self._database.name} is gone: run 'qyard down', then 'qyard "
+                "restore' a backup, or delete heads.json to start an empty cluster"
+            )
+        schema.prepare(self._database, self._presets)
+        self._may_create = False
+        return self._database.connect(self.lease_seconds)

@@ -21,7 +21,7 @@ from psycopg.types.numeric import Int8BinaryDumper
 
 from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
-from qyard.store.database import Batch, Connection, Database, Rows, Values
+from qyard.store.database import PATIENCE, Batch, Connection, Database, Rows, Values
 from qyard.store.errors import Deposed, StoreError, Unreachable, damaged
 
 _WRITER, _READER = "qyard writer", "qyard reader"
@@ -140,6 +140,10 @@ class _Connection(Connection):
         finally:
             session.patience = usual
 
+    def set_patience(self, seconds: float) -> None:
+        self._session.patience = seconds
+        self._session.execute(f"SET statement_timeout = {int(seconds * 1000)}", prepare=False)
+
     def become_writer(self, epoch: int) -> None:
         """This waits for a commit that is under way, so what is read afterwards is final."""
         if not self.execute("SELECT 1 FROM leader WHERE epoch = ?", (epoch,)).fetchone():
@@ -197,12 +201,13 @@ class Postgres(Database):
         self.url, self.name, self._passfile = url, printable(url), passfile
         self._idle: list[_Connection] = []
         self._readers = threading.Semaphore(_READERS)
+        self._reached = ""
+        """The host that took the latest connection."""
 
     def _open(self, role: str, patience: float) -> _Connection:
         milliseconds = int(patience * 1000)
         usual: dict[str, Any] = {
-            "connect_timeout": int(min(patience, 5)),
-            "tcp_user_timeout": milliseconds,
+            "connect_timeout": int(min(patience, PATIENCE)),
             "keepalives_idle": 10,
             "target_session_attrs": "read-write",
         }
@@ -214,15 +219,17 @@ class Postgres(Database):
             context=_ADAPTERS,
             cursor_factory=psycopg.RawCursor,
             prepare_threshold=0 if role == _WRITER else None,
-            **usual,
+            **_beginning_with(self._reached, usual),
         )
-        session.patience = min(patience, 5)
+        self._reached, session.patience = session.info.host, min(patience, PATIENCE)
         # A writer's plans are made while the tables are small, and kept when they have grown.
+        # Without keepalives, the snapshots of a head that lost power would stay open for hours.
         settings = f"""
             SET search_path = qyard; SET jit = off; SET statement_timeout = {milliseconds};
             SET idle_in_transaction_session_timeout = {milliseconds if role == _WRITER else 0};
             SET enable_seqscan = {role == _READER}; SET cursor_tuple_fraction = 1;
             SET default_transaction_isolation = 'read committed';
+            SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;
             SELECT set_config('synchronous_commit', 'on', false)
             WHERE current_setting('synchronous_commit') != 'remote_apply'
         """
@@ -236,7 +243,7 @@ class Postgres(Database):
         session.patience = patience
         return _Connection(session, self.name)
 
-    def connect(self, patience: float = 5) -> Connection:
+    def connect(self, patience: float = PATIENCE) -> Connection:
         return self._open(_WRITER, max(patience, 2))
 
     def exists(self) -> bool:
@@ -332,6 +339,16 @@ class Postgres(Database):
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+def _beginning_with(host: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Hosts are tried in turn, and one that has lost power costs each connection a timeout."""
+    hosts = options.get("host", "").split(",")
+    first, turned = hosts.index(host) if host in hosts else 0, {}
+    for key in options.keys() & {"host", "hostaddr", "port"}:
+        each = options[key].split(",")
+        turned[key] = ",".join(each[first:] + each[:first])
+    return options | turned
 
 
 def _make(db: Connection, fill: Callable[[Connection], None]) -> None:

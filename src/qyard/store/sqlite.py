@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qyard.model.text import printable
-from qyard.store.database import Batch, Connection, Database, Rows, Values
+from qyard.store.database import PATIENCE, Batch, Connection, Database, Rows, Values
 from qyard.store.errors import Deposed, StoreError, damaged
 from qyard.store.reserve import Reserve
 
@@ -39,6 +39,9 @@ class _Connection(Connection):
         with self._db:
             self._db.execute("BEGIN")
             yield
+
+    def set_patience(self, seconds: float) -> None:
+        """A file is never out of reach."""
 
     def become_writer(self, epoch: int) -> None:
         self._epoch = epoch
@@ -140,7 +143,7 @@ class SQLite(Database):
             if verdict != "ok":
                 raise damaged(self.name, verdict)
 
-    def connect(self, patience: float = 5) -> Connection:
+    def connect(self, patience: float = PATIENCE) -> Connection:
         db = _Connection(self.path, "rw")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")

@@ -17,7 +17,7 @@ from qyard.model.settings import Assignment
 from qyard.model.spec import Payload
 from qyard.model.task import Task
 from qyard.store import payloads, queries, schema
-from qyard.store.database import Batch, Connection, Database
+from qyard.store.database import PATIENCE, Batch, Connection, Database
 from qyard.store.election import current_leader
 from qyard.store.errors import StoreError, Unreachable, damaged
 from qyard.store.sqlite import SQLite
@@ -114,6 +114,11 @@ class Store:
     def problem(self) -> str:
         """Why no new job should be accepted, if there is a reason."""
         return self.database.problem()
+
+    def keep_in_touch(self, patience: float) -> None:
+        """Raises `Unreachable` if the connection was lost while there was nothing to write."""
+        with self._connection() as db:
+            db.set_patience(max(patience, PATIENCE))
 
     def close(self) -> None:
         if self._db:
