@@ -1,6 +1,7 @@
 """Backups, restores and moves, through the real commands."""
 
 import os
+import shutil
 import stat
 
 import pytest
@@ -132,7 +133,7 @@ def test_root_moves_and_restores_a_site_as_its_service_user_with_a_password(site
     head.ok("qyard", "down")
     assert "password" in head.fails("qyard", "move-store", url)
     head.ok("qyard", "move-store", url, "--passfile", private / "pgpass")
-    head.ok("qyard", "backup", private / "of-postgres")
+    head.ok("qyard", "backup", private / "of-postgres", env={"PGSSLMODE": "root's own"})
     head.ok("qyard", "restore", private / "of-sqlite")
     head.ok("qyard", "up")
 
@@ -142,3 +143,24 @@ def test_root_moves_and_restores_a_site_as_its_service_user_with_a_password(site
     assert "sesame" not in (head.home / "qyard.toml").read_text()
     owners = {path.owner() for path in (head.home / "sched_priv").iterdir()}
     assert owners == {SERVICE} and (private / "of-postgres").owner() == "root"
+
+
+@pytest.mark.sqlite_only
+def test_a_lost_head_is_replaced_from_a_backup_and_its_files_while_a_job_runs_on(site):
+    head, _ = site.create().head, site.join("worker")
+    script = "echo >>began; until [ -e go ]; do sleep 0.05; done"
+    job = head.user(ALICE).submit("--", "sh", "-c", script)
+    eventually(lambda: head.read("began"))
+    head.ok("qyard", "backup", "saved")
+    files = "qyard.toml *_priv accounting"
+    head.ok("sh", "-c", f"cd $QYARD_HOME; tar -cf {site.work}/tar --exclude='qyard.db*' {files}")
+    head.ok("qyard", "down")
+    shutil.rmtree(head.home)
+
+    site.create().head.ok("qyard", "down")
+    head.ok("tar", "-xf", "tar", "-C", head.home)
+    head.ok("qyard", "restore", "saved")
+    head.ok("qyard", "up")
+    head.write("go", "")
+
+    assert (head.ended(job).state, head.read("began")) == ("completed", "\n")

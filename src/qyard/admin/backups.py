@@ -45,11 +45,16 @@ def _config(home: Home) -> SiteConfig | None:
 
 @contextmanager
 def _as_server(config: SiteConfig | None) -> Iterator[None]:
-    """Root follows no path that the service user can change, and PostgreSQL may go by the uid."""
+    """Root follows no path that the service user can change, and PostgreSQL may go by the uid.
+
+    Nor has the server root's variables, by which libpq would look for certificates in `/root`.
+    """
     if config is None:
         yield
         return
     user, gid, groups = identity.account(config.service_user), os.getegid(), os.getgroups()
+    names = [name for name in os.environ if name == "HOME" or name.startswith("PG")]
+    variables = {name: os.environ.pop(name) for name in names}
     os.setgroups(os.getgrouplist(user.pw_name, user.pw_gid))
     os.setegid(user.pw_gid)
     os.seteuid(user.pw_uid)
@@ -59,6 +64,7 @@ def _as_server(config: SiteConfig | None) -> Iterator[None]:
         os.seteuid(0)
         os.setegid(gid)
         os.setgroups(groups)
+        os.environ.update(variables)
 
 
 @contextmanager

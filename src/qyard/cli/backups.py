@@ -44,7 +44,7 @@ def backup(argv: Sequence[str], context: Context) -> int:
         print_json(context, {"file": path, "bytes": os.path.getsize(path)})
     elif home.is_site:
         where = printable(home.path)
-        context.warn(f"To rebuild this host you also need its qyard.toml and keys, in {where}")
+        context.warn(f"To replace this head you also need qyard.toml and *_priv, in {where}")
     return 0
 
 
