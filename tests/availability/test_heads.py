@@ -261,6 +261,7 @@ def test_an_outage_of_the_database_is_ridden_out(twins):
     with twins.worker.popen("qyard", "submit", "--", "sh", "-c", NOTE, "patient") as submitting:
         try:
             eventually(lambda: all("standing by: cannot reach" in each for each in news()))
+            checks = twins.worker.run("qyard", "doctor").stdout
         finally:
             twins.postgres.start()
         job = submitting.stdout.read().decode().strip()
@@ -268,6 +269,7 @@ def test_an_outage_of_the_database_is_ridden_out(twins):
 
     assert [twins.worker.ended(each).state for each in (running, job)] == ["completed"] * 2
     assert [twins.starts("steady"), twins.starts("patient")] == [1, 1]
+    assert "no head leads" in checks
     assert "NODE DOWN: node worker" not in "".join(news())
 
 

@@ -22,6 +22,7 @@ from qyard.local import heads, locks, ownership, site, userdb
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
 from qyard.model.errors import QyardError
+from qyard.model.heads import HeadStatus
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_moment
 from qyard.model.users import is_site_id
@@ -48,8 +49,14 @@ def examine(client: Client, *, repair: bool) -> Iterator[Finding]:
             if config.needs_userdb:
                 yield Finding("users in jobs", userdb.problem())
             yield from _daemons(home)
-        if heads.load(home).heads:
-            yield from _heads(home, config)
+        if found := survey(home):
+            yield from _heads(found)
+            if all(each.state != "leader" for each in found):
+                fix = "one that reaches the database does so in seconds"
+                yield Finding("leader", "no head leads", fix)
+                return  # A request would only wait for one.
+            if os.getuid() == 0:
+                yield from _as_host(home, config)
         elif config.server:
             yield from _network(home, config)
     yield from _cluster(client)
@@ -75,8 +82,7 @@ def _daemons(home: Home) -> Iterator[Finding]:
         yield Finding(name, f"the {name} is not running" if stopped else "", fix)
 
 
-def _heads(home: Home, config: SiteConfig) -> Iterator[Finding]:
-    found = survey(home)
+def _heads(found: list[HeadStatus]) -> Iterator[Finding]:
     for each in found:
         head, problem, fix = each.head, "", ""
         if each.state == "down":
@@ -86,10 +92,6 @@ def _heads(home: Home, config: SiteConfig) -> Iterator[Finding]:
             problem = f"the head {head.name} cannot reach the database"
             fix = "read sched_logs/server.log there"
         yield Finding(f"head {head.name}" + f" ({each.state})" * (not problem), problem, fix)
-    if all(each.state != "leader" for each in found):
-        yield Finding("leader", "no head leads", "one that reaches the database does so in seconds")
-    elif os.getuid() == 0:
-        yield from _as_host(home, config)
 
 
 def _network(home: Home, config: SiteConfig) -> Iterator[Finding]:
