@@ -79,7 +79,7 @@ def test_from_a_wheel(source, venv, unstarted):
     shutil.rmtree(source)
     (wheel,) = unstarted.base.glob("qyard-*.whl")
     install(venv, wheel)
-    assert "qyard[web]" in unstarted.fails("qyard", "web")
+    assert "pip install '.[web]'" in unstarted.fails("qyard", "web")
 
     install(venv, f"{wheel}[web]")
     check(unstarted, venv)

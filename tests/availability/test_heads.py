@@ -132,6 +132,12 @@ def test_those_who_run_the_cluster_do_so_on_every_head_and_nowhere_else(twins):
     assert "only root or the service user on a head" in leader.user(ALICE).fails(*token)
     assert "only root or the service user on a head" in twins.worker.fails(*token)
     assert "may remove a head" in twins.worker.fails("qyard", "site", "revoke", "second")
+    of_a_node = twins.worker.ok("qyard", "token").strip()
+    with (
+        api.Client(leader.home, token=of_a_node) as client,
+        pytest.raises(QyardError, match="only root or the service user on a head"),
+    ):
+        client.issue_token(60, head=True)
     leader.client.configure("admin_hosts", "nowhere")
     other.user(SERVICE).ok(*token)
     other.client.configure("admin_hosts", None)

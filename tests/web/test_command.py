@@ -14,7 +14,7 @@ def test_mistakes_are_named(served):
     assert "is taken" in complaint("--port", served.web.http.base_url.port)
     assert "No such file" in complaint("--certificate", "none.pem")
     without = "import sys; sys.modules['uvicorn'] = None; import qyard.__main__"
-    assert "qyard[web]" in served.fails("python", "-c", without, "web")
+    assert "pip install '.[web]'" in served.fails("python", "-c", without, "web")
     assert "personal cluster" in served.fails("qyard", "token", "--user", "someone")
     assert "lifetime" in served.fails("qyard", "token", "--lifetime", "1000d")
 

@@ -41,7 +41,8 @@ def web(argv: Sequence[str], context: Context) -> int:
     if options.key and not options.certificate:
         parser.error("--key needs --certificate")
     if not all(map(find_spec, ("starlette", "uvicorn", "prometheus_client"))):
-        raise QyardError("the web server is not installed; add it with: pip install 'qyard[web]'")
+        remedy = "in qyard's source, run: pip install '.[web]'"
+        raise QyardError(f"the web server is not installed; {remedy}")
     from qyard.web import serving
 
     logs.start("web", logging.WARNING, path=options.log)

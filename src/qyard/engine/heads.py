@@ -30,7 +30,7 @@ def check_room(cluster: Cluster, head: Head | None = None) -> None:
     heads = cluster.site.heads
     if not heads:
         raise QyardError(
-            "a site with several heads needs its store in PostgreSQL; see 'qyard store --help'"
+            "a site with several heads needs its store in PostgreSQL; see 'qyard move-store --help'"
         )
     if len(heads) >= MOST_HEADS:
         raise QyardError(f"a site cannot have more than {MOST_HEADS} heads")
@@ -47,7 +47,7 @@ def add(cluster: Cluster, head: Head) -> None:
 
 def require_trust(caller: Caller, what: str) -> None:
     """A head holds every secret of the site."""
-    if not caller.runs_cluster:
+    if not caller.may_hold_secrets:
         raise QyardError(f"only root or the service user on a head may {what}", Cause.DENIED)
 
 

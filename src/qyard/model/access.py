@@ -36,3 +36,8 @@ class Caller(Struct, frozen=True):
     """Of one who signed in with a token."""
     plain: bool = False
     """Their token was made where they had no role, and gives them none."""
+
+    @property
+    def may_hold_secrets(self) -> bool:
+        """Not by a token, which root on any host can make, and which the secrets would outlast."""
+        return self.runs_cluster and not self.expires

@@ -125,5 +125,5 @@ class Connection(asyncio.Protocol):
         finally:
             if self.transport.get_write_buffer_size():
                 self.drop()
-            else:
+            elif not self.transport.is_closing():  # Under TLS, `drop` fails after a second close.
                 self.transport.close()

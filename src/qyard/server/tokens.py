@@ -129,8 +129,7 @@ class Tokens:
         if isinstance(request, wire.IssueAccessToken):
             return await self._issue(request, caller)
         if isinstance(request, wire.GetTokenKey):
-            # With the key, a token could make others that outlast it, and a manager be root.
-            if caller.expires or not caller.runs_cluster:
+            if not caller.may_hold_secrets:
                 message = "only root or the service user on the head node may read the token key"
                 raise QyardError(message, Cause.DENIED)
             return wire.TokenKey(self._key())

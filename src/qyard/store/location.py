@@ -37,6 +37,7 @@ def at(home: Home, url: str) -> Database:
         raise QyardError(str(error)) from None
     except ImportError:
         raise QyardError(
-            "a store in PostgreSQL needs the extra 'postgres': pip install 'qyard[postgres]'"
+            "a store in PostgreSQL needs the extra 'postgres'; "
+            "in qyard's source, run: pip install '.[postgres]'"
         ) from None
     return Postgres(url, home.passfile)
