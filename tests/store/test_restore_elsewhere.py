@@ -93,3 +93,24 @@ def test_a_job_that_was_on_offer_to_a_peer_follows_it_or_is_held(back_up, is_acc
         a.control(Release(), job)
         a.finish_all()
     assert a.states(job) == "C"
+
+
+def test_an_offer_that_a_later_one_has_overtaken_is_answered_and_its_job_held(back_up):
+    world = World("a", "b")
+    a, b = world
+    a.queue("pipe", kind="pipe", destinations=["later@b"])
+    b.queue("later", enabled=False)
+    job = a.submit(queue="pipe")
+    restore = back_up(a)
+    world.settle()
+    b.queue("later", enabled=True)
+    world.settle(600)
+    assert len(b.finish_all()) == 1
+
+    restore()
+    world.cut("a", "b")
+    world.link("a", "b")
+    world.settle(600)
+
+    assert "comes from a backup" in a.why(job)
+    assert not b.on_nodes()

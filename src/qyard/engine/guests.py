@@ -63,9 +63,9 @@ def offered(
     name = f"{peer} {transfer.key} {transfer.submitted!r}"
     known = cluster.changes.verdicts.get(name) or cluster.archive.verdict(name)
     if known and known.transfer.serial >= transfer.serial:
-        # The sender has given up an earlier serial, or it would not have made a later one.
-        if known.transfer == transfer:
-            cluster.post(peer, known)
+        # A sender that has made a later offer ignores this refusal. One from a backup waits for it.
+        outdated = Verdict(transfer, reason="a later offer of this job has already come")
+        cluster.post(peer, known if known.transfer == transfer else outdated)
         return False
     try:
         verdict = _judge(cluster, cluster.site.peers[peer], offer, caller, payload, amended)

@@ -21,7 +21,8 @@ def rule_alone(cluster: Cluster, name: str) -> None:
     """For the server of a store that cannot be shared, which may come from one that was."""
     site = cluster.site
     if site.heads:
-        site.members.pop(name, None)
+        if site.members.get(name) == FOUNDER:  # One that enrolled needs its key to lead again.
+            del site.members[name]
         site.heads, site.leader = {}, ""
         cluster.site_changed()
 

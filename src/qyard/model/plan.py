@@ -7,7 +7,7 @@ class Prospect(Struct, frozen=True, omit_defaults=True):
     """For a pending row that is in line: one that no hold, dependency or start time keeps back.
 
     Rows go by the priority of their queue, then of their QOS, then their own. Among equals the
-    highest `score` goes first, unless sort keys are set.
+    highest sum of `age`, `size` and `fair_share` goes first, unless sort keys are set.
     """
 
     key: int
@@ -27,7 +27,3 @@ class Prospect(Struct, frozen=True, omit_defaults=True):
     nodes: tuple[str, ...] = ()
     run_time: float | None = None
     """Predicted."""
-
-    @property
-    def score(self) -> float:
-        return self.age + self.size + self.fair_share
