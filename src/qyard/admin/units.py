@@ -4,7 +4,13 @@ import os
 import shlex
 from pathlib import Path
 
-from qyard.client.daemons import UNIT_DIRECTORY, daemons_of, systemctl, systemd_is_running
+from qyard.client.daemons import (
+    OWN_SCOPE,
+    UNIT_DIRECTORY,
+    daemons_of,
+    systemctl,
+    systemd_is_running,
+)
 from qyard.local.home import Home
 
 _UNIT = """\
@@ -40,12 +46,10 @@ RestartSec=2
 [Install]
 WantedBy=multi-user.target
 """
-# In a scope of its own, shepherds and jobs outlive the service and may have cgroups beneath it.
-_OWN_SCOPE = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
 
 
 def unit_text(home: Home, name: str, module: list[str]) -> str:
-    words = [*(_OWN_SCOPE if name == "agent" else []), *home.python, "-m", *module]
+    words = [*(OWN_SCOPE if name == "agent" else []), *home.python, "-m", *module]
     command, log = (text.replace("%", "%%") for text in (shlex.join(words), home.log(name)))
     reload = "ExecReload=kill -HUP $MAINPID\n" if name == "server" else ""
     return _UNIT.format(name=name, reload=reload, command=command.replace("$", "$$"), log=log)

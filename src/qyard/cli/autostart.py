@@ -28,10 +28,7 @@ RemainAfterExit=yes
 Environment={home}
 ExecStart={python} -P -m qyard up
 ExecStop={python} -P -m qyard down
-# Jobs outlive the daemons, and get cgroups of their own.
 KillMode=process
-Delegate=yes
-OOMPolicy=continue
 
 [Install]
 WantedBy=default.target
@@ -98,7 +95,9 @@ def _use_systemd(context: Context, unit: str, off: bool) -> str:
         environment.get("HOME") or Path.home(), ".config"
     )
     path = Path(base, "systemd", "user", unit)
+    mark = Path(home.file(daemons.SCOPE_MARK))
     if off:
+        mark.unlink(missing_ok=True)
         if path.exists():
             _call(context, "systemctl", "--user", "disable", unit)
             path.unlink()
@@ -109,6 +108,8 @@ def _use_systemd(context: Context, unit: str, off: bool) -> str:
     path.write_text(_UNIT.format(host=os.uname().nodename, home=variable, python=python))
     _call(context, "systemctl", "--user", "daemon-reload")
     _call(context, "systemctl", "--user", "enable", unit)
+    mark.parent.mkdir(0o700, parents=True, exist_ok=True)
+    mark.touch()
     daemons.stop(home)  # So that the daemons move into the service. Jobs carry on.
     _call(context, "systemctl", "--user", "restart", unit)
     return f"systemd ({unit})"

@@ -16,6 +16,11 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.text import printable
 from qyard.wire.requests import Done, GetStatus, RemoveNode, Status
 
+OWN_SCOPE = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
+"""For an agent: there shepherds and jobs outlive its service, and may have cgroups. Delegating the
+service's own would not do, since older systemd cannot start it again while jobs are beneath it."""
+SCOPE_MARK = "use-systemd"
+"""In a personal cluster's directory, from `qyard autostart`."""
 UNIT_DIRECTORY = "/etc/systemd/system"
 
 _START_SECONDS = 120
@@ -192,10 +197,14 @@ def _spawn(home: Home, name: str, words: list[str]) -> int:
         environment["PYTHONPATH"] = ":".join(map(os.path.abspath, search_path.split(":")))
     if _USABLE_GPUS in os.environ:
         environment[_USABLE_GPUS] = os.environ[_USABLE_GPUS]
+    runtime, scope = f"/run/user/{os.getuid()}", []
+    needed = home.file(SCOPE_MARK), f"{runtime}/systemd/private"
+    if name != "server" and not home.is_site and all(map(os.path.exists, needed)):
+        scope, environment["XDG_RUNTIME_DIR"] = [*OWN_SCOPE, "--user"], runtime
     log = os.open(home.log(name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     reader, writer = os.pipe()
     # The shell exits at once, so the daemon is nobody's child and has no terminal to lose.
-    command = ["/bin/sh", "-c", '"$@" &', "sh", *home.python, "-m", *words]
+    command = ["/bin/sh", "-c", '"$@" &', "sh", *scope, *home.python, "-m", *words]
     try:
         subprocess.run(
             command,
