@@ -55,8 +55,10 @@ def eventually(condition, what="a condition"):
 
 
 def is_alive(pid):
+    """A zombie's other threads hold its locks and sockets until the last of them has gone."""
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        return fields[0] not in b"ZX" or int(fields[17]) > 1
     except OSError:
         return False
 

@@ -36,7 +36,7 @@ def test_it_speaks_https_and_stops_with_a_stream_open(served):
 
 
 def test_a_connection_without_a_whole_request_is_closed_and_a_stream_is_not(served):
-    hasty = "import qyard.model.bounds as it; it.HTTP_HEADER_SECONDS = 2; import qyard.__main__"
+    hasty = "from qyard.model import bounds; bounds.HTTP_HEADER_SECONDS = 2; import qyard.__main__"
     job = served.submit("--hold", "--", "true")
     with served.popen("python", "-c", hasty, "web", "--port", "0", text=True) as process:
         try:

@@ -2,7 +2,7 @@
 
 import _socket
 
-from qyard.local.polling import READ, WRITE, clock
+from qyard.local.polling import READ, WRITE, clock, wait_ready
 from qyard.model.errors import QyardError
 from qyard.wire.framing import Unpacker, pack
 from qyard.wire.stream import StreamMessage
@@ -35,6 +35,12 @@ class Conduit:
         self.broken = True
         self._outgoing.clear()
         self._socket.close()
+
+    def await_close(self, seconds: float) -> None:
+        """Go on sending until the other end has closed. What still arrives is dropped."""
+        deadline = clock() + seconds
+        while not self.broken and clock() < deadline:
+            self.service(wait_ready(self.interest, deadline - clock()))
 
     def send(self, *messages: StreamMessage) -> None:
         if not self.broken:

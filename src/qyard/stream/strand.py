@@ -9,6 +9,8 @@ from qyard.stream.listener import Arrival
 from qyard.wire import stream as wire
 from qyard.wire.stream import Data, Exit, Halt, StreamMessage
 
+_PARTING_SECONDS = 2
+
 
 class Break(Enum):
     """Why a stream stopped before its job ended."""
@@ -60,6 +62,10 @@ class Strand:
         silent = conduit.networked and clock() >= conduit.heard_at + self.opening.terms.silence
         if self.result is None and silent:
             self.result = Break.SILENT
+        has_input_under_way = conduit.backlog or (conduit.networked and self.ledger.unconfirmed)
+        if has_input_under_way and isinstance(self.result, Exit):
+            # The last confirmation is behind that input. Without it the runner saves the output.
+            conduit.await_close(_PARTING_SECONDS)
         if self.result:
             conduit.close()
 
