@@ -69,8 +69,10 @@ class Twins(Site):
     def short_lease(self):
         """Gives the leader, which the caller must strike at once, and the other."""
         leader, other = self.roles()
-        self.client.configure("takeover_timeout", str(SHORT_LEASE))
         left = "SELECT lease_end - date_part('epoch', clock_timestamp()) FROM leader"
+        # Else the previous test's short lease could pass for this one's, with a long one to come.
+        eventually(lambda: self.postgres.sql(left, self.url)[0][0] > LONG_LEASE / 2)
+        self.client.configure("takeover_timeout", str(SHORT_LEASE))
         eventually(lambda: self.postgres.sql(left, self.url)[0][0] <= SHORT_LEASE)
         for host in (self.worker, self.head, self.second):
             eventually(lambda h=host: heads.load(h.client.home).takeover_timeout == SHORT_LEASE)
