@@ -43,7 +43,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "both_stores: runs on SQLite and on PostgreSQL")
-    config.addinivalue_line("markers", "sqlite_only: is about the store's file")
+    config.addinivalue_line(
+        "markers", "sqlite_only: is about the store's file, or cannot hold on PostgreSQL"
+    )
     harness.STORE["shared"] = SHARED if config.getoption("--store") == "postgres" else None
 
 

@@ -11,6 +11,8 @@ import pytest
 from harness import ROOT, eventually, require_program
 from webs import serving
 
+pytestmark = pytest.mark.sqlite_only  # It installs no driver for PostgreSQL.
+
 STATIC = ROOT / "src/qyard/web/static"
 SUBMITS = {"slurm": "sbatch", "pbs": "qsub", "sge": "qsub", "nqs": "qsub", "nqsv": "qsub"}
 

@@ -62,16 +62,21 @@ def test_a_request_that_comes_behind_a_flood_is_served_in_its_first_round(shared
     assert sorted([hers, *his]) == list(range(1, len(flood) + 2))
 
 
-def test_long_listings_that_nobody_reads_are_limited_and_hold_up_no_other(connect):
+@pytest.mark.both_stores
+def test_long_listings_that_nobody_reads_are_limited_and_hold_up_no_other(connect, store_kind):
+    most = {
+        "sqlite": bounds.LONG_LISTINGS_PER_USER,
+        "postgres": bounds.LONG_LISTINGS_PER_USER_ON_POSTGRES,
+    }[store_kind]
     bob = connect(BOB)
     bob.send(submission(300, comment="x" * 10_000))
     assert len(bob.receive().jobs) == 300
-    for _ in range(bounds.LONG_LISTINGS_PER_USER):
+    for _ in range(most):
         (unread := connect(BOB)).send(rq.ListTasks(Filter()))
         assert unread.socket.recv(1)
 
     bob.send(rq.ListTasks(Filter()))
-    assert "at most 64 long listings" in bob.receive().message
+    assert f"at most {most} long listings" in bob.receive().message
     bob.send(rq.ListTasks(Filter(names=(b"other",))))
     assert bob.receive().tasks == []
     (alice := connect(ALICE)).send(rq.ListTasks(Filter()))

@@ -214,6 +214,7 @@ def test_without_a_certificate_the_right_key_is_not_enough_and_frames_are_small(
     assert site.node("worker").state == "up"
 
 
+@pytest.mark.sqlite_only  # Hosts of a site on PostgreSQL go by the list of heads, not by that name.
 def test_doctor_names_a_wrong_key_a_bad_name_and_a_closed_port(site):
     head, login = site.create().head, site.join("login", "--login")
 

@@ -99,6 +99,8 @@ CONNECTIONS_PER_USER = 2000
 READS_PER_USER = 2
 """Of the store, at one moment. More wait for their turn."""
 LONG_LISTINGS_PER_USER = 64
+LONG_LISTINGS_PER_USER_ON_POSTGRES = 16
+"""There each holds one of the 32 connections that all users' listings share."""
 UNPROVED_CONNECTIONS = 200
 """From one address."""
 UNPROVED_FRAME_BYTES = 64 * 1024

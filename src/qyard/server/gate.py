@@ -64,7 +64,7 @@ class Gate:
         """With the name of the host, for those that came over the network."""
         self._sessions: dict[Connection, Session | None] = {}
         """Of those that have shown a token; none if it was refused."""
-        self._turns = Turns()
+        self._turns = Turns(on_postgres=self._core.store.database.is_shared)
         self._counts: Counter[object] = Counter()
         self._core.observers.append(self._drop_revoked)
 

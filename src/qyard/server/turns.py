@@ -28,8 +28,8 @@ Result = TypeVar("Result")
 
 
 class _User:
-    def __init__(self, uid: int) -> None:
-        self.uid, self.debt = uid, 0.0
+    def __init__(self, uid: int, most_long_listings: int) -> None:
+        self.uid, self.debt, self.most_long_listings = uid, 0.0, most_long_listings
         self.steps = self.connections = self.long_listings = 0
         self.waiting: list[tuple[int, asyncio.Future[None]]] = []
         self.threads = asyncio.Semaphore(bounds.READS_PER_USER)
@@ -43,7 +43,12 @@ _served: ContextVar[_User] = ContextVar("served")
 
 
 class Turns:
-    def __init__(self) -> None:
+    def __init__(self, *, on_postgres: bool = False) -> None:
+        self._most_long_listings = (
+            bounds.LONG_LISTINGS_PER_USER_ON_POSTGRES
+            if on_postgres
+            else bounds.LONG_LISTINGS_PER_USER
+        )
         self._loop = asyncio.get_running_loop()
         self._users: dict[int, _User] = {}
         self._active: dict[_User, None] = {}
@@ -51,7 +56,7 @@ class Turns:
 
     async def taking(self, uid: int, work: Coroutine[Any, Any, Result]) -> Result:
         """Run it. Each time that it is ready to go on, it waits for its user's turn."""
-        user = self._users[uid] = self._users.get(uid) or _User(uid)
+        user = self._users[uid] = self._users.get(uid) or _User(uid, self._most_long_listings)
         user.connections += 1
         _served.set(user)
         try:
@@ -127,7 +132,7 @@ async def reading(read: Callable[..., Result], *arguments: object) -> Result:
 def long_listing() -> Iterator[None]:
     """Each holds a page and a connection to the store, for as long as its reader takes."""
     user = _served.get()
-    if user.long_listings >= (most := bounds.LONG_LISTINGS_PER_USER):
+    if user.long_listings >= (most := user.most_long_listings):
         raise QyardError(f"each user may read at most {most} long listings at once", Cause.BUSY)
     user.long_listings += 1
     try:

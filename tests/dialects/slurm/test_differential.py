@@ -255,7 +255,7 @@ SCENARIOS = {
         echo hello | srun cat
         srun sh -c 'exit 3'
         srun -n2 false
-        srun nosuchcommand
+        srun nosuchcommand 2>lines; echo $?; sort lines >&2  # Two of Slurm's processes write them.
         srun -n2 -o 'o-%t-%3t-%n-%x' -J name true; ls o-*
         salloc -Q -n 2 srun hostname
         salloc sh -c 'exit 3'
