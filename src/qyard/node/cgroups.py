@@ -40,11 +40,6 @@ def _may_make_groups(parent: str) -> bool:
     return bool(parent) and all(os.access(f"{parent}/{n}", os.W_OK) for n in ("", "cgroup.procs"))
 
 
-def _make(group: str) -> None:
-    os.makedirs(group, exist_ok=True)
-    os.chmod(group, 0o755)  # Java, Dask and others size themselves by the limits that they read.
-
-
 def _write(group: str, name: str, value: object) -> None:
     descriptor = os.open(f"{group}/{name}", os.O_WRONLY)
     try:
@@ -82,25 +77,27 @@ class Cgroup:
         self._homes = {self._unified: layout.unified_home}
         self._events = ""
         try:
-            _make(self._unified)
+            os.makedirs(self._unified, exist_ok=True)
             if memory and layout.unified_has_memory:
                 self._limit(self._unified, "memory.max", memory, "memory.swap.max", 0)
                 self._events = f"{self._unified}/memory.events"
             elif memory and layout.memory_v1:
                 group = f"{layout.memory_v1}/{name}"
                 self._homes[group] = layout.memory_v1
-                _make(group)
+                os.mkdir(group)
                 swap = "memory.memsw.limit_in_bytes"
                 self._limit(group, "memory.limit_in_bytes", memory, swap, memory)
                 self._events = f"{group}/memory.oom_control"
             if gpus is not None and layout.devices_v1:
                 group = f"{layout.devices_v1}/{name}"
                 self._homes[group] = layout.devices_v1
-                _make(group)
+                os.mkdir(group)
                 for rule in devices.denial_rules(gpus):
                     _write(group, "devices.deny", rule)
             elif gpus is not None and layout.filters_devices:
                 devices.attach_filter(self._unified, gpus)
+            for group in self._homes:
+                os.chmod(group, 0o755)  # Java, Dask and others size themselves by their limits.
         except OSError:
             self.remove()
             raise
