@@ -154,13 +154,9 @@ def _check_references(trial: Cluster, draft: Draft) -> None:
             if queue.qos in removed:
                 message = f"the QOS {queue.qos} is in use by queue {queue.name}"
                 raise QyardError(message, Cause.BUSY)
-        for task in _live(trial):
+        for task in trial.all_live_rows():
             if task.spec.qos in removed:
                 raise QyardError(f"the QOS {task.spec.qos} is in use by job {task.job}", Cause.BUSY)
-
-
-def _live(cluster: Cluster) -> Iterator[Task]:
-    return (task for rows in cluster.jobs.values() for task in rows)
 
 
 def _orphans(cluster: Cluster, draft: Draft) -> list[Task]:
@@ -171,7 +167,9 @@ def _orphans(cluster: Cluster, draft: Draft) -> list[Task]:
         return bool(accounts.association_of(task.spec.account, task.owner.name, task.spec.queue))
 
     placed = (
-        task for task in _live(cluster) if task.spec.account and has_place(draft.before, task)
+        task
+        for task in cluster.all_live_rows()
+        if task.spec.account and has_place(draft.before, task)
     )
     return [task for task in placed if not has_place(draft.after, task)]
 

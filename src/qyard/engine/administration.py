@@ -19,7 +19,7 @@ from qyard.model.setting_values import absolute_path, members, parse_names, sele
 from qyard.model.settings import Assignment, check_key, resolve, usual_key
 from qyard.model.site import Node, Queue
 from qyard.model.task import Owner
-from qyard.model.text import check_identifier, counted, printable, quoted, suggestion, unknown
+from qyard.model.text import check_identifier, counted, printable, unknown
 from qyard.model.validation import check_length, check_range
 
 SET_KEYS = ("host_group.", "user_set.")
@@ -62,8 +62,7 @@ def remove_queue(cluster: Cluster, name: str) -> None:
 def _queue(cluster: Cluster, name: str) -> Queue:
     queues = cluster.site.queues
     if name not in queues:
-        message = f"there is no queue {quoted(name)}{suggestion(name, queues)}"
-        raise QyardError(message, Cause.UNKNOWN_QUEUE)
+        raise unknown("queue", name, queues, Cause.UNKNOWN_QUEUE)
     return queues[name]
 
 
@@ -87,8 +86,7 @@ def _put_queue(cluster: Cluster, before: Queue, changes: Mapping[str, Any]) -> N
     _check_routing(cluster, queue, before)
     device_setup.check_queue(cluster, queue)
     if queue.qos not in ("", before.qos, *cluster.accounts.qos):
-        hint = suggestion(queue.qos, cluster.accounts.qos)
-        raise QyardError(f"there is no QOS {quoted(queue.qos)}{hint}")
+        raise unknown("QOS", queue.qos, cluster.accounts.qos)
     check_range("the lease", queue.lease, 0, bounds.SECONDS)
     parse_names(",".join(queue.groups))
     members(",".join((*queue.users, *queue.excluded_users)))
@@ -159,8 +157,7 @@ def _check_resources(queue: Queue) -> None:
 def _node(cluster: Cluster, name: str) -> Node:
     nodes = cluster.capacities
     if name not in nodes:
-        message = f"there is no node {quoted(name)}{suggestion(name, nodes)}"
-        raise QyardError(message, Cause.UNKNOWN_NODE)
+        raise unknown("node", name, nodes, Cause.UNKNOWN_NODE)
     return cluster.site.nodes[name]
 
 

@@ -15,7 +15,6 @@ from qyard.model.actions import Alter
 from qyard.model.ceilings import TAPE, TAPES
 from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Happening
-from qyard.model.reports import Steer
 from qyard.model.spec import JobSpec
 from qyard.model.task import Owner, State, Task
 from qyard.model.validation import check_rows, check_spec
@@ -83,7 +82,7 @@ def alter(cluster: Cluster, by: Owner, action: Alter, rows: list[Task]) -> None:
         changed = (field + moved * (field == "queue") for field in fields)
         cluster.note(task, Happening.ALTERED, f"by {by.name}: {', '.join(changed)}")
         if task.state is not State.PENDING:
-            cluster.order(task, Steer(task.attempt_id, task))
+            cluster.steer(task)
 
 
 def _altered(cluster: Cluster, task: Task, changes: Mapping[str, Any]) -> JobSpec:

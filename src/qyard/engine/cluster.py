@@ -23,7 +23,7 @@ from qyard.model.delivery import Delivery
 from qyard.model.events import Event, Happening
 from qyard.model.indices import Indices
 from qyard.model.peering import PeerMessage
-from qyard.model.reports import Order
+from qyard.model.reports import Order, Steer
 from qyard.model.settings import Settings, resolve
 from qyard.model.spec import Dependency
 from qyard.model.task import LIVE, ON_NODE, AttemptId, State, Task, Waiting
@@ -185,6 +185,9 @@ class Cluster(Rows):
             del self.empty_nodes[name]
         host.capacity.accepting = self._accepts(name)
 
+    def is_up(self, name: str) -> bool:
+        return name in self.hosts and self.hosts[name].connected
+
     def _accepts(self, name: str) -> bool:
         host = self.hosts[name]
         resting = name in self.resting or self.site.nodes[name].drained or host.overloaded
@@ -211,6 +214,10 @@ class Cluster(Rows):
     def order(self, task: Task, order: Order) -> None:
         """To every node that it is on."""
         self.effects.orders += ((share.node, order) for share in task.held)
+
+    def steer(self, task: Task) -> None:
+        """Have its nodes follow the row as it now is."""
+        self.order(task, Steer(task.attempt_id, task))
 
     def post(self, peer: str, message: PeerMessage) -> None:
         """It is lost if there is no link."""

@@ -13,9 +13,9 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.events import Happening
 from qyard.model.indices import Ref
 from qyard.model.past import IMPORTED_AS
-from qyard.model.reports import Message, Signal, Steer
+from qyard.model.reports import Message, Signal
 from qyard.model.spec import JobSpec
-from qyard.model.task import LIVE, ON_NODE, Outcome, Owner, State, Stop, Task
+from qyard.model.task import LIVE, ON_NODE, Owner, State, Stop, Task
 from qyard.model.units import format_signal
 from qyard.model.validation import check_length, check_range
 from qyard.policy.placement import place
@@ -66,21 +66,20 @@ def _nothing_to_do(cluster: Cluster, ref: Ref, states: frozenset[State]) -> Qyar
 def _steer(cluster: Cluster, task: Task, happening: Happening, detail: str) -> None:
     cluster.save(task)
     cluster.note(task, happening, detail)
-    cluster.order(task, Steer(task.attempt_id, task))
+    cluster.steer(task)
 
 
 def _cancel(cluster: Cluster, by: Owner, _: actions.Cancel, rows: list[Task]) -> None:
     for task in rows:
-        if not (repeated := task.stop is not None and task.stop.cancels):
-            task.stop = Stop(by)
+        earlier = task.stop if task.stop and task.stop.cancels else None
+        task.stop, repeated = earlier or Stop(by), earlier is not None
         if task.away:
             cluster.save(task)
             cluster.traffic.wishes.add((task.away.peer, task.away.transfer))
             if not repeated:
                 cluster.note(task, Happening.CANCELLING, f"by {by.name}")
         elif task.state is State.PENDING:
-            detail = f"was cancelled by {by.name}"
-            lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=detail))
+            lifecycle.withdraw(cluster, task, task.stop)
         elif task.state is State.EXITING:
             cluster.save(task)
             delivery.give_up(cluster, task, repeated)
@@ -125,7 +124,7 @@ def _resume(cluster: Cluster, by: Owner, _: actions.Resume, rows: list[Task]) ->
 def check_reachable(cluster: Cluster, task: Task, nodes: Iterable[str]) -> None:
     """For orders that are not kept, and so would be lost on the way to a node that is down."""
     for node in nodes:
-        if node not in cluster.hosts or not cluster.hosts[node].connected:
+        if not cluster.is_up(node):
             raise QyardError(f"job {task.id} is on node {node}, which is down", Cause.BUSY)
 
 

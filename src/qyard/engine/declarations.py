@@ -84,7 +84,7 @@ def _account_edits(
     gone = {key: old for key, (old, new) in changed.items() if old and not new and key in existing}
     if not gone:
         return edits, []
-    live = (task for rows in cluster.jobs.values() for task in rows)
+    live = cluster.all_live_rows()
     needed = {association_key(task.spec.account, task.owner.name) for task in live} & gone.keys()
     needed |= existing.keys() - gone.keys() - {key for key, pair in changed.items() if pair[1]}
     kept = {above.key for key in needed for above in cluster.accounts.lineage(existing[key])}

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from qyard.engine import errands, lifecycle, parcels
 from qyard.engine.cluster import Cluster
+from qyard.engine.traffic import pause_after
 from qyard.model import report
 from qyard.model.delivery import EVENT_NUMBERS, Call, Delivery, Item, Leg, Parcel, Receipt
 from qyard.model.errand import Errand
@@ -101,7 +102,7 @@ def begin(cluster: Cluster, task: Task, ending: Ending) -> bool:
     peeks = tuple(call for call in plan.calls if not call.parcels)
     _set(cluster, task, replace(plan, parcels=tuple(closed), calls=peeks))
     for node in {each.node for each in closed}:
-        if node not in cluster.hosts or not cluster.hosts[node].connected:
+        if not cluster.is_up(node):
             _keep_due(cluster, task, f"node {node} is down", node)
     if all(each.state != "due" for each in _plan(task).parcels):
         return False
@@ -205,10 +206,9 @@ def dispatch_ended(cluster: Cluster, errand: Task) -> None:
     plan, queue = _plan(task), cluster.site.queues.get(errand.spec.queue, DEFAULT_NETWORK_QUEUE)
     since = plan.failing_since or cluster.now
     cancelled = errand.stop is not None and not errand.stop.why
-    node = cluster.hosts.get(errand.spec.nodes[0])
-    hopeless = cancelled or not (node and node.connected)
+    hopeless = cancelled or not cluster.is_up(errand.spec.nodes[0])
     hopeless = hopeless or cluster.now - since >= (queue.retry_time or RETRY_TIME)
-    receipts = _receipts(outcome)
+    receipts = {each.position: each for each in errands.answer_in(outcome, list[Receipt]) or ()}
     problem = errand.stop.why if errand.stop and not cancelled else outcome.detail
     problem = f"its delivery {problem}" if cancelled else problem.removeprefix("failed: ")
     cut_short = errand.started is not None and outcome.state is not State.FAILED and not receipts
@@ -230,17 +230,9 @@ def dispatch_ended(cluster: Cluster, errand: Task) -> None:
     _set(cluster, task, plan)
     if cancelled:
         _keep_due(cluster, task, problem)
-    wait = min(2 ** min(failures - 1, 30), queue.retry_wait or RETRY_WAIT)
+    wait = pause_after(failures - 1, queue.retry_wait or RETRY_WAIT)
     left = since + (queue.retry_time or RETRY_TIME) - cluster.now
     _dispatch(cluster, task, cluster.now + min(wait, left) if again else 0)
-
-
-def _receipts(outcome: Outcome) -> dict[int, Receipt]:
-    try:
-        told = msgspec.msgpack.decode(outcome.answer, type=list[Receipt])
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return {}
-    return {each.position: each for each in told}
 
 
 def follow_calls(cluster: Cluster, task: Task, before: Delivery | None) -> None:
@@ -331,8 +323,7 @@ def give_up(cluster: Cluster, task: Task, repeated: bool) -> None:
     errand = _dispatcher(cluster, task)
     if errand is None or task.stop is None:
         return
-    host = cluster.hosts.get(errand.spec.nodes[0])
-    is_stuck = _plan(task).failures or not (host and host.connected)
+    is_stuck = _plan(task).failures or not cluster.is_up(errand.spec.nodes[0])
     if not repeated or (is_stuck and not task.guest):  # A peer repeats its cancel on every link.
         errands.cancel(cluster, errand, task.stop)
 

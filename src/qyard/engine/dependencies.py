@@ -114,14 +114,11 @@ def _start_over(cluster: Cluster) -> None:
     revived, cluster.revived = cluster.revived, set()
     if not cluster.unmet:
         return
-    for rows in cluster.jobs.values():
-        for task in rows:
-            if task.awaits_dependencies:
-                wanted = task.spec.dependencies
-                again = {each for each in wanted if each.job in revived or each == _SINGLETON}
-                if again:
-                    cluster.unmet[task.key] |= again
-                    cluster.unwatched.append(task)
+    for task in cluster.all_live_rows():
+        wanted = task.spec.dependencies if task.awaits_dependencies else ()
+        if again := {each for each in wanted if each.job in revived or each == _SINGLETON}:
+            cluster.unmet[task.key] |= again
+            cluster.unwatched.append(task)
 
 
 def _watch(cluster: Cluster, job: int) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from qyard.engine import errands, lifecycle
 from qyard.engine.cluster import Cluster
-from qyard.engine.traffic import LONGEST_PAUSE
+from qyard.engine.traffic import pause_after
 from qyard.model.devices import PURPOSE, Result
 from qyard.model.errand import Errand
 from qyard.model.errors import Cause, QyardError
@@ -67,8 +67,8 @@ def at_work(cluster: Cluster) -> dict[str, Task]:
 
 
 def _problem(cluster: Cluster, device: Device) -> str:
-    host = cluster.hosts.get(name := _host(cluster, device))
-    is_up = host is not None and host.connected and name not in cluster.resting
+    name = _host(cluster, device)
+    is_up = cluster.is_up(name) and name not in cluster.resting
     return cluster.site.failed_devices.get(device.name) or ("" if is_up else f"host {name} is down")
 
 
@@ -114,11 +114,8 @@ def advance(cluster: Cluster) -> None:
 
 def judged(cluster: Cluster, task: Task, outcome: Outcome) -> Outcome | None:
     """How an attempt on a device has ended, or None if the job is back in its queue."""
-    try:
-        result = msgspec.msgpack.decode(outcome.answer, type=Result)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return replace(outcome, answer=b"")
-    if outcome.state is not State.COMPLETED:
+    result = errands.answer_in(outcome, Result)
+    if result is None or outcome.state is not State.COMPLETED:
         return replace(outcome, answer=b"")
     if result.kind == "done":
         return Outcome(State.COMPLETED, outcome.at, 0)
@@ -135,7 +132,7 @@ def judged(cluster: Cluster, task: Task, outcome: Outcome) -> Outcome | None:
         return None
     if result.kind == "job failed" or 0 < queue.retry_time <= cluster.now - task.submitted:
         return failure
-    pause = min(2 ** min(task.restarts, 30), queue.retry_wait or LONGEST_PAUSE)
+    pause = pause_after(task.restarts, queue.retry_wait)
     later = replace(task.spec, start_after=cluster.now + pause)
     why = f"device {task.device} is to be tried again in {format_duration(pause)}: {detail}"
     lifecycle.requeue(cluster, task, why, failure, spec=later)

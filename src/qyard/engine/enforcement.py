@@ -6,7 +6,6 @@ from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster
 from qyard.engine.limit_words import describe_cap
 from qyard.model.events import Happening
-from qyard.model.reports import Steer
 from qyard.model.task import SCHEDULER, State, Stop, Task
 from qyard.model.units import format_duration
 
@@ -21,7 +20,7 @@ def make_way(cluster: Cluster, task: Task, for_row: Task) -> None:
     with cluster.changing(task):
         task.state, task.suspended_at, task.lent = State.SUSPENDED, cluster.now, True
     cluster.note(task, Happening.SUSPENDED, why)
-    cluster.order(task, Steer(task.attempt_id, task))
+    cluster.steer(task)
 
 
 def take_back(cluster: Cluster, task: Task) -> None:
@@ -29,7 +28,7 @@ def take_back(cluster: Cluster, task: Task) -> None:
         task.state, task.lent = State.RUNNING, False
         lifecycle.stop_suspension_clock(task, cluster.now)
     cluster.note(task, Happening.RESUMED, "now that its CPUs are free")
-    cluster.order(task, Steer(task.attempt_id, task))
+    cluster.steer(task)
 
 
 def _stop(cluster: Cluster, task: Task, stop: Stop) -> None:
@@ -37,7 +36,7 @@ def _stop(cluster: Cluster, task: Task, stop: Stop) -> None:
         task.stop = stop
         cluster.save(task)
         cluster.note(task, Happening.CANCELLING, stop.why)
-        cluster.order(task, Steer(task.attempt_id, task))
+        cluster.steer(task)
 
 
 def _time_out(cluster: Cluster, task: Task, why: str) -> None:
@@ -52,7 +51,7 @@ def close_reservations(cluster: Cluster) -> float:
             del reservations[name]
         cluster.site_changed()
     if cluster.reservations_seen - reservations.keys():
-        for task in [task for rows in cluster.jobs.values() for task in rows]:
+        for task in list(cluster.all_live_rows()):
             is_passing = task.away or cluster.site.queues[task.spec.queue].kind == "pipe"
             if (name := task.spec.reservation) and name not in reservations and not is_passing:
                 _lose_reservation(cluster, task, name)

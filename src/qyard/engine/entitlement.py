@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from qyard.engine.cluster import Cluster
-from qyard.engine.limit_words import describe_cap, describe_excess
+from qyard.engine.limit_words import OF_ACCOUNTS, describe_cap, describe_excess
 from qyard.engine.quotas import check_job_count, is_among
 from qyard.model.account_tree import in_effect
 from qyard.model.accounts import ROOT, Association
@@ -15,13 +15,11 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.limits import TIME, Kind
 from qyard.model.sets import selects
 from qyard.model.spec import DEFAULT_QOS, JobSpec, Submission
-from qyard.model.task import Obstacle, Owner, Task
-from qyard.model.text import quoted, suggestion
+from qyard.model.task import Owner, Task
+from qyard.model.text import quoted, unknown
 from qyard.model.units import format_duration
 from qyard.policy.limits import ON_ITS_OWN, Meter, amounts_of
 from qyard.policy.terms import Terms
-
-_OF_ACCOUNTS = (Obstacle.ACCOUNT_LIMIT, Obstacle.QOS_LIMIT)
 
 
 def entitled(cluster: Cluster, spec: JobSpec, owner: Owner) -> JobSpec:
@@ -104,8 +102,7 @@ def _with_qos(
         if not enforced or (len(accounts.qos) == 1 and "qos" not in enforced):
             warning = f"there is no QOS {quoted(spec.qos)}, so the job has none"
             return replace(spec, qos="", warnings=(*spec.warnings, warning))
-        hint = suggestion(name, accounts.qos)
-        raise QyardError(f"there is no QOS {quoted(name)}{hint}", Cause.BAD_QOS)
+        raise unknown("QOS", name, accounts.qos, Cause.BAD_QOS)
     if enforced and name not in own.qos and owner.uid:
         message = f"{owner.name} may not use the QOS {name}, only {', '.join(own.qos)}"
         raise QyardError(message, Cause.BAD_QOS)
@@ -115,9 +112,7 @@ def _with_qos(
 def _check_reservation(cluster: Cluster, spec: JobSpec, owner: Owner, terms: Terms) -> None:
     known = cluster.site.reservations
     if (reservation := known.get(spec.reservation)) is None:
-        hint = suggestion(spec.reservation, known)
-        message = f"there is no reservation {quoted(spec.reservation)}{hint}"
-        raise QyardError(message, Cause.UNKNOWN_RESERVATION)
+        raise unknown("reservation", spec.reservation, known, Cause.UNKNOWN_RESERVATION)
     if not terms.may_use(reservation, owner):
         allowed = [*reservation.users, *(f"account {each}" for each in reservation.accounts)]
         whom = ", ".join(allowed) or "maintenance"
@@ -144,7 +139,7 @@ def _check_calendar(cluster: Cluster, spec: JobSpec, terms: Terms) -> None:
 def _check_alone(cluster: Cluster, spec: JobSpec, owner: Owner, terms: Terms) -> None:
     alone = Task(job=0, owner=owner, spec=spec, payload=b"", submitted=0, order=0)
     blocker = cluster.scheduler.blocker(alone, terms)
-    if blocker and blocker.is_hopeless and blocker.meter.obstacle in _OF_ACCOUNTS:
+    if blocker and blocker.is_hopeless and blocker.meter.obstacle in OF_ACCOUNTS:
         raise _over_limit(blocker.meter, f"the job {describe_excess(blocker)}")
 
 
@@ -178,7 +173,7 @@ def check_room_to_move(cluster: Cluster, movers: Iterable[tuple[Task, JobSpec]])
         counted_in = {meter for meter, cap in cluster.scheduler.terms(task).rows if cap < math.inf}
         for demand in meters.demands(task, _terms(cluster, spec, task.owner), amounts_of(task)):
             meter, amount, cap = demand
-            if meter in counted_in or meter.obstacle not in _OF_ACCOUNTS:
+            if meter in counted_in or meter.obstacle not in OF_ACCOUNTS:
                 continue
             added[meter] = amount + (0 if meter.kind in ON_ITS_OWN else added[meter])
             if meters.exceeds(demand._replace(amount=added[meter]), cluster.now):

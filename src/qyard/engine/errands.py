@@ -3,7 +3,9 @@
 import hmac
 from collections.abc import Iterator
 from functools import partial
+from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from qyard.engine import lifecycle
@@ -11,11 +13,12 @@ from qyard.engine.cluster import Cluster
 from qyard.model.errand import Errand
 from qyard.model.events import Happening
 from qyard.model.indices import Indices
-from qyard.model.reports import Steer
 from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import LIVE, SCHEDULER, Obstacle, Outcome, Share, State, Stop, Task, Waiting
 from qyard.model.text import counted
 from qyard.policy.errand_lines import PER_HOST
+
+Answer = TypeVar("Answer")
 
 
 def send(
@@ -71,12 +74,11 @@ def recall(cluster: Cluster, task: Task, why: str = "was no longer needed") -> N
 
 def cancel(cluster: Cluster, task: Task, stop: Stop) -> None:
     if task.state is State.PENDING:
-        task.stop = stop
-        lifecycle.end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=stop.detail))
+        lifecycle.withdraw(cluster, task, stop)
     elif task.state in LIVE:
         task.stop = stop
         cluster.save(task)
-        cluster.order(task, Steer(task.attempt_id, task))
+        cluster.steer(task)
 
 
 def parent(cluster: Cluster, task: Task, *, ended_too: bool = False) -> Task | None:
@@ -91,6 +93,14 @@ def of(cluster: Cluster, task: Task, *purposes: str) -> list[Task]:
     """The live ones that were made for a row."""
     made = cluster.errands_of.get((task.job, task.indices.last), {}).values()
     return [each for each in made if each.errand and each.errand.purpose in purposes]
+
+
+def answer_in(outcome: Outcome, kind: type[Answer]) -> Answer | None:
+    """An errand runs as its owner, who can make it write anything."""
+    try:
+        return msgspec.msgpack.decode(outcome.answer, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def key_of(cluster: Cluster, task: Task, payload: Payload) -> bytes:
@@ -108,9 +118,7 @@ def head(cluster: Cluster) -> str:
 
 def any_head(cluster: Cluster) -> str:
     """For work that each of them can do: the first that is up."""
-    hosts = cluster.hosts
-    up = (name for name in cluster.site.heads if name in hosts and hosts[name].connected)
-    return next(up, head(cluster))
+    return next(filter(cluster.is_up, cluster.site.heads), head(cluster))
 
 
 def advance(cluster: Cluster) -> Iterator[Task]:

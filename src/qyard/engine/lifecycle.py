@@ -9,7 +9,7 @@ from qyard.engine.cluster import Cluster
 from qyard.model.errand import Errand
 from qyard.model.events import Happening
 from qyard.model.spec import Hold, JobSpec
-from qyard.model.task import Ending, Outcome, Part, Share, State, Step, Task, Usage, severity
+from qyard.model.task import Ending, Outcome, Part, Share, State, Step, Stop, Task, Usage, severity
 from qyard.model.text import counted
 
 _UNUSED = Usage()
@@ -54,6 +54,12 @@ def end(cluster: Cluster, task: Task, outcome: Outcome) -> None:
         cluster.scheduler.predictor.learn(task, task.elapsed(outcome.at))
     cluster.note(task, Happening.ENDED, outcome.detail or "completed")
     cluster.moved.append(task)
+
+
+def withdraw(cluster: Cluster, task: Task, stop: Stop) -> None:
+    """End a pending row at somebody's wish."""
+    task.stop = stop
+    end(cluster, task, Outcome(State.CANCELLED, cluster.now, detail=stop.detail))
 
 
 def exit_node(cluster: Cluster, task: Task, ending: Ending) -> None:

@@ -8,6 +8,8 @@ from qyard.model.text import counted
 from qyard.model.units import format_duration, format_size
 from qyard.policy.limits import Demand, Meter
 
+OF_ACCOUNTS = (Obstacle.ACCOUNT_LIMIT, Obstacle.QOS_LIMIT)
+"""Of the meters that `describe_cap` can word."""
 _NOUNS = {JOBS: "job", CPUS: "CPU", NODES: "node", GPUS: "GPU"}
 _EXTENT = {
     Kind.RUNNING: "running",

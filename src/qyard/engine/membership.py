@@ -19,7 +19,7 @@ HEALTH_NOTE = "the health check "
 def enrol(cluster: Cluster, name: str, serial: bytes, declared: dict[str, str]) -> Member:
     """`declared` has settings for the node, which hold from its very first job."""
     site = cluster.site
-    if name in site.members or (name in cluster.hosts and cluster.hosts[name].connected):
+    if name in site.members or cluster.is_up(name):
         raise QyardError(
             f"a host named {name} has joined already. To replace it: qyard site revoke {name}; "
             "to join under another name, add --name",

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from qyard.engine import attempts, errands, lifecycle, mirror, transfers
 from qyard.engine.cluster import Cluster
 from qyard.engine.desks import Desk, Desks
-from qyard.engine.traffic import LONGEST_PAUSE, Rebuff
+from qyard.engine.traffic import LONGEST_PAUSE, Rebuff, pause_after
 from qyard.model import bounds, overflow, templates
 from qyard.model.actions import Action, Release
 from qyard.model.destinations import ATTACHED_STAYS, Destination
@@ -53,7 +53,7 @@ def _desks(cluster: Cluster) -> Desks:
     if cluster.traffic.desks is not None:
         return cluster.traffic.desks
     cluster.traffic.desks = {}
-    for task in (task for rows in cluster.jobs.values() for task in rows):
+    for task in cluster.all_live_rows():
         if task.away and has_left(cluster, task):
             _desk(cluster, task.away.peer, task).transfers.add(task.away.transfer)
         elif task.errand and task.errand.purpose == overflow.SUBMIT:
@@ -72,7 +72,7 @@ def _desk(cluster: Cluster, name: str, task: Task) -> Desk:
 def _host(cluster: Cluster, slurm: Slurm) -> str:
     """Empty while it is down."""
     name = slurm.host or errands.any_head(cluster)
-    return name if name in cluster.hosts and cluster.hosts[name].connected else ""
+    return name if cluster.is_up(name) else ""
 
 
 def _tag(task: Task, away: Away) -> str:
@@ -99,18 +99,15 @@ def _take_request(errand: Task, kind: type[Message]) -> Message:
 
 def _take_answer(errand: Task, kind: type[Message]) -> Message | None:
     assert errand.outcome
-    answer, errand.outcome = errand.outcome.answer, replace(errand.outcome, answer=b"")
-    try:
-        return msgspec.msgpack.decode(answer, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
+    told, errand.outcome = errand.outcome, replace(errand.outcome, answer=b"")
+    return errands.answer_in(told, kind)
 
 
 def _heard(cluster: Cluster, desk: Desk, slurm: Slurm, problem: str) -> None:
     """Of any errand: whether it reached Slurm."""
     desk.problem = printable(problem[: bounds.NAME_BYTES])
     desk.failures = desk.failures + 1 if problem else 0
-    pause = min(2 ** min(desk.failures, 30), max(slurm.poll_time, 1), LONGEST_PAUSE)
+    pause = pause_after(desk.failures, min(slurm.poll_time, LONGEST_PAUSE))
     desk.resting_until = cluster.now + pause if problem else 0
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from qyard.engine import lifecycle
 from qyard.engine.cluster import Cluster
-from qyard.model.reports import Report, Steer
+from qyard.model.reports import Report
 from qyard.model.task import Ending, Outcome, Part, State, Task, Usage
 
 _CAUSES = {
@@ -41,7 +41,7 @@ def heard(cluster: Cluster, task: Task, node: str, report: Report) -> None:
     if starting and all(part.ready for part in task.parts):
         with cluster.changing(task):
             task.state, task.started = State.RUNNING, cluster.now
-        cluster.order(task, Steer(task.attempt_id, task))
+        cluster.steer(task)
 
 
 def stop(cluster: Cluster, task: Task, ending: Ending) -> None:
@@ -55,7 +55,7 @@ def stop(cluster: Cluster, task: Task, ending: Ending) -> None:
     lifecycle.stop_suspension_clock(task, cluster.now)
     with cluster.changing(task):
         task.state, task.ending = State.FINISHING, ending
-    cluster.order(task, Steer(task.attempt_id, task))
+    cluster.steer(task)
 
 
 def _better(old: Ending, new: Ending) -> Ending:

@@ -24,7 +24,7 @@ def peek(cluster: Cluster, task: Task, action: Peek) -> None:
         message = f"its output is on {task.away.peer}; to fetch it: qyard deliver {task.id}"
         raise QyardError(f"job {task.id} has ended, and {message}", Cause.WRONG_STATE)
     host = _host_of(cluster, task, action, output)
-    if not _is_up(cluster, host):
+    if not cluster.is_up(host):
         raise QyardError(f"the output of job {task.id} is on {host}, which is down", Cause.BUSY)
     if _readers(cluster, task.owner.uid) >= bounds.READERS_PER_USER:
         message = f"you are reading {bounds.READERS_PER_USER} logs on other hosts already"
@@ -40,10 +40,6 @@ def peek(cluster: Cluster, task: Task, action: Peek) -> None:
         delivery.call_for_a_command(cluster, task, action.label)
 
 
-def _is_up(cluster: Cluster, host: str) -> bool:
-    return host in cluster.hosts and cluster.hosts[host].connected
-
-
 def _host_of(cluster: Cluster, task: Task, action: Peek, output: Output) -> str:
     if output.spooled_on:
         return output.spooled_on
@@ -53,7 +49,7 @@ def _host_of(cluster: Cluster, task: Task, action: Peek, output: Output) -> str:
     if spec.output_modes.get(kind) == "direct" and not task.away:
         return task.node or far
     # Without a delivery both hosts are meant to see the file, but only the node is sure to.
-    return far if task.delivery or task.away or not _is_up(cluster, task.node) else task.node
+    return far if task.delivery or task.away or not cluster.is_up(task.node) else task.node
 
 
 def _readers(cluster: Cluster, uid: int) -> int:

@@ -16,7 +16,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.setting_values import parse_names
 from qyard.model.site import Reservation
 from qyard.model.task import Owner, Task
-from qyard.model.text import check_identifier, counted, printable, quoted, suggestion
+from qyard.model.text import check_identifier, counted, printable, unknown
 from qyard.model.validation import check_length, check_range
 
 _LATE_SECONDS = 600
@@ -61,8 +61,7 @@ def edit(cluster: Cluster, name: str, changes: Mapping[str, Any], node_count: in
 
 def remove(cluster: Cluster, by: Owner, name: str, *, cancel: bool) -> None:
     find(cluster, name)
-    rows = (task for job in cluster.jobs.values() for task in job if task.spec.reservation == name)
-    refs = [task.ref for task in rows]
+    refs = [task.ref for task in cluster.all_live_rows() if task.spec.reservation == name]
     if refs and not cancel:
         jobs = counted(len({ref.job for ref in refs}), "job")
         raise QyardError(f"reservation {name} still has {jobs}", Cause.BUSY)
@@ -75,8 +74,7 @@ def remove(cluster: Cluster, by: Owner, name: str, *, cancel: bool) -> None:
 def find(cluster: Cluster, name: str) -> Reservation:
     known = cluster.site.reservations
     if name not in known:
-        message = f"there is no reservation {quoted(name)}{suggestion(name, known)}"
-        raise QyardError(message, Cause.UNKNOWN_RESERVATION)
+        raise unknown("reservation", name, known, Cause.UNKNOWN_RESERVATION)
     return known[name]
 
 
@@ -120,8 +118,7 @@ def _put(
     check_length("note", len(wanted.note), bounds.NAME_BYTES)
     for name in wanted.nodes:
         if name not in cluster.capacities and name not in had:
-            message = f"there is no node {quoted(name)}{suggestion(name, cluster.capacities)}"
-            raise QyardError(message, Cause.UNKNOWN_NODE)
+            raise unknown("node", name, cluster.capacities, Cause.UNKNOWN_NODE)
     rivals = [
         other
         for other in cluster.site.reservations.values()

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
-from collections import Counter, defaultdict
-from itertools import islice
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from itertools import chain, islice
 from operator import attrgetter
 
 from qyard.model import bounds
@@ -30,8 +31,8 @@ class Rows(ABC):
         """The live rows of each job, by index."""
         self.job_counts: Counter[int] = Counter()
         """Of the live jobs that users submitted, by uid."""
-        self._named: defaultdict[int, dict[bytes, Task | list[Task]]] = defaultdict(dict)
-        """By uid and name, in order. Most rows have no namesake, and are spared a list."""
+        self._named: defaultdict[int, dict[bytes, Task | deque[Task]]] = defaultdict(dict)
+        """By uid and name, in order. Most rows have no namesake, and are spared a deque."""
         self.renamed: set[Namesakes] = set()
         """Groups whose earliest job has left."""
         self._commons = Commons()
@@ -58,10 +59,13 @@ class Rows(ABC):
     def _name(self, task: Task) -> None:
         names, name = self._named[task.owner.uid], task.spec.name
         rows = names.setdefault(name, task)
-        if isinstance(rows, list):
+        if isinstance(rows, Task):
+            if rows is not task:
+                names[name] = deque(sorted((rows, task), key=_AGE))
+        elif rows[-1].job < task.job:
+            rows.append(task)
+        else:
             insort(rows, task, key=_AGE)
-        elif rows is not task:
-            names[name] = sorted((rows, task), key=_AGE)
 
     def _unname(self, task: Task, name: bytes) -> None:
         names = self._named[task.owner.uid]
@@ -76,7 +80,7 @@ class Rows(ABC):
     def first_named(self, uid: int, name: bytes) -> int:
         """The earliest live job of a user with this name; 0 for none."""
         rows = self._named[uid].get(name)
-        return rows[0].job if isinstance(rows, list) else rows.job if rows else 0
+        return rows[0].job if isinstance(rows, deque) else rows.job if rows else 0
 
     @abstractmethod
     def split(self, task: Task, count: int) -> Task:
@@ -98,6 +102,9 @@ class Rows(ABC):
     def live_rows(self, job: int, span: Indices | None = None) -> list[Task]:
         rows = self.jobs.get(job, [])
         return rows.copy() if span is None else _within(rows, span)
+
+    def all_live_rows(self) -> Iterator[Task]:
+        return chain.from_iterable(self.jobs.values())
 
     def ended_rows(
         self, job: int, span: Indices | None = None, *, unsuccessful: bool = False

@@ -19,6 +19,11 @@ LONGEST_PAUSE = 60
 _JOBS_PER_PASS = 1000
 
 
+def pause_after(failures: int, longest: int) -> float:
+    """It doubles with each, up to `longest`, or to the usual one if that is 0."""
+    return float(min(2 ** min(failures, 30), longest or LONGEST_PAUSE))
+
+
 class Rebuff(NamedTuple):
     reason: str
     final: bool
@@ -50,7 +55,7 @@ class Journey(Struct):
 
     def pause(self, longest: int) -> float:
         self.tries += 1
-        return float(min(2 ** min(self.tries - 1, 30), longest or LONGEST_PAUSE))
+        return pause_after(self.tries - 1, longest)
 
 
 class Traffic:

@@ -114,9 +114,7 @@ def judged(cluster: Cluster, peer: str, verdict: Verdict) -> None:
         with cluster.changing(task):
             task.away = None
         if task.stop:
-            lifecycle.end(
-                cluster, task, Outcome(State.CANCELLED, cluster.now, detail=task.stop.detail)
-            )
+            lifecycle.withdraw(cluster, task, task.stop)
 
 
 def resume(cluster: Cluster, peer: str) -> None:

@@ -8,7 +8,7 @@ from qyard.engine import device_jobs, errands, mirror, overflow, quotas, routing
 from qyard.engine.cluster import Cluster
 from qyard.engine.dependencies import earlier_namesake
 from qyard.engine.fitting import usable_nodes
-from qyard.engine.limit_words import describe_amount, describe_cap, describe_excess
+from qyard.engine.limit_words import OF_ACCOUNTS, describe_amount, describe_cap, describe_excess
 from qyard.engine.vacancies import Vacancies
 from qyard.model.limits import CPUS
 from qyard.model.plan import Prospect
@@ -23,7 +23,6 @@ from qyard.policy.placement import place
 from qyard.policy.quotas import ON_NODES
 
 _JOBS_NAMED = 5
-_OF_ACCOUNTS = (Obstacle.ACCOUNT_LIMIT, Obstacle.QOS_LIMIT)
 _AWAITED = {
     Condition.STARTED: "job {} to start",
     Condition.OK: "job {} to complete",
@@ -94,7 +93,7 @@ def _in_line(cluster: Cluster, entry: Entry, vacancies: Vacancies) -> Waiting:
         if blocker.meter == ON_NODES:
             why, meter = quotas.kept_off_nodes(cluster, task)
             return Waiting(why.obstacle, why.detail + (_users_of(cluster, meter) if meter else ""))
-        limit = blocker.meter.limit if blocker.meter.obstacle in _OF_ACCOUNTS else ""
+        limit = blocker.meter.limit if blocker.meter.obstacle in OF_ACCOUNTS else ""
         claimant = scheduler.claims.kept_for(entry, blocker)
         kept = f"; what comes free is kept for job {claimant.id}" if claimant else ""
         return Waiting(blocker.meter.obstacle, _limit(cluster, blocker) + kept, limit)
@@ -205,7 +204,7 @@ def _limit(cluster: Cluster, demand: Demand) -> str:
         rule = f"each user may hold at most {most} at once"
     elif obstacle is Obstacle.NODE_HOURS:
         rule = f"in prime time a user's running jobs may ask for at most {cap / 3600:g} node-hours"
-    elif obstacle not in _OF_ACCOUNTS:
+    elif obstacle not in OF_ACCOUNTS:
         rule = quotas.describe(meter, cap)
     elif demand.is_hopeless:
         return f"{describe_excess(demand)} ({meter.limit})"

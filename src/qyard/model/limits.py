@@ -9,8 +9,6 @@ Limits = dict[str, int]
 """Such as `{"running.cpus": 4}`. A cap of 0 allows nothing."""
 
 JOBS, CPUS, MEMORY, NODES, GPUS, TIME = "jobs", "cpus", "memory", "nodes", "gpus", "time"
-POOL = "size"
-"""The counted resource that stands for compute nodes which run no agent."""
 AMOUNTS = (CPUS, MEMORY, NODES, GPUS)
 """Memory is in bytes and time in seconds. A counted resource's name is a measure like these."""
 POOL = "size"

@@ -55,7 +55,7 @@ class Measuring:
 
     def _live(self, cluster: Cluster) -> list[Count]:
         if not self._started_in or self._started_in() is not cluster:
-            rows = (task for job in cluster.jobs.values() for task in job if task.state in _STARTED)
+            rows = (task for task in cluster.all_live_rows() if task.state in _STARTED)
             self._started = {task.key: task for task in rows if not task.is_internal}
             self._started_in = ref(cluster)
         counts = Counter[tuple[str, State]]()

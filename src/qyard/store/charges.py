@@ -3,14 +3,10 @@
 from collections.abc import Generator, Iterable
 from datetime import datetime, timedelta
 
-import msgspec
-
 from qyard.model.account_edits import Charge
 from qyard.model.task import Task
 from qyard.model.usage import held_by
-from qyard.store.database import Batch, Database
-
-_decode_task = msgspec.msgpack.Decoder(Task).decode
+from qyard.store.database import Batch, Database, decode_task
 
 _RUNS = """
 SELECT data FROM tasks WHERE ended IS NULL AND state != 'pending'
@@ -63,7 +59,7 @@ def charges(database: Database, start: float, end: float, now: float) -> list[Ch
 
     with database.snapshot() as db:
         for (data,) in db.stream(_RUNS, (start,)):
-            task = _decode_task(data)
+            task = decode_task(data)
             if _is_charged(task) and task.started is not None and task.started < end:
                 add((task.spec.account, task.owner.name), 1, _amounts(task, start, end, now))
         totals = db.stream(_TOTALS, (start - 2 * 86400, start, end))

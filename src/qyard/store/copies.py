@@ -12,13 +12,11 @@ from qyard.model.events import Event, Happening
 from qyard.model.overflow import SUBMIT
 from qyard.model.task import Share, State, Task
 from qyard.store import schema
-from qyard.store.database import Connection, Database
+from qyard.store.database import Connection, Database, decode_task
 from qyard.store.errors import StoreError, damaged
 from qyard.store.writer import ADD_EVENT, PUT_TASK, columns
 
 _BATCH_ROWS, _BATCH_BYTES = 1000, 8 << 20
-
-_decode_task = msgspec.msgpack.Decoder(Task).decode
 
 
 def check_current(database: Database, db: Connection) -> None:
@@ -69,9 +67,7 @@ def cast_doubt(db: Connection, first_id: int, now: float) -> tuple[int, int]:
     site = msgspec.msgpack.decode(db.execute("SELECT data FROM site").fetchone()[0], type=Site)
     held = running = 0
     for (key,) in list(db.execute("SELECT key FROM tasks WHERE ended IS NULL")):
-        task = _decode_task(
-            db.execute("SELECT data FROM tasks WHERE key = ?", (key,)).fetchone()[0]
-        )
+        task = decode_task(db.execute("SELECT data FROM tasks WHERE key = ?", (key,)).fetchone()[0])
         task.restored = True
         if task.is_internal:
             _presume_begun(task, site, now)

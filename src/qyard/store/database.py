@@ -10,10 +10,13 @@ from typing import Any, Protocol
 
 import msgspec
 
+from qyard.model.task import Task
 from qyard.store.errors import StoreError, damaged
 
 PATIENCE = 5
 """Seconds of silence after which a database counts as unreachable, unless more are allowed."""
+
+decode_task = msgspec.msgpack.Decoder(Task).decode
 
 Values = Sequence[object]
 Batch = tuple[str, Iterable[Values]]

@@ -14,12 +14,10 @@ from qyard.model.errand import Errand
 from qyard.model.spec import Dependency, Payload
 from qyard.model.task import Task
 from qyard.store import charges
-from qyard.store.database import Batch, Connection, Database
+from qyard.store.database import Batch, Connection, Database, decode_task
 
 ROWS, _EVENTS, _JOBS = 100, 2000, 10_000
 """The first two bound what one transaction removes."""
-
-_decode_task = msgspec.msgpack.Decoder(Task).decode
 
 
 class _Wants(Struct, gc=False):
@@ -106,14 +104,14 @@ def _next_rows(db: Connection, job: int, count: int) -> list[Task]:
     failed = list(db.execute(query, (job,)))
     query = f"{rows} AND key != ? ORDER BY last_index LIMIT ?"
     others = list(db.execute(query, (job, failed[0][0] if failed else 0, count)))
-    return [_decode_task(data) for _, data in (*others, *failed)]
+    return [decode_task(data) for _, data in (*others, *failed)]
 
 
 def earlier_runs(database: Database, cutoff: float) -> list[Batch]:
     with database.snapshot() as db:
         query = f"SELECT ended, data FROM earlier_runs WHERE ended < ? ORDER BY ended LIMIT {ROWS}"
         rows = list(db.execute(query, (cutoff,)))
-        totals = charges.keep_totals([_decode_task(data) for _, data in rows])
+        totals = charges.keep_totals([decode_task(data) for _, data in rows])
     return [("DELETE FROM earlier_runs WHERE ended = ? AND data = ?", rows), totals] if rows else []
 
 

@@ -11,9 +11,8 @@ from qyard.model.events import Event
 from qyard.model.filters import Count, Filter
 from qyard.model.indices import Indices, Ref
 from qyard.model.task import LIVE, State, Task, resolve_ref
-from qyard.store.database import Connection, Database
+from qyard.store.database import Connection, Database, decode_task
 
-_decode_task = msgspec.msgpack.Decoder(Task).decode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 
 
@@ -130,7 +129,7 @@ def _referred_rows(
         parts: dict[tuple[int, Indices], Row] = {}
         for span in sorted(filter(None, spans)):
             for row in map(Row._make, db.stream(query, (job, span.first, *values))):
-                task = _decode_task(row.data)
+                task = decode_task(row.data)
                 if task.array and (part := task.indices.overlap(span)):
                     task.position += (part.first - task.indices.first) // task.indices.step
                     task.indices = part
@@ -144,5 +143,5 @@ def _referred_rows(
 def row_with_key(db: Connection, key: int) -> Task | None:
     query = "SELECT data FROM tasks WHERE key >= ? ORDER BY key LIMIT 1"
     row = db.execute(query, (key,)).fetchone()
-    task = _decode_task(row[0]) if row else None
+    task = decode_task(row[0]) if row else None
     return task if task and task.job <= key else None

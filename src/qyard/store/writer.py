@@ -17,7 +17,7 @@ from qyard.model.settings import Assignment
 from qyard.model.spec import Payload
 from qyard.model.task import Task
 from qyard.store import payloads, queries, schema
-from qyard.store.database import PATIENCE, Batch, Connection, Database
+from qyard.store.database import PATIENCE, Batch, Connection, Database, decode_task
 from qyard.store.election import current_leader
 from qyard.store.errors import StoreError, Unreachable, damaged
 from qyard.store.sqlite import SQLite
@@ -25,7 +25,6 @@ from qyard.store.sqlite import SQLite
 _RETRY_KEY_SECONDS = 86400
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_task = msgspec.msgpack.Decoder(Task).decode
 
 PUT_TASK = """
 INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -136,7 +135,7 @@ class Store:
             next_job, site, accounts = found
             rows = db.stream("SELECT data FROM tasks WHERE ended IS NULL ORDER BY key")
             share = Commons().share  # At once, or the copies would all be there together.
-            tasks = [share(_decode_task(data)) for (data,) in rows]
+            tasks = [share(decode_task(data)) for (data,) in rows]
             decode = msgspec.msgpack.decode
             consumption = {
                 key: decode(data, type=Consumption)
@@ -257,7 +256,7 @@ class Store:
             values = job, span.first, span.last
         with self._connection() as db:
             found = db.execute(f"SELECT data {rows} ORDER BY last_index", values)
-            return [_decode_task(data) for (data,) in found]
+            return [decode_task(data) for (data,) in found]
 
 
 def columns(task: Task) -> tuple[object, ...]:
