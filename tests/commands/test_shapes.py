@@ -44,4 +44,4 @@ def test_altering_the_shape_keeps_the_cpus_of_each_rank(unstarted):
     cluster.ok("qyard", "release", job)
 
     assert [(share.cpus, share.gpus) for share in cluster.ended(job).allocation] == [(3, (0,))] * 2
-    assert sorted(cluster.json("show", job)["nodes"]) == ["node-1", "node-2"]
+    assert sorted(cluster.json("show", job)["node_names"]) == ["node-1", "node-2"]

@@ -213,7 +213,7 @@ def test_odd_bytes_in_names_paths_and_variables_survive_and_never_act(cluster):
     assert cluster.read(directory / f"{ODD}.out").startswith(f"{ODD}|{directory}|{ODD}|{ODD}|")
     assert unpack_environment(cluster.client.payload(job).environment)[os.fsencode(ODD)]
     shown = cluster.json("show", job, "--env")
-    assert (shown["name"], shown["argv"], shown["environment"]["ODD"]) == (ODD, [ODD], ODD)
+    assert (shown["name"], shown["arguments"], shown["environment"]["ODD"]) == (ODD, [ODD], ODD)
     assert [row["id"] for row in cluster.json("jobs", "--all", "--name", ODD)] == [job]
 
     unrunnable = cluster.ended(cluster.submit("--", ODD)).job

@@ -41,10 +41,10 @@ class Load:
         lab.controller.qyard("queue", "create", name, *queue_options)
         self.long = {}
         for worker in lab.workers:
-            lab.controller.qyard("queue", "set", name, "--nodes", worker.name)
+            lab.controller.qyard("queue", "set", name, "--on", worker.name)
             job = self.long[worker.name] = self.submit("job", "gate")
             eventually(lambda job=job: self.entries()[job], f"job {job} to start")
-        lab.controller.qyard("queue", "set", name, "--nodes", "all")
+        lab.controller.qyard("queue", "set", name, "--on", "all")
         self.short = self.submit("--array", f"1-{SHORT_JOBS}", "job", "job")
         eventually(lambda: self.entries()[f"{self.short}_3"], "the short jobs to flow")
 

@@ -54,6 +54,21 @@ def test_an_alteration_cannot_undo_it(cluster):
     assert (cluster.task(job).spec.queue, cluster.task(job).spec.time_limit) == ("short", 1200)
 
 
+def test_it_knows_nodes_by_the_words_of_the_options(cluster):
+    node = cluster.client.status().nodes[0].name
+    program = """if True:
+        import json, sys
+        asked = json.load(sys.stdin)
+        job = {"on": asked["job"]["not_on"], "not_on": []}
+        print(json.dumps({"job": job, "message": asked["arguments"][0]}))
+    """
+    install(cluster, program, sys.executable)
+
+    shown = cluster.json("show", cluster.submit("--hold", "--not-on", node, "--", "true"))
+
+    assert (shown["on"], shown["not_on"], shown["warnings"]) == ([node], [], ["true"])
+
+
 def test_a_filter_that_fails_lets_nothing_in(cluster):
     cluster.client.configure("submit_filter_timeout", "2")
     for program, complaint in {

@@ -144,7 +144,7 @@ def test_srun_alone_is_an_allocation_that_ends_as_its_step_does(cluster):
     done = slurm.run("srun", "-N3", "sh", "-c", "echo $SLURMD_NODENAME; exit $SLURM_PROCID")
     assert (done.returncode, sorted(done.stdout.split())) == (2, NODES)
     job = cluster.json("jobs", "--all")[-1]
-    assert (job["state"], job["exit_code"], job["nodes"]) == ("failed", 2, NODES)
+    assert (job["state"], job["exit_code"], job["node_names"]) == ("failed", 2, NODES)
 
 
 def test_suspension_signals_and_cancelling_reach_every_node(cluster):

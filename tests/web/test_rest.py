@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import eventually
+from qyard import JobOptions
 from qyard.model import bounds
 from webs import events, ok, refusal
 
@@ -81,15 +82,20 @@ def test_options_are_those_of_the_command_and_can_be_taken_back(served, http):
     node = served.client.status().nodes[0].name
     words = ("--on", node, "--nodes", "1", "--afterok", first, "--singleton", "--comment", "why")
     typed = served.task(served.submit(*words, "--", "true")).spec
-    awaited = [f"afterok:{first}", "singleton"]
-    job = submit(
-        http, command=["true"], nodes=[node], node_count=1, dependencies=awaited, comment="why"
-    )
+    options = {"on": [node], "nodes": 1, "afterok": [first], "singleton": True, "comment": "why"}
+    job = submit(http, command=["true"], **options)
 
     for field in ("nodes", "layout", "dependencies", "labels"):
         assert getattr(served.task(job).spec, field) == getattr(typed, field)
-    ok(http.patch(f"{JOBS}/{job}", json={"dependencies": [], "time_limit": "unlimited"}))
+    ok(http.patch(f"{JOBS}/{job}", json={"afterok": [], "time_limit": "unlimited"}))
     assert served.ended(job).state == "completed"
+
+
+def test_the_document_has_the_options_of_python_and_every_key_of_the_status(http):
+    schemas = ok(http.get("/api/v1/openapi.json"))["components"]["schemas"]
+
+    assert schemas["JobChanges"]["properties"].keys() <= JobOptions.__annotations__.keys()
+    assert schemas["StatusView"]["properties"].keys() == ok(http.get("/api/v1/status")).keys()
 
 
 def test_directives_that_are_not_read_are_named(http):
@@ -173,7 +179,8 @@ def test_the_cluster_has_the_json_of_its_commands(served, http):
         ("POST", JOBS, b'{"command": ["true"], "cpu": 1}', 400, "unknown field `cpu`"),
         ("POST", JOBS, b'{"command": ["true"], "cpus": 99}', 400, "99"),
         ("POST", JOBS, b'{"command": ["true"], "memory": 8}', 400, "a number counts bytes"),
-        ("POST", JOBS, b'{"command": ["true"], "dependencies": ["1"]}', 400, "afterok:12"),
+        ("POST", JOBS, b'{"command": ["true"], "afterok": ["first"]}', 400, "not a job id"),
+        ("POST", JOBS, b'{"command": ["true"], "nodes": ["n1"]}', 400, "at `nodes`"),
         ("POST", JOBS, b'{"command": ["\xff"]}', 400, "bad body"),
         pytest.param("POST", JOBS, b"[" * 100_000, 400, "bad body", id="nested"),
     ],

@@ -45,7 +45,9 @@ def show(argv: Sequence[str], context: Context) -> int:
     elif options.json:
         spec = summary.task.spec
         details = {
-            "argv": list(map(os.fsdecode, payload.argv)),
+            "arguments": list(map(os.fsdecode, payload.argv)),
+            "on": spec.nodes,
+            "not_on": spec.excluded_nodes,
             "dependencies": list(map(str, spec.dependencies)),
             "holds": summary.task.holds,
             "start_after": spec.start_after or None,
@@ -259,11 +261,17 @@ def why(argv: Sequence[str], context: Context) -> int:
     plan = context.client.prospects([task.job]).get(task.key) if in_line else None
     if options.json:
         answer = {"id": summary.id, "state": summary.state, "reason": summary.reason}
-        print_json(context, answer | {"why": sentence, "plan": plan and asdict(plan)})
+        print_json(context, answer | {"why": sentence, "plan": plan and _plan_json(plan)})
     else:
         context.print(sentence)
         print_fields(context, list(_plan_fields(plan)) if plan else [])
     return 0
+
+
+def _plan_json(plan: Prospect) -> dict[str, object]:
+    fields = asdict(plan)
+    del fields["key"], fields["nodes"]
+    return fields | {"node_names": plan.nodes}
 
 
 def _plan_fields(plan: Prospect) -> Iterator[tuple[str, str]]:

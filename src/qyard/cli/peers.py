@@ -119,12 +119,12 @@ def _invite(argv: Sequence[str], context: Context) -> int:
     parser.add_argument("name", metavar="CLUSTER", help="its cluster_name")
     _add_rights(parser, "submit")
     parser.add_argument(
-        "--valid", type=checked(period), default=86400, metavar="TIME", help="default: 1d"
+        "--lifetime", type=checked(period), default=86400, metavar="TIME", help="default: 1d"
     )
     options, peers = parser.parse(argv), context.client.peers
     if all(each.peer.name != options.name for each in peers.list()):
         options.allow = options.allow or _rights("submit")
-    token = peers.invite(printable(options.name), options.valid, _changes(options))
+    token = peers.invite(printable(options.name), options.lifetime, _changes(options))
     context.print(token.token)
     until = format_moment(token.expires)
     if context.stderr.isatty():

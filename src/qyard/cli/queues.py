@@ -178,7 +178,8 @@ def _attributes(
     add("--period", type=str.lower, choices=_PERIODS, help="when its jobs may start")
     about = "what becomes of its jobs when one of a higher queue needs their room"
     add("--preempt", type=str.lower, choices=("never", "suspend", "requeue"), help=about)
-    add("--nodes", type=checked(_nodes), help="a list such as n[1-4],big,@group, or all")
+    about = "where its jobs run: a list such as n[1-4],big,@group, or all"
+    add("--on", dest="nodes", type=checked(_nodes), metavar="NODES", help=about)
     add("--slots", type=checked(_slots), help="its CPUs on each node, such as 8,@big=32,n1=none")
     add("--accounts", type=_list_or_all, help="whose jobs it takes, such as a,b or '!c', or all")
     add("--excluded-users", type=checked(members), help="who may not submit to it, or none")

@@ -172,11 +172,11 @@ def _create(argv: Sequence[str], context: Context) -> int:
 
 def _token(argv: Sequence[str], context: Context) -> int:
     about = "Print the line that joins a host. Whoever has it can join any number until it expires."
-    parser = Parser("site token", context, about, "", "--valid 10m", "--head")
+    parser = Parser("site token", context, about, "", "--lifetime 10m", "--head")
     about = "for one more head, which gets all the site's secrets; needs root on a head"
     parser.add_argument("--head", action="store_true", help=about)
     parser.add_argument(
-        "--valid",
+        "--lifetime",
         type=checked(parse_duration),
         default=_TOKEN_SECONDS,
         metavar="TIME",
@@ -184,7 +184,7 @@ def _token(argv: Sequence[str], context: Context) -> int:
     )
     parser.add_json()
     options = parser.parse(argv)
-    issued = context.client.issue_token(options.valid, head=options.head)
+    issued = context.client.issue_token(options.lifetime, head=options.head)
     if options.json:
         print_json(context, {"token": issued.token, "expires": issued.expires})
     else:

@@ -57,7 +57,7 @@ class JobView(TypedDict):
     time_limit: int | None
     resources: dict[str, int]
     node: str | None
-    nodes: list[str]
+    node_names: list[str]
     allocation: list[ShareView]
     pid: int | None
     submitted: float

@@ -62,6 +62,7 @@ class JobOptions(TypedDict, total=False):
     afternotok: Jobs | None
     afterany: Jobs | None
     aftereach: Jobs | None
+    aftereachany: Jobs | None
     singleton: bool | None
     throttle: int | None
     directory: Text | None
@@ -253,6 +254,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "afternotok": _after(Condition.NOT_OK),
     "afterany": _after(Condition.ENDED),
     "aftereach": _after(Condition.EACH_OK),
+    "aftereachany": _after(Condition.EACH_ENDED),
     "stage_in": ("", _each(words.parse_stage_in)),
     "stage_out": ("", _each(words.parse_stage_out)),
     "warning_signal": ("", lambda value: words.parse_warning(_text(value))),

@@ -127,7 +127,7 @@ class Summary:
             "time_limit": spec.time_limit or None,
             "resources": spec.resources,
             "node": task.node or None,
-            "nodes": [share.node for share in task.allocation],
+            "node_names": [share.node for share in task.allocation],
             "allocation": [] if self.is_many else list(map(_share_json, task.allocation)),
             "pid": task.pid or None,
             "submitted": task.submitted,

@@ -49,7 +49,7 @@ def configure(controller: Node, spec: ClusterSpec, *, nodes_have_joined: bool) -
     if nodes_have_joined:
         for name, options in spec.queues.items():
             if "nodes" in options:
-                controller.qyard("queue", "set", name, "--nodes", options["nodes"])
+                controller.qyard("queue", "set", name, "--on", options["nodes"])
         return
     shipped = Settings().default_queue
     for name, options in spec.queues.items():

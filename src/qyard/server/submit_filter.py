@@ -38,6 +38,9 @@ AMENDABLE = (
 
 Control = Callable[[Caller, Alter, Sequence[Ref]], Awaitable[list[Result]]]
 
+_OPTIONS = {"nodes": "on", "excluded_nodes": "not_on"}
+"""The fields that it knows by the names of their options, as users do."""
+_FIELDS = {_OPTIONS.get(field, field): field for field in AMENDABLE}
 _AT_ONCE = 8
 _MESSAGE_LENGTH = 1000
 
@@ -66,7 +69,7 @@ class SubmitFilter:
                 "event": "submit",
                 "tasks": sum(run.count for run in each.array) or 1,
                 "script": each.payload.script,
-                "argv": each.payload.argv,
+                "arguments": each.payload.argv,
             }
             found.append(replace(each, spec=await self._new(caller, each.spec, about, deadline)))
         return found
@@ -80,7 +83,7 @@ class SubmitFilter:
             "peer": peer,
             "tasks": sum(row.count for row in offer.rows),
             "script": offer.payload.script,
-            "argv": offer.payload.argv,
+            "arguments": offer.payload.argv,
         }
         found: list[JobSpec] = []
         for spec, alike in groupby(replace(row.spec, queue=offer.queue) for row in offer.rows):
@@ -206,7 +209,7 @@ def _decoded(output: bytes) -> _Answer:
 
 def _shown(spec: JobSpec) -> dict[str, Any]:
     fields = (*AMENDABLE, "name", "directory", "attached")
-    values = {field: getattr(spec, field) for field in fields}
+    values = {_OPTIONS.get(field, field): getattr(spec, field) for field in fields}
     if layout := spec.layout:  # In full: the record leaves out its defaults.
         asdict = msgspec.structs.asdict
         values["layout"] = asdict(layout) | {"chunks": list(map(asdict, layout.chunks))}
@@ -217,8 +220,9 @@ def _amended(spec: JobSpec, changes: dict[str, Any]) -> JobSpec:
     """What it hands back as it was given is no change, so it may return the whole job."""
     shown = json.loads(json.dumps(_shown(spec), default=lambda raw: raw.decode(errors="replace")))
     changes = {key: it for key, it in changes.items() if key not in shown or shown[key] != it}
-    if fixed := changes.keys() - set(AMENDABLE):
+    if fixed := changes.keys() - _FIELDS.keys():
         raise QyardError(f"it may not change {quoted(min(fixed))}")
+    changes = {_FIELDS[key]: it for key, it in changes.items()}
     if isinstance(labels := changes.get("labels"), dict):
         changed = ((key, it) for key, it in labels.items() if shown["labels"].get(key) != it)
         changes["labels"] = {

@@ -20,6 +20,7 @@ from qyard.model.account_tree import standings_by_tree, walk
 from qyard.model.accounts import ROOT, Association, Qos, Standing
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
+from qyard.model.heads import Head
 from qyard.model.site import Queue, Reservation
 from qyard.model.task import LIVE
 from qyard.model.text import printable, unknown
@@ -83,10 +84,15 @@ class ResourceView(Struct):
     free: int
 
 
+_Head = view_of("HeadView", Head, state=str)
+
+
 class _Cluster(Struct):
     name: str
     home: str
     server: ServerView
+    epoch: int
+    heads: list[_Head]  # type: ignore[valid-type]
     warnings: list[str]
     resources: dict[str, ResourceView]
     tasks: dict[str, int]

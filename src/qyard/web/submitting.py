@@ -7,7 +7,7 @@ import os
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType, field
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from qyard.client.options import make_job
 from qyard.dialects import registry
@@ -15,7 +15,6 @@ from qyard.dialects.environment import Login
 from qyard.model import bounds
 from qyard.model.errors import QyardError
 from qyard.model.spec import MailEvent, Submission
-from qyard.model.text import quoted
 from qyard.web.shapes import Count, Given, Moment
 from qyard.wire.tokens import SignedIn
 
@@ -24,14 +23,15 @@ _Size = Annotated[Count | str, Meta(description="Bytes, or text such as 4G; on e
 _Time = Annotated[Count | str, Meta(description="Seconds, or text such as 2h30m")]
 _Path = Annotated[str, Meta(description="From `directory`; {job}, {index}, {name} are filled in")]
 _Hosts = Annotated[list[str], Meta(description="Names, or lists such as n[1-4]", max_length=1000)]
-_Awaited = Annotated[list[str], Meta(description="Such as afterok:12, afterany:12_3, singleton")]
+_Nodes = Annotated[_Some | str, Meta(description="How many; with ranks also a range such as 2-4")]
+_Awaited = Annotated[list[Count | str], Meta(description="Job ids, such as 12 or 12_3")]
 _Features = Annotated[list[str], Meta(description="That its nodes have; A|B is either")]
 _Gpus = Annotated[float | str, Meta(description="On each node: 2, 0.25 or a100:2")]
 _Priority = Annotated[int, Meta(ge=-bounds.PRIORITY, le=bounds.PRIORITY)]
 
 
 class JobChanges(Given, kw_only=True):
-    """The options of `qyard alter`."""
+    """What a job asks for, by the names that it has in Python."""
 
     name: str | UnsetType = UNSET
     queue: str | UnsetType = UNSET
@@ -42,17 +42,23 @@ class JobChanges(Given, kw_only=True):
     memory: _Size | UnsetType = UNSET
     time_limit: _Time | UnsetType = UNSET
     gpus: _Gpus | UnsetType = UNSET
-    node_count: _Some | UnsetType = UNSET
+    nodes: _Nodes | UnsetType = UNSET
     ranks: _Some | UnsetType = UNSET
     ranks_per_node: _Some | UnsetType = UNSET
     features: _Features | UnsetType = UNSET
-    nodes: _Hosts | UnsetType = UNSET
-    excluded_nodes: _Hosts | UnsetType = UNSET
+    on: _Hosts | UnsetType = UNSET
+    not_on: _Hosts | UnsetType = UNSET
     resources: dict[str, Count] | UnsetType = UNSET
     exclusive: bool | UnsetType = UNSET
     priority: _Priority | UnsetType = UNSET
     start_after: Moment | UnsetType = UNSET
-    dependencies: _Awaited | UnsetType = UNSET
+    after: _Awaited | UnsetType = UNSET
+    afterok: _Awaited | UnsetType = UNSET
+    afternotok: _Awaited | UnsetType = UNSET
+    afterany: _Awaited | UnsetType = UNSET
+    aftereach: _Awaited | UnsetType = UNSET
+    aftereachany: _Awaited | UnsetType = UNSET
+    singleton: bool | UnsetType = UNSET
     throttle: Count | UnsetType = UNSET
     stdin: _Path | UnsetType = UNSET
     stdout: _Path | UnsetType = UNSET
@@ -79,30 +85,9 @@ class NewJob(JobChanges, kw_only=True):
     hold: bool = False
 
 
-_IN_PYTHON = {"node_count": "nodes", "nodes": "on", "excluded_nodes": "not_on"}
-_CONDITIONS = ("after", "afterok", "afternotok", "afterany", "aftereach")
-
-
 def options_of(given: JobChanges) -> dict[str, Any]:
-    """As `make_job` takes them."""
-    options = {
-        _IN_PYTHON.get(name, name): value
-        for name, value in asdict(given).items()
-        if value is not UNSET and name in JobChanges.__struct_fields__
-    }
-    if "dependencies" in options:
-        options |= _awaited(options.pop("dependencies"))
-    return options
-
-
-def _awaited(dependencies: list[str]) -> dict[str, Any]:
-    ids: dict[str, list[str]] = {condition: [] for condition in _CONDITIONS}
-    for text in (each for each in dependencies if each != "singleton"):
-        condition, _, jobs = text.strip().partition(":")
-        if condition not in ids:
-            raise QyardError(f"{quoted(text)} is not a dependency such as afterok:12")
-        ids[condition].append(jobs)
-    return {**ids, "singleton": "singleton" in dependencies}
+    values = ((name, getattr(given, name)) for name in JobChanges.__struct_fields__)
+    return {name: value for name, value in values if value is not UNSET}
 
 
 def submission(given: NewJob, user: SignedIn) -> Submission:

@@ -6,12 +6,12 @@ import { jobLink, progress, stateBadge, table, tallyText } from "../widgets.js";
 
 export const isMany = (job) => job.array_size != null && job.index == null;
 
-export function where({ nodes }) {
+function where({ node_names: nodes }) {
   return nodes.length > 2 ? `${nodes[0]} and ${nodes.length - 1} more nodes` : nodes.join(", ");
 }
 
 function note(job) {
-  const words = visible(job.detail) || (job.nodes.length ? `on ${where(job)}` : "");
+  const words = visible(job.detail) || (job.node_names.length ? `on ${where(job)}` : "");
   if (!isMany(job)) return h("span", { title: words }, words);
   const text = job.state === "pending" ? `${tallyText(job.tasks)}; ${words}` : tallyText(job.tasks);
   return h("span.with-meter", { title: text }, progress(job.tasks), h("span", text));

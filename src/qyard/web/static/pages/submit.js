@@ -5,7 +5,7 @@ import { sentence } from "../format.js";
 import { href } from "../router.js";
 import { heading } from "../widgets.js";
 
-const NUMBERS = ["cpus", "gpus", "node_count"];
+const NUMBERS = ["cpus", "gpus", "nodes"];
 
 function jobFrom(form) {
   const { script, hold, ...texts } = Object.fromEntries(new FormData(form));
@@ -61,7 +61,7 @@ export function submitPage(app) {
           field("GPUs", "gpus", "", { type: "number", min: 0, step: "any" }),
           h("label", "Queue", h("select", { name: "queue" }, h("option", { value: "" }, "Default"), open.map((queue) => h("option", queue.name)))),
           field("Account", "account", ""),
-          field("Nodes", "node_count", "", whole),
+          field("Nodes", "nodes", "", whole),
           field("Array", "array", "such as 1-100"),
           refusal && h("p.notice.failed.whole", { role: "alert" }, `${sentence(refusal)}.`),
           h(
