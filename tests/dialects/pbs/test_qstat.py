@@ -3,6 +3,7 @@ import re
 import time
 from xml.etree import ElementTree
 
+from harness import eventually
 from qyard.local.home import host_name
 
 
@@ -199,3 +200,13 @@ def test_qselect(pbs):
     }.items():
         assert pbs.ok("qselect", *options.split()).split() == jobs, options
     assert pbs.failure("qselect", "-s", "running")[0] == 2
+
+
+def test_an_array_whose_last_subjob_is_exiting_is_listed(pbs, torque):
+    pbs.cluster.client.create_queue("copies", {"kind": "network", "started": False})
+    staging = f"stageout=made@{host_name()}:{pbs.directory}/copy"
+    job = pbs.qsub("-J", "1-2", "-d", ".", "-W", staging, script="touch made")
+    eventually(lambda: list(pbs.states("-tJ").values()) == ["E", "E"], "both to be exiting")
+
+    assert (pbs.states(), torque.states()) == ({job: "B"}, {job: "R"})
+    pbs.ok("qdel", job)

@@ -25,7 +25,7 @@ from qyard.model.templates import expand, expand_path, facts
 HOLD_LETTERS = {"user": "u", "operator": "o", "system": "s", "error": "s"}
 
 _MAIL_LETTERS = {"fail": "a", "start": "b", "end": "e"}
-_SUBSTATES = {"Q": 10, "H": 20, "W": 30, "R": 42, "S": 43, "E": 51, "B": 70, "C": 59}
+_SUBSTATES = {"T": 1, "Q": 10, "H": 20, "W": 30, "R": 42, "S": 43, "E": 51, "B": 70, "C": 59}
 _DEPENDENCY_HOLD, _PRERUN, _TERMINATED, _FINISHED, _FAILED = 22, 41, 91, 92, 93
 
 
@@ -205,7 +205,7 @@ def _state_count(entry: Entry, describer: Describer) -> str | None:
     for task in entry.rows:
         counts[letter(task, describer.now)] += task.count
     text = (
-        f"Queued:{counts['Q'] + counts['H'] + counts['W']} Running:{counts['R'] + counts['S']} "
+        f"Queued:{sum(counts[each] for each in 'TQHW')} Running:{counts['R'] + counts['S']} "
         f"Exiting:{counts['E']} Expired:{counts['F']}"
     )
     return text if entry.rows else None

@@ -132,7 +132,7 @@ class Listing:
             yield from self._each_subjob(rows, bool(live))
 
     def _array_letter(self, live: list[Task], shown: Task) -> str:
-        if any(task.state in ON_NODE for task in live):
+        if any(task.state is not State.PENDING for task in live):
             return "R" if self._torque else "B"
         state = min((self._letter(task) for task in live or [shown]), key="QTWHFC".index)
         begun = shown.array and sum(task.count for task in live) < shown.array.size

@@ -43,14 +43,14 @@ GRAMMAR = Grammar(
         Option("-B", "", "the server"),
         *frame.COMMON,
         ignored("-E", "", "ids are always asked for together"),
-        ignored("-e", "", "all queues are execution queues"),
+        ignored("-e", "", "jobs in route queues are listed too"),
         ignored("-l", "", "-f shows whole names"),
     ),
 )
 FIELDS = {"Attributes of a job": tuple(job_attributes.FIELDS)}
 
 _ALTERNATE = ("-a", "-H", "-i", "-r", "-u", "-n", "-s", "-T", "-G", "-M")
-_STATES = {"-H": FINISHED, "-i": "QHW", "-r": "RSEB", "-c": "QHWRSEB"}
+_STATES = {"-H": FINISHED, "-i": "TQHW", "-r": "RSEB", "-c": "TQHWRSEB"}
 _OF_ONE_OPERAND = (Cause.INVALID, Cause.UNKNOWN_JOB, Cause.ENDED, Cause.UNKNOWN_QUEUE)
 
 
