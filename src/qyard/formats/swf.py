@@ -78,7 +78,7 @@ def log_lines(path: str) -> Iterator[str]:
                 if "\0" in line and count == 1:
                     raise QyardError(f"{name} is not text in ASCII or UTF-8")
                 if len(line) == bounds.LABEL_BYTES:
-                    raise QyardError(f"{name}: line {count} is too long for a workload log")
+                    raise QyardError(f"{name}: line {count} is too long for a log")
                 if count > bounds.LOG_LINES or size > bounds.LOG_BYTES:
                     most = f"{bounds.LOG_LINES:,} lines and {format_size(bounds.LOG_BYTES)}"
                     raise QyardError(f"{name} is larger than the limit of {most}")

@@ -93,6 +93,43 @@ def test_qmgr_refuses_what_would_have_no_effect(pbs):
     assert pbs.ok("qmgr", "-c", "print server") == before
 
 
+def test_a_queue_limits_cpu_time_and_processes(pbs):
+    limits = "resources_max.cput=1:00:00, resources_max.nodect=3, resources_default.pvmem=2gb"
+    pbs.ok("qmgr", "-c", f"set queue batch {limits}")
+    assert "at most 1h" in pbs.fails("qsub", "-l", "cput=2:00:00", input="true")
+    assert pbs.held("").process_limits["as"] == 2**31
+    row = pbs.ok("qstat", "-q").splitlines()[5].split()
+    assert row[:5] == ["batch", "--", "01:00:00", "--", "3"]
+
+    printed = pbs.ok("qmgr", "-c", "print queue batch")
+    assert "resources_max.cput = 01:00:00\n" in printed and "default.pvmem = 2gb\n" in printed
+    pbs.ok("qmgr", "-c", "unset queue batch resources_max.cput")
+    (queue,) = pbs.cluster.client.status().queues
+    assert (queue.max_limits, queue.default_limits) == ({}, {"process_memory": 2**31})
+
+
+def test_what_is_said_of_the_server_reaches_only_the_queues_that_it_is_for(pbs):
+    client = pbs.cluster.client
+    client.create_queue("copies", {"kind": "network"})
+    pbs.ok("qmgr", "-c", "create queue route queue_type=route, started=true")
+    pbs.ok("qmgr", "-c", "set server resources_default.walltime=60, node_pack=false")
+    pbs.ok("qstop", "@qyard")
+
+    found = {queue.name: (queue.default_time, queue.started) for queue in client.status().queues}
+    assert found == {"batch": (60, False), "route": (0, False), "copies": (0, True)}
+    assert "set server node_pack = False\n" in pbs.ok("qmgr", "-c", "print server")
+
+
+def test_a_manager_may_be_named_with_an_admin_host(pbs):
+    directive = "set server managers += ada@login1.example.org"
+    assert "admin_hosts" in pbs.fails("qmgr", "-c", directive)
+
+    pbs.cluster.client.configure("admin_hosts", "login1")
+    pbs.ok("qmgr", "-c", directive)
+    assert pbs.cluster.client.status().settings.managers == ("ada",)
+    assert "every host" in pbs.fails("qmgr", "-c", "set queue batch acl_users = ada@login1")
+
+
 def test_nodes(pbs, torque):
     host = host_name()
     job = pbs.running("-l", "ncpus=2,mem=1gb")

@@ -26,7 +26,7 @@ _CONF_REASONS = {
     "PBS_DAEMON_SERVICE_USER": "'qyard site create' reads it from /etc/pbs.conf itself",
     "PBS_START_.*": "a host runs what 'qyard site create' or 'qyard site join' set up",
     "PBS_(HOME|EXEC)": "the site's directory is /var/lib/qyard, or QYARD_HOME",
-    "PBS_(PRIMARY|SECONDARY)": "a site has one server",
+    "PBS_(PRIMARY|SECONDARY)": "see docs/availability.md for a site with several heads",
     ".*_PORT": "'qyard site create --port' chooses the one port",
     "PBS_[RS]?CP": "jobs write their output in place",
 }

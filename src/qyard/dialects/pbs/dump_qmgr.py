@@ -13,7 +13,6 @@ from qyard.dialects.pbs.qmgr_language import Setting
 from qyard.formats.migration.inventory import File, Inventory, Place
 from qyard.model import setting_values
 from qyard.model.accounts import Qos
-from qyard.model.ceilings import CEILINGS, TIME
 from qyard.model.errors import QyardError
 from qyard.model.limits import AMOUNTS, CPUS, GPUS, JOBS, MEMORY, NODES, Kind
 from qyard.model.settings import Assignment, resolve
@@ -42,12 +41,6 @@ _LIMITS = {
     "max_queued": (Kind.QUEUED, Kind.USER_QUEUED),
 }
 """With two kinds, the value lists a limit for all and one for each user."""
-_CEILINGS = {
-    "cput": "cpu_time",
-    "pcput": "process_cpu_time",
-    "pvmem": "process_memory",
-    "file": "process_file_size",
-}
 _COMMAND = re.compile(r"""\s*(?:sudo\s+)?[^\s#]*qmgr\s+(?:-e\s+)?-c\s*(["'])(.*)\1\s*(?:#.*)?$""")
 _ACCESS = {"acl_users": "acl_user_enable", "acl_groups": "acl_group_enable"}
 _BY_PROPERTY = ("resources_default.neednodes", "default_chunk.qlist")
@@ -287,11 +280,6 @@ class Objects:
             raise QyardError("any host may submit to it; if these are its nodes, set nodes")
         elif key == "resources_max.ngpus":
             self._limit(f"queue_{name}", key, text)
-        elif family in ("resources_max", "resources_default") and resource in _CEILINGS:
-            ceiling, field = CEILINGS[_CEILINGS[resource]], f"{family.partition('_')[2]}_limits"
-            amount = (values.duration if ceiling.unit is TIME else values.size)(text, site.omit)
-            ceiling.check(amount)
-            site.change_queue(name, **{field: getattr(queue, field) | {ceiling.name: amount}})
         elif family in _LIMITS and key not in ("max_running", "max_user_run"):
             self._limit(f"queue_{name}", key, text)
         else:

@@ -11,8 +11,9 @@ from qyard.dialects import posix
 from qyard.dialects.pbs import labels, values
 from qyard.dialects.pbs.qmgr_language import Setting
 from qyard.dialects.pbs.resources import HONOURED, REFUSED
-from qyard.dialects.pbs.site import Site
+from qyard.dialects.pbs.site import QUEUE_CEILINGS, Site
 from qyard.model import bounds, setting_values
+from qyard.model.ceilings import TIME
 from qyard.model.errors import QyardError
 from qyard.model.limits import POOL
 from qyard.model.settings import Settings, resolve
@@ -36,6 +37,11 @@ _QUEUE_FIELDS = {
     "resources_max.nodes": "max_nodes",
     **{f"resources_max.{name}": f"max_{field}" for name, field in _MEASURES.items()},
     **{f"resources_default.{name}": f"default_{field}" for name, field in _MEASURES.items()},
+}
+_CEILING_FIELDS = {
+    f"resources_{kind}.{name}": (f"{kind}_limits", ceiling)
+    for kind in ("max", "default")
+    for name, ceiling in QUEUE_CEILINGS.items()
 }
 _RUN_LIMITS = {"o:PBS_ALL": "run_limit", "u:PBS_GENERIC": "user_run_limit"}
 _ACCESS_LISTS = {"acl_users": "users", "acl_groups": "groups"}
@@ -71,6 +77,7 @@ _NODE_GPUS = ("gpus", "resources_available.ngpus")
 QUEUE_ATTRIBUTES = (
     "queue_type",
     *_QUEUE_FIELDS,
+    *_CEILING_FIELDS,
     *(f"{family}.NAME" for family in _COUNTED_FIELDS),
     *("max_run", "route_destinations", "route_waiting_jobs", "route_held_jobs"),
     *_ACCESS_LISTS,
@@ -114,6 +121,13 @@ class QueueEditor:
                     changes[field] = parse_flag(_plain(setting) or "false")
                 else:
                     changes[field] = self._number(setting, getattr(queue, field), field)
+            elif name in _CEILING_FIELDS:
+                field, ceiling = _CEILING_FIELDS[name]
+                most = None
+                if _plain(setting):
+                    read = values.duration if ceiling.unit is TIME else values.size
+                    ceiling.check(most := read(value, self._warn))
+                changes.setdefault(field, {})[ceiling.name] = most
             elif field := _ACCESS_LISTS.get(name):
                 changes[field] = self._members(setting, changes.get(field, getattr(queue, field)))
             elif listed := _ACCESS_SWITCHES.get(name):
@@ -171,12 +185,17 @@ class QueueEditor:
         raise QyardError(f"{setting.name} cannot be 0: unset it, or stop the queue with qstop")
 
     def _members(self, setting: Setting, current: tuple[str, ...]) -> list[str]:
+        """No right is kept by host, so naming just any host would grant more than was asked."""
+        is_role = setting.name.lower() in ("managers", "operators")
+        admin_hosts = {_short(each) for each in self._settings.admin_hosts if is_role}
         given = []
         for entry in posix.split_list(setting.value):
             name, _, host = entry.partition("@")
-            if host != "*" and not self._is_server(host):
+            if not (host == "*" or self._is_server(host) or _short(host) in admin_hosts):
+                where = " of the setting admin_hosts, or all if it is empty" * is_role
                 raise QyardError(
-                    f"{quoted(entry)}: rights hold on every host; write {quoted(name + '@*')}"
+                    f"{quoted(entry)}: rights hold on every host{where}; "
+                    f"write {quoted(name + '@*')}"
                 )
             if name.startswith("-") or name == "*":
                 raise QyardError(f"{quoted(entry)} is not supported: name those who are allowed")
@@ -233,7 +252,9 @@ class Editor(QueueEditor):
             raise QyardError(f"{quoted(setting.name)} is kept by each queue: change it there")
         family, _, resource = setting.name.partition(".")
         edits = {}
-        for queue in self._site.status.queues:
+        for queue in self._site.status.job_queues:
+            if queue.kind == "pipe" and family.lower() == "resources_default":
+                continue  # Its default would go before that of the queue where the job runs.
             own = self._site.queue_settings(queue)[family.lower()]
             changes = self.queue_changes(queue, [setting])
             if changes and isinstance(own, dict) and resource.lower() not in own:
@@ -293,6 +314,10 @@ class Editor(QueueEditor):
             self._client.configure("features", ",".join(wanted) or None, node)
 
         return edit
+
+
+def _short(host: str) -> str:
+    return host.lower().partition(".")[0]
 
 
 def _edited_list(setting: Setting, current: Sequence[str], given: list[str]) -> list[str]:

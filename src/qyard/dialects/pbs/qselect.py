@@ -13,6 +13,7 @@ from qyard.dialects.options import Given, Grammar, Option, Options
 from qyard.dialects.pbs import frame, values
 from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.job_attributes import hold_types
+from qyard.dialects.pbs.job_control import parse_holds
 from qyard.dialects.pbs.listing import FINISHED, Entry, Listing
 from qyard.formats.accounting_fields import project
 from qyard.model.errors import QyardError
@@ -80,8 +81,7 @@ def _test(given: Given, context: Context, text: str) -> Test:
                 raise QyardError(f"{quoted(text)} is not made of the letters BCEFHMQRSTUWX")
             return lambda entry: entry.state in text
         case "-h":
-            if not re.fullmatch("[uos]+|n", text):
-                raise QyardError(f"{quoted(text)} is neither n nor made of u, o and s")
+            parse_holds(text)
             return lambda entry: set(hold_types(entry.task)) == set(text)
         case "-N":
             return lambda entry: entry.task.spec.name == os.fsencode(text)

@@ -29,7 +29,7 @@ def _switch(options: Options, context: Context) -> int:
     for destination in options.operands:
         try:
             name = server.queue_of(destination)
-            for each in [name] if name else [queue.name for queue in server.status.queues]:
+            for each in [name] if name else [queue.name for queue in server.status.job_queues]:
                 context.client.edit_queue(each, _CHANGES[context.command])
         except QyardError as error:
             status = frame.complain(context, error.cause, str(error))

@@ -11,6 +11,7 @@ from qyard.dialects.pbs.ids import Server
 from qyard.dialects.pbs.listing import letter, shown_for
 from qyard.dialects.pbs.render import Attributes, Scalar
 from qyard.formats.accounting_fields import clock, job_id, size
+from qyard.model.ceilings import CEILINGS, TIME
 from qyard.model.errors import Cause, QyardError
 from qyard.model.filters import Filter
 from qyard.model.site import Queue
@@ -25,6 +26,12 @@ STATE_NAMES = {
     "W": "Waiting",
     "R": "Running",
     "E": "Exiting",
+}
+QUEUE_CEILINGS = {
+    "cput": CEILINGS["cpu_time"],
+    "pcput": CEILINGS["process_cpu_time"],
+    "pvmem": CEILINGS["process_memory"],
+    "file": CEILINGS["process_file_size"],
 }
 
 
@@ -99,10 +106,12 @@ class Site:
             "resources_max": {
                 **_amounts(queue.max_memory, queue.max_cpus, queue.max_time),
                 **({"nodect": queue.max_nodes} if queue.max_nodes else {}),
+                **_ceilings(queue.max_limits),
                 **queue.max_resources,
             },
             "resources_default": {
                 **_amounts(queue.default_memory, queue.default_cpus, queue.default_time),
+                **_ceilings(queue.default_limits),
                 **queue.default_resources,
             },
             "resources_available": _amounts(0, queue.cpu_limit, 0),
@@ -127,6 +136,8 @@ class Site:
 
     def server_settings(self) -> Attributes:
         settings = self.status.settings
+        is_placed = any(each.key == "placement" for each in self.status.assignments)
+        packs = {"pack": "True", "least_loaded": "False"}.get(settings.placement)
         common: Attributes = {
             "scheduling": "True",
             "managers": _users(settings.managers),
@@ -135,6 +146,7 @@ class Site:
             "default_queue": settings.default_queue,
             "query_other_jobs": "True",
             "resources_available": settings.resource,
+            "node_pack": packs if is_placed else None,
             "comment": settings.label.get(labels.COMMENT),
         }
         if self.torque:
@@ -234,6 +246,14 @@ def _kilobytes(count: int) -> str:
 
 def _users(names: Iterable[str]) -> str | None:
     return ",".join(name if "@" in name else f"{name}@*" for name in names) or None
+
+
+def _ceilings(limits: dict[str, int]) -> dict[str, Scalar]:
+    return {
+        resource: (clock if ceiling.unit is TIME else size)(limits[ceiling.name])
+        for resource, ceiling in QUEUE_CEILINGS.items()
+        if ceiling.name in limits
+    }
 
 
 def _amounts(memory: int, cpus: int, seconds: int) -> dict[str, Scalar]:

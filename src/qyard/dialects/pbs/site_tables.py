@@ -51,9 +51,10 @@ def limits(site: Site, chosen: list[Queue]) -> Iterator[str]:
         counts = site.counts(queue.name)
         run = counts["R"] + counts["E"]
         running, waiting = running + run, waiting + counts.total() - run
-        memory, time = queue.max_memory and size(queue.max_memory), queue.max_time
+        memory = queue.max_memory and size(queue.max_memory)
+        times = (each and clock(each) for each in (queue.max_limits.get("cpu_time"), queue.max_time))
         state = f"  {'E' if queue.enabled else 'D'} {'R' if queue.started else 'S'}"
-        cells = [queue.name, memory or "--", "--", clock(time) if time else "--", "--"]
+        cells = [queue.name, *(str(each or "--") for each in (memory, *times, queue.max_nodes))]
         numbers = run, counts.total() - run, queue.run_limit or "--"
         yield line(columns, [*cells, *map(str, numbers), state])
     yield f"{'':47}----- -----"

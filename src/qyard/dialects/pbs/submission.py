@@ -47,7 +47,7 @@ GRAMMAR = Grammar(
         ignored("-b", "SECONDS", "qsub starts a cluster that is not running"),
         refused("-L", "REQUEST", "write the request with -l"),
         refused("-D", "DIRECTORY", "a job cannot change its root directory"),
-        refused("-T", "SCRIPT", "there are no prologues; put its commands into the script"),
+        refused("-T", "SCRIPT", "a job has no prologue of its own; put it into the script"),
     ),
 )
 

@@ -77,7 +77,7 @@ def mom_config(reading: Reading) -> None:
             elif name[0] != "$":
                 reading.remark(f"{quoted(name)} has no effect: give nodes properties in 'nodes'")
             else:
-                reason = _MOM_REASONS.get(name, f"those read are {', '.join(_MOM_KEYS)}")
+                reason = _MOM_REASONS.get(name, f"those read are $usecp, {', '.join(_MOM_KEYS)}")
                 reading.remark(f"{quoted(name)} has no effect: {reason}")
     if copies:
         reading.set("usecp", ", ".join(copies))
