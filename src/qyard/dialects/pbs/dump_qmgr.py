@@ -278,9 +278,9 @@ class Objects:
             site.change_queue(name, nodes=nodes)
         elif key == "acl_hosts":
             raise QyardError("any host may submit to it; if these are its nodes, set nodes")
-        elif key == "resources_max.ngpus":
-            self._limit(f"queue_{name}", key, text)
-        elif family in _LIMITS and key not in ("max_running", "max_user_run"):
+        elif key == "resources_max.ngpus" or (
+            family in _LIMITS and key not in ("max_running", "max_user_run")
+        ):
             self._limit(f"queue_{name}", key, text)
         else:
             try:

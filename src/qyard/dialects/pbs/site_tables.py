@@ -52,7 +52,9 @@ def limits(site: Site, chosen: list[Queue]) -> Iterator[str]:
         run = counts["R"] + counts["E"]
         running, waiting = running + run, waiting + counts.total() - run
         memory = queue.max_memory and size(queue.max_memory)
-        times = (each and clock(each) for each in (queue.max_limits.get("cpu_time"), queue.max_time))
+        times = (
+            each and clock(each) for each in (queue.max_limits.get("cpu_time"), queue.max_time)
+        )
         state = f"  {'E' if queue.enabled else 'D'} {'R' if queue.started else 'S'}"
         cells = [queue.name, *(str(each or "--") for each in (memory, *times, queue.max_nodes))]
         numbers = run, counts.total() - run, queue.run_limit or "--"
