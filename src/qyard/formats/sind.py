@@ -3,7 +3,7 @@
 import os
 from typing import Any, cast, get_args
 
-from qyard.formats import sind_users, sind_yaml
+from qyard.formats import sind_users, yaml_values
 from qyard.formats.sind_model import (
     BACKUP,
     DEFAULT_NAME,
@@ -17,8 +17,8 @@ from qyard.formats.sind_model import (
     parse_memory,
 )
 from qyard.formats.sind_slurm import Translation
-from qyard.formats.sind_yaml import Fields, Value, section
 from qyard.formats.slurm_conf import ENFORCE
+from qyard.formats.yaml_values import Fields, Value, section
 from qyard.model.account_edits import Edit, PutAssociation
 from qyard.model.errors import QyardError
 from qyard.model.setting_values import enforced
@@ -100,7 +100,7 @@ def read_accounts(content: bytes, source: str, notes: list[str]) -> list[Edit]:
 
 
 def _top(content: bytes, source: str) -> Fields:
-    document = sind_yaml.load(content, source)
+    document = yaml_values.load(content, source, "the shortest cluster file is 'kind: Cluster'")
     top = document.fields(_TOP)
     if "kind" not in top:
         document.fail("the file must say 'kind: Cluster'")

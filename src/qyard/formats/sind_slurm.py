@@ -6,9 +6,9 @@ from difflib import get_close_matches
 from qyard.formats import slurm_conf
 from qyard.formats.hostlist import expand
 from qyard.formats.sind_model import SYSTEM_IDS
-from qyard.formats.sind_yaml import Value
 from qyard.formats.slurm_conf import ENFORCE, OFF_AT_ZERO, SETTINGS
 from qyard.formats.slurm_time import time_limit
+from qyard.formats.yaml_values import Value
 from qyard.model.errors import QyardError
 from qyard.model.setting_values import parse_names
 from qyard.model.settings import check_key, usual_key

@@ -7,7 +7,7 @@ from itertools import count
 
 from qyard.formats import slurm_limits
 from qyard.formats.sind_model import SYSTEM_IDS, User
-from qyard.formats.sind_yaml import Fields, Value, items, section
+from qyard.formats.yaml_values import Fields, Value, items, section
 from qyard.model.access import Role
 from qyard.model.account_edits import Edit, PutAssociation, PutPerson
 from qyard.model.accounts import ROOT, Association, Person

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, inspect
 
 from qyard.formats.limit_values import limit_text, read_limit
-from qyard.formats.sind_yaml import Value
+from qyard.formats.yaml_values import Value
 from qyard.model import bounds
 from qyard.model.access import Role
 from qyard.model.errors import QyardError

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from qyard.formats import sind
 from qyard.formats.declaration.fields import read_fields, words
 from qyard.formats.declaration.model import Declaration, User
-from qyard.formats.sind_yaml import Value, load
+from qyard.formats.yaml_values import Value, load
 from qyard.model import bounds
 from qyard.model.account_edits import PutAssociation, PutPerson
 from qyard.model.accounts import ROOT, Accounts, Association, Person, Qos

@@ -13,7 +13,6 @@ from qyard.model.text import printable, quoted, suggestion
 Parsed = TypeVar("Parsed")
 
 _DEEPEST_MERGE = 8
-_SHORTEST = "the shortest cluster file is 'kind: Cluster'"
 
 
 class Value:
@@ -127,7 +126,7 @@ def items(fields: Fields, key: str) -> list[Value]:
     return fields[key].items() if key in fields else []
 
 
-def load(content: bytes, source: str, if_empty: str = _SHORTEST) -> Value:
+def load(content: bytes, source: str, if_empty: str) -> Value:
     try:
         node = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
