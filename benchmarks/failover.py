@@ -29,6 +29,8 @@ users: [alice]
 """
 # Too long to be sent ahead, so that each start takes a decision of a server.
 JOB = 'echo "$QYARD_TASK_INDEX $(date +%s.%N)" >>"$0"; sleep 0.5'
+_LEAST_PAUSE_SECONDS = 1
+"""Starts are half a second apart at the best of times."""
 
 
 def _kill(node: Node) -> None:
@@ -54,6 +56,16 @@ def _starts(ledger: Path) -> list[tuple[int, float]]:
     return [(int(index), float(at)) for index, at in map(str.split, lines)]
 
 
+def _resumed(starts: list[float], struck: float, gone: float) -> float:
+    """The first start after the longest pause. If none stands out, the first without the leader.
+
+    Its last launches may begin just after its end, so the first start alone would flatter.
+    """
+    times = sorted([struck, *(at for at in starts if at > struck)])
+    before, after = max(pairwise(times), key=lambda two: two[1] - two[0])
+    return after if after - before > _LEAST_PAUSE_SECONDS else min(at for at in times if at > gone)
+
+
 def _round(lab: Lab, strike: Step, heal: Step) -> float:
     ledger = lab.hub.homes / "alice" / os.urandom(4).hex()
     while "standby" not in lab["submitter"].qyard("status"):
@@ -65,14 +77,13 @@ def _round(lab: Lab, strike: Step, heal: Step) -> float:
         time.sleep(0.02)
     struck = time.time()
     strike(leader)
+    gone = time.time()
     lab["submitter"].qyard("wait", job.strip())
     with suppress(QyardError):
         heal(leader)
     starts = _starts(ledger)
     assert Counter(index for index, _ in starts) == Counter(range(1, TASKS + 1)), starts
-    # The old leader's last launches may begin just after its end, so go by the longest pause.
-    times = sorted([struck, *(at for _, at in starts if at > struck)])
-    return max(pairwise(times), key=lambda two: two[1] - two[0])[1] - struck
+    return _resumed([at for _, at in starts], struck, gone) - struck
 
 
 def main() -> int:
