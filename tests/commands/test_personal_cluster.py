@@ -230,3 +230,13 @@ def test_autostart_falls_back_on_one_crontab_line_and_leaves_the_others_alone(od
 
     cluster.ok("qyard", "autostart", "--off")
     assert cluster.read("tab") == "0 3 * * * backup\n"
+
+
+def test_the_doctor_tells_a_host_without_any_cluster_how_to_join_a_site(unstarted):
+    done = unstarted.run("qyard", "doctor")
+    assert done.returncode == 1
+    assert "has joined no site" in done.stdout and "qyard site token" in done.stdout
+
+    unstarted.ok("qyard", "up")
+    unstarted.ok("qyard", "down")
+    assert "'qyard up' starts it" in unstarted.run("qyard", "doctor").stdout

@@ -99,3 +99,15 @@ def test_the_server_serves_others_while_it_runs(cluster, answer):
         assert cluster.client.status().next_job == 1
         cluster.write("go", "")
         assert submission.communicate()[0] == b"1\n"
+
+
+def test_the_doctor_reports_a_failure_until_the_filter_is_unset(cluster):
+    install(cluster, "exit 3")
+    cluster.fails("qyard", "submit", "--", "true")
+
+    done = cluster.run("qyard", "doctor")
+    assert done.returncode == 1
+    assert "FAULT  configuration: the site's submit filter failed" in done.stdout
+
+    cluster.ok("qyard", "config", "unset", "submit_filter")
+    assert "FAULT" not in cluster.ok("qyard", "doctor")

@@ -21,7 +21,7 @@ from qyard.client.heads import survey
 from qyard.local import heads, locks, ownership, site, userdb
 from qyard.local.home import Home
 from qyard.local.site import SiteConfig
-from qyard.model.errors import QyardError
+from qyard.model.errors import Cause, QyardError
 from qyard.model.heads import HeadStatus
 from qyard.model.text import printable
 from qyard.model.units import format_duration, format_moment
@@ -78,7 +78,8 @@ def _permissions(home: Home, config: SiteConfig, repair: bool) -> Iterator[Findi
 def _daemons(home: Home) -> Iterator[Finding]:
     for name in daemons_of(home):
         stopped = locks.holder(home.lock(name)) is None
-        fix = f"sudo qyard up; if it stops again, read {printable(home.log(name))}"
+        logs = [home.log(name), *[home.service_log] * (name == "server")]
+        fix = f"sudo qyard up; if it stops again, read {printable(' and '.join(logs))}"
         yield Finding(name, f"the {name} is not running" if stopped else "", fix)
 
 
@@ -179,13 +180,20 @@ def _cluster(client: Client) -> Iterator[Finding]:
     try:
         status = client.status()
     except QyardError as error:
-        text, fix = str(error), ""
-        if "MUNGE" in text:
+        text, fix, home = str(error), "", client.home
+        if error.cause is Cause.UNREACHABLE and not (home.is_site or home.has_store):
+            text = f"this host has joined no site, and {printable(home.path)} holds no cluster"
+            fix = (
+                "to join a site, run here the line that 'qyard site token' prints on its head. "
+                "'qyard up' would start a personal cluster instead"
+            )
+        elif "MUNGE" in text:
             fix = "run munged on both hosts, with the same munge.key and clocks that agree"
             text = f"wrong key: {text}" if "Invalid credential" in text else text
         yield Finding("requests", text, fix)
         return
     yield Finding("requests", status.problem)
+    yield from (Finding("configuration", warning) for warning in status.warnings)
     for node in status.nodes:
         if node.state == "down":
             yield Finding("nodes", f"node {node.name} is down", "run 'sudo qyard doctor' there")

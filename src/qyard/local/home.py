@@ -30,6 +30,8 @@ class Home:
         self.store_url = self.file("store.url")
         """Of a personal cluster whose store is in PostgreSQL."""
         self.queue_list = self.file("public/queues")
+        self.service_log = self.file("sched_logs/server.log")
+        """Of a site's server, once it has given up root."""
         self.heads = self.file("heads.json")
         self.claim = self.file("host")
         self.spool = self.file("spool")

@@ -16,4 +16,4 @@ def become(home: Home, config: SiteConfig) -> None:
     """The log is opened afterwards: root follows no path that the service user can change."""
     user = identity.account(config.service_user)
     identity.become(user, user.pw_gid)
-    logs.write_to(home.file("sched_logs/server.log"))
+    logs.write_to(home.service_log)

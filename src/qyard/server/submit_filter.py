@@ -14,12 +14,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from qyard.engine import access
+from qyard.engine.cluster import Effects
 from qyard.engine.edits import edited
 from qyard.local.background import off_loop
 from qyard.local.hook import Hook, HookError
 from qyard.model import bounds
 from qyard.model.access import Caller
 from qyard.model.actions import Alter, Result
+from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref, normalise
 from qyard.model.peering import Offer
@@ -59,6 +61,12 @@ class SubmitFilter:
     def __init__(self, core: Core, warnings: dict[str, str]) -> None:
         self._core, self._warnings = core, warnings
         self._turns = asyncio.Semaphore(_AT_ONCE)
+        core.observers.append(self._forget_if_unset)
+
+    def _forget_if_unset(self, changes: Changes, _: Effects) -> None:
+        """Otherwise only a run that succeeds takes the warning back."""
+        if changes.site and not self._core.cluster.settings.submit_filter:
+            self._warnings.pop("submit filter", None)
 
     async def submissions(self, caller: Caller, given: Sequence[Submission]) -> list[Submission]:
         deadline, found = time.monotonic() + bounds.FILTER_SECONDS, []
