@@ -129,7 +129,9 @@ def test_a_certificate_is_renewed_and_a_revoked_host_is_cut_off_until_it_joins_a
     site.await_node("worker", "down")
     assert "revoked" in worker.fails("qyard", "jobs")
     assert "revoked" in worker.fails("qyard", "site", "renew")
-    token = head.client.issue_token(60).token
+    token, agent = head.client.issue_token(60).token, worker.pid_of("agent")
+    assert "--head" in worker.fails("qyard", "site", "join", "--again", token, "--port", "9")
+    assert worker.pid_of("agent") == agent
     worker.set_up("join", "--again", token, "--name", "worker")
     assert site.node("worker").state == "up"
 

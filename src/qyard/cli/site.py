@@ -6,9 +6,7 @@ import os
 import socket
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import get_args
 
 from qyard.admin import setup, units
@@ -24,7 +22,7 @@ from qyard.client.heads import survey
 from qyard.command.context import Context
 from qyard.dialects import registry
 from qyard.dialects.install import install
-from qyard.formats.pbs_conf import parse_pbs_conf
+from qyard.formats import pbs_conf
 from qyard.local.home import SITE_HOME, Home, host_name
 from qyard.local.site import DEFAULT_PORT, Auth, Security, SiteConfig, check_store_url, load
 from qyard.model.errors import QyardError
@@ -35,7 +33,6 @@ from qyard.model.users import IdentityMode
 from qyard.wire.site import DECLARABLE, Application
 
 _TOKEN_SECONDS = 3600
-_SERVICE_USER = "PBS_DAEMON_SERVICE_USER"
 
 
 def _new_home(context: Context) -> Home:
@@ -46,14 +43,6 @@ def _config(context: Context) -> SiteConfig:
     if not context.client.home.is_site:
         raise QyardError("this host belongs to no site; see 'qyard site --help'")
     return load(context.client.home)
-
-
-def _service_user(context: Context) -> str:
-    environment, configured = context.environment, {}
-    with suppress(FileNotFoundError):
-        path = Path(environment.get("PBS_CONF_FILE", "/etc/pbs.conf"))
-        configured = parse_pbs_conf(path.read_text("utf-8-sig", "replace"))
-    return environment.get(_SERVICE_USER) or configured.get(_SERVICE_USER) or "root"
 
 
 def _store_url(text: str) -> str:
@@ -99,7 +88,7 @@ def _create(argv: Sequence[str], context: Context) -> int:
     add(
         "--service-user",
         metavar="USER",
-        help=f"who the server runs as; default: {_SERVICE_USER}, else root",
+        help=f"who the server runs as; default: {pbs_conf.SERVICE_USER}, else root",
     )
     add("--no-compute", action="store_true", help="run no jobs on this machine")
     add("--address", help="by which the other hosts reach this one; default: its full name")
@@ -142,7 +131,7 @@ def _create(argv: Sequence[str], context: Context) -> int:
         head=True,
         compute=not options.no_compute,
         server="" if options.single else printable(options.address or socket.getfqdn()),
-        service_user=options.service_user or _service_user(context),
+        service_user=options.service_user or pbs_conf.service_user(context.environment) or "root",
         store=options.store or "",
         **chosen,
     )
@@ -223,6 +212,8 @@ def _join(argv: Sequence[str], context: Context) -> int:
         else options.token
     )
     token = parse_token(text.strip().removeprefix("sudo qyard site join"))
+    if not token.service_user and (options.address or options.port or options.store):
+        parser.error("--address, --port and --store need a token from 'qyard site token --head'")
     home = _new_home(context)
     if options.again and _config(context).dials:
         daemons.stop(home)
@@ -231,8 +222,6 @@ def _join(argv: Sequence[str], context: Context) -> int:
     application = Application(b"", b"", host_name(), options.name, _declared(options))
     if token.service_user:
         application.address = options.address or socket.getfqdn(), options.port or token.port
-    elif options.address or options.port or options.store:
-        parser.error("--address, --port and --store need a token from 'qyard site token --head'")
     compute = not options.login and (bool(_declared(options)) or not token.service_user)
     home = setup.join(home, token, application, compute=compute, store=options.store or "")
     _bring_up(home, context)
@@ -252,7 +241,7 @@ def _check_standby(home: Home, config: SiteConfig) -> int:
             raise QyardError(
                 f"but it does not answer at {config.server}:{config.port}"
                 if each.state == "down"
-                else f"but it cannot reach the store; see {home.file('sched_logs/server.log')}"
+                else f"but it cannot reach the store; see {home.service_log}"
             )
     return 0
 

@@ -53,3 +53,12 @@ def test_pbs_probe_reports_and_repairs_permissions(shared):
 
 def test_pbs_probe_has_nothing_to_check_on_a_personal_cluster(unstarted):
     assert "personal cluster" in unstarted.dialect("pbs").ok("pbs_probe")
+
+
+def test_pbs_probe_says_that_a_later_edit_of_pbs_conf_has_no_effect(shared):
+    def report(name):
+        conf = shared.write("pbs.conf", f"PBS_DAEMON_SERVICE_USER={name}\n")
+        return shared.dialect("pbs").ok("pbs_probe", env={"PBS_CONF_FILE": str(conf)})
+
+    assert "PBS_DAEMON_SERVICE_USER" not in report(SERVICE)
+    assert f"is '{BOB}', but the service user is {SERVICE}" in report(BOB)
