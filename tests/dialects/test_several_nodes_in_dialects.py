@@ -83,6 +83,32 @@ def srun(slurm, options, script):
 # Slurm
 
 
+def test_squeue_lists_a_job_whose_nodes_are_not_all_ready(three_nodes, slurm):
+    gate = slurm.write("gate", "")
+    prolog = slurm.write("prolog", f"#!/bin/sh\nwhile [ -e {gate} ]; do sleep 0.05; done\n")
+    prolog.chmod(0o755)
+    three_nodes.client.configure("prolog", str(prolog), "node-1")
+    try:
+        job = slurm.ok("sbatch", "--parsable", "-N3", "--wrap", "true").strip()
+        three_nodes.await_state(job, "starting")
+        assert slurm.ok("squeue", "-ho", "%i %t") == f"{job} CF\n"
+    finally:
+        gate.unlink()
+        three_nodes.client.configure("prolog", None, "node-1")
+
+
+def test_max_cpus_per_node_holds_for_each_node_and_not_for_the_job(slurm):
+    slurm.ok("scontrol", "create", "partition", "reserve", "MaxCPUsPerNode=1")
+    trial = ("sbatch", "--test-only", "-p", "reserve", "--wrap", "true")
+
+    assert slurm.ok("sinfo", "-hp", "reserve", "-o", "%B") == "1\n"
+    assert slurm.run(*trial, "-N3").returncode == 0
+    assert "CPU count per node" in slurm.fails(*trial, "-c2")
+    slurm.ok("scontrol", "update", "PartitionName=reserve", "MaxCPUsPerNode=UNLIMITED")
+    assert slurm.run(*trial, "-c2").returncode == 0
+    slurm.ok("scontrol", "delete", "PartitionName=reserve")
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

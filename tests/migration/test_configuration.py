@@ -19,6 +19,8 @@ PartitionName=short Nodes=ALL Default=YES MaxTime=30 \\
     DefMemPerCPU=100
 PartitionName=wide Nodes=fast,g1 QOS=part AllowGroups=hep State=DOWN
 PartitionName=odd Nodes=n01 MaxTime=soon
+PartitionName=most Nodes=ALL DenyAccounts=Physics,chem AllowAccounts=ALL MaxCPUsPerNode=3
+PartitionName=few Nodes=ALL AllowAccounts=physics DenyAccounts=chem
 """,
     "parts/nodes.conf": "NodeName=n[01-02] Feature=ib\nNodeName=g1 CPUs=4 Gres=gpu:2,mps:100\n",
     "gres.conf": "NodeName=g1 Name=gpu Type=a100 File=/dev/nvidia[0-1]\n",
@@ -131,10 +133,15 @@ def test_slurm(cluster):
         *("slurm.conf:2: AccountingStorageEnforce", "slurm.conf:3: accountingstoragepass"),
         *("slurm.conf:11: DefMemPerCPU", "slurm.conf:14: MaxTime", "nodes.conf:2: Gres 'mps"),
         *("NoDecay", "billing=3", "usagefactor=2.0", "running.gone", "hpc.cfg:5", "hpc.cfg:7"),
+        "slurm.conf:16: DenyAccounts",
     ):
         assert omission in said
     applies_once_and_for_all(cluster)
     assert cluster.client.status().next_job == 5000
+    slurm = cluster.dialect("slurm")
+    most, few = (slurm.ok("scontrol", "show", "part", name).split() for name in ("most", "few"))
+    assert {"DenyAccounts=physics,chem", "MaxCPUsPerNode=3"} <= set(most)
+    assert "AllowAccounts=physics" in few
 
 
 def test_torque(cluster):

@@ -250,6 +250,10 @@ class _Config:
         site.change_queue(name)
         general = {key: self._general[key] for key in _OF_EVERY_PARTITION if key in self._general}
         pairs = general | pairs
+        if pairs.get("allowaccounts", ("", "ALL"))[1].upper() in ("", "ALL"):
+            pairs.pop("allowaccounts", None)
+        elif pairs.pop("denyaccounts", None):
+            site.omit("DenyAccounts: as in Slurm, AllowAccounts overrides it")
         nodes: list[str] = []
         with site.about("Nodes"):
             listed = pairs.pop("nodes", ("", ""))[1]
@@ -290,16 +294,14 @@ def _cpus(pairs: Pairs) -> dict[str, str]:
 
 def _partition_fields(key: str, value: str) -> dict[str, Any] | None:
     if key in ("allowaccounts", "denyaccounts"):
-        names = () if value.upper() == "ALL" else parse_names(value.lower())
-        return {"accounts" if key == "allowaccounts" else "excluded_accounts": names}
-    if key == "allowgroups":
-        return {"groups": () if value.upper() == "ALL" else parse_names(value)}
+        mark = "!" * (key == "denyaccounts")
+        return {"accounts": tuple(mark + name for name in parse_names(value.lower()))}
     if key == "qos":
         check_identifier("QOS", value)
         return {"qos": value.lower()}
     if key == "maxcpuspernode":
-        cap = _PARTITION[key](value)["max_cpus"]
-        return {"slots": {"*": cap} if cap else {}}
+        slots = _PARTITION[key](value)["slots"]
+        return {"slots": slots if slots["*"] else {}}
     if key == "priority":
         key = "prioritytier"
     if key in _PARTITION:

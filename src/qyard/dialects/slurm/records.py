@@ -112,18 +112,25 @@ def node_record(node: NodeStatus, status: Status) -> Record:
     ]
 
 
+def _accounts(queue: Queue) -> str:
+    allowed = [name for name in queue.accounts if not name.startswith("!")]
+    if queue.accounts and not allowed:
+        return f"DenyAccounts={','.join(name[1:] for name in queue.accounts)}"
+    return f"AllowAccounts={','.join(allowed) or 'ALL'}"
+
+
 def partition_record(queue: Queue, status: Status) -> Record:
     members = nodes.nodes_of(queue, status)
     cpus, memory = sum(node.cpus for node in members), sum(node.memory for node in members)
     default = "YES" if queue.name == status.settings.default_queue else "NO"
     return [
         f"PartitionName={queue.name}",
-        f"AllowGroups={','.join(queue.groups) or 'ALL'} AllowAccounts=ALL AllowQos=ALL",
+        f"AllowGroups={','.join(queue.groups) or 'ALL'} {_accounts(queue)} AllowQos=ALL",
         f"AllocNodes=ALL Default={default} QoS={queue.qos or 'N/A'}",
         f"DefaultTime={_limit(queue.default_time, 'NONE')} DisableRootJobs=NO ExclusiveUser=NO "
         "GraceTime=0 Hidden=NO",
         f"MaxNodes={queue.max_nodes or 'UNLIMITED'} MaxTime={_limit(queue.max_time)} MinNodes=0 "
-        f"LLN=NO MaxCPUsPerNode={queue.max_cpus or 'UNLIMITED'}",
+        f"LLN=NO MaxCPUsPerNode={queue.slots.get('*', 'UNLIMITED')}",
         f"Nodes={_hosts(tuple(node.name for node in members))}",
         f"PriorityJobFactor=1 PriorityTier={queue.priority + 1} RootOnly=NO ReqResv=NO "
         "OverSubscribe=NO",

@@ -82,7 +82,8 @@ def _update(words: list[str], _: Options, context: Context) -> int:
 
 
 def _create(words: list[str], _: Options, context: Context) -> int:
-    if any(word.lower().startswith("res") for word in words):
+    keys = [words[0], *(word for word in words if "=" in word)]
+    if any(key.lower().startswith("res") for key in keys):
         rest = words if "=" in words[0] else words[1:]
         return reservations.create(_settings(rest, reservations.KEYS), context)
     kind, name, rest = _subject(words)

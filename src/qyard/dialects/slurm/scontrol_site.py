@@ -11,12 +11,14 @@ from qyard.dialects.slurm.nodes import PREEMPT_MODES
 from qyard.dialects.slurm.rejections import WORDS
 from qyard.formats import hostlist, slurm_time
 from qyard.model.errors import Cause, QyardError
+from qyard.model.setting_values import parse_names
 from qyard.model.text import printable, quoted
 from qyard.model.units import parse_flag, parse_integer
 
 _FEATURE_KEYS = ("AvailableFeatures", "ActiveFeatures", "Features")
 NODE_KEYS = ("State", "Reason", "Gres", *_FEATURE_KEYS)
 
+_UNLIMITED = ("UNLIMITED", "INFINITE", "NONE")
 _DRAINS = {"DRAIN": True, "DOWN": True, "RESUME": False, "UNDRAIN": False, "IDLE": False}
 _AVAILABILITY = {
     "UP": (True, True),
@@ -83,8 +85,11 @@ def _preemption(text: str) -> dict[str, Any]:
 
 
 def _limit(field: str, parse: Callable[[str], int]) -> Callable[[str], dict[str, Any]]:
-    unlimited = ("UNLIMITED", "INFINITE", "NONE")
-    return lambda text: {field: 0 if text.upper() in unlimited else parse(text)}
+    return lambda text: {field: 0 if text.upper() in _UNLIMITED else parse(text)}
+
+
+def _slots(text: str) -> dict[str, Any]:
+    return {"slots": {"*": None if text.upper() in _UNLIMITED else values.count(text)}}
 
 
 PARTITION_KEYS: dict[str, Callable[[str], dict[str, Any]]] = {
@@ -93,15 +98,13 @@ PARTITION_KEYS: dict[str, Callable[[str], dict[str, Any]]] = {
     "Nodes": lambda text: {
         "nodes": [] if text.upper() == "ALL" else hostlist.expand(printable(text))
     },
-    "AllowGroups": lambda text: {
-        "groups": [] if text.upper() == "ALL" else printable(text).split(",")
-    },
+    "AllowGroups": lambda text: {"groups": () if text.upper() == "ALL" else parse_names(text)},
     "PriorityTier": lambda text: {"priority": parse_integer(text, 0, 65535) - 1},
     "PreemptMode": _preemption,
     "MaxNodes": _limit("max_nodes", values.count),
     "MaxTime": _limit("max_time", slurm_time.time_limit),
     "DefaultTime": _limit("default_time", slurm_time.time_limit),
-    "MaxCPUsPerNode": _limit("max_cpus", values.count),
+    "MaxCPUsPerNode": _slots,
     "MaxMemPerNode": _limit("max_memory", values.memory),
     "DefMemPerNode": _limit("default_memory", values.memory),
 }

@@ -98,7 +98,7 @@ _TABLE: tuple[Field[Group], ...] = (
         "B",
         "MaxCPUsPerNode",
         "MAX_CPUS_PER_NODE",
-        lambda group: group.queue.max_cpus or "UNLIMITED",
+        lambda group: group.queue.slots.get("*", "UNLIMITED"),
     ),
     Field("V", "Cluster", "CLUSTER", lambda group: group.status.settings.cluster_name),
     Field("t", "StateCompact", "STATE", _of_nodes(nodes.short_state)),

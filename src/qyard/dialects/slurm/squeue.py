@@ -141,7 +141,7 @@ def _wanted_states(options: Options) -> set[str]:
     words = listed(options, "--states")
     if "all" in map(str.lower, words):
         return set(STATE_CODES)
-    default = {"PENDING"} if "--start" in options else {"COMPLETING", *(each.name for each in LIVE)}
+    default = {"PENDING"} if "--start" in options else {jobs.STATE_NAMES[each] for each in LIVE}
     valid = f"Valid job states include: {','.join(STATE_CODES)}\n"
     chosen = selection.states(
         words, lambda word: Failure(f"Invalid job state specified: {word}", valid)

@@ -91,7 +91,7 @@ PARTITION: Record[_Partition] = Record(
     ("defaults/partition_memory_per_node", Number, lambda it: mebibytes(it.queue.default_memory)),
     ("maximums/time", Number, lambda it: minutes(it.queue.max_time)),
     ("maximums/nodes", Number, lambda it: it.queue.max_nodes or math.inf),
-    ("maximums/cpus_per_node", Number, lambda it: it.queue.max_cpus or math.inf),
+    ("maximums/cpus_per_node", Number, lambda it: it.queue.slots.get("*", math.inf)),
     ("maximums/partition_memory_per_node", Number, lambda it: mebibytes(it.queue.max_memory)),
     ("minimums/nodes", int, lambda it: 0),
 )
