@@ -72,6 +72,7 @@ def test_the_client_show_and_seff_agree_on_a_running_job_and_an_ended_one(common
     assert f"Memory Efficiency: {used.memory_share:.2%} of 1.00 GB" in slurm.ok("seff", job)
     assert f"({used.memory_share:.0%} of 1G)" in common.ok("qyard", "show", job)
     assert slurm.fails("seff", "999") == "Job not found.\n"
+    assert "give one job" in slurm.fails("seff", "")
 
     greedy = client.submit(make_job([sys.executable, "-c", hog % 2**28], memory="64M"))
     client.wait(greedy)

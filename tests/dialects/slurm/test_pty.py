@@ -59,3 +59,10 @@ def test_pty_works_in_a_batch_job_and_refuses_files(slurm):
     assert slurm.read("log").startswith("/dev/pts/")
     assert "--output incompatible with --pty" in slurm.fails("srun", "--pty", "-o", "log", "true")
     assert "execve(): nosuch" in slurm.fails("srun", "--pty", "nosuch")
+
+
+def test_a_step_tells_a_terminal_which_options_only_a_job_has(slurm):
+    with Terminal(slurm) as terminal:
+        terminal.type("salloc -Q srun -A physics true; echo status=$?\r")
+        terminal.see("-A: ignored in a step of a running job")
+        terminal.see("status=0")

@@ -170,6 +170,8 @@ def test_scontrol_changes_partitions_and_nodes_and_sinfo_shows_them(cluster, slu
     assert lines(slurm, "sinfo", "-ho", "%P %a %l") == ["batch down infinite", "short* up 30:00"]
     assert lines(slurm, "sinfo", "-aho", "%F/%C") == ["0/1/0/1/0/2/0/2"]
     assert len(lines(slurm, "sinfo", "-hN")) == 2
+    for command in ("sinfo", "sprio", "sshare"):
+        assert "Unrecognized option: short" in slurm.fails(command, "short")
     assert "time limit is invalid" in slurm.fails("sbatch", "-pshort", "-t31", "--wrap", "true")
 
     cluster.await_state(submit(slurm, script="sleep 600"), "running")

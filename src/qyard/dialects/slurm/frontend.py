@@ -104,6 +104,11 @@ def _option_failure(error: OptionError, name: str, usage_status: int) -> Failure
     )
 
 
+def refuse_operands(options: Options) -> None:
+    if options.operands:
+        raise Failure(f"Unrecognized option: {printable(options.operands[0])}")
+
+
 def listed(options: Options, name: str) -> list[str]:
     """The items of an option that takes a comma list and may be repeated."""
     items = (item.strip() for given in options.all(name) for item in given.value.split(","))

@@ -3,6 +3,7 @@
 from qyard.dialects.slurm import hardware
 from qyard.dialects.slurm.notation import NULL
 from qyard.formats import hostlist
+from qyard.model.limits import CPUS, GPUS, MEMORY, NODES
 from qyard.model.site import Queue
 from qyard.wire.requests import NodeStatus, Status
 
@@ -73,3 +74,14 @@ def gres(node: NodeStatus, *, used: bool = False) -> str:
     return hardware.show_devices(gpu.device.type for gpu in gpus) or (
         "gpu:0" if node.gpus else NULL
     )
+
+
+def capacity(status: Status) -> dict[str, float]:
+    """The whole cluster's, by measure."""
+    return {
+        CPUS: sum(node.cpus for node in status.nodes),
+        MEMORY: sum(node.memory for node in status.nodes),
+        NODES: len(status.nodes),
+        GPUS: sum(len(node.gpus) for node in status.nodes),
+        **status.settings.resource,
+    }

@@ -19,13 +19,11 @@ _NOT_FOUND = 2
 
 
 def _seff(options: Options, context: Context) -> int:
-    if len(options.operands) != 1:
+    found = selection.targets(options.operands, lambda word: Failure(f"Invalid job id: {word}"))
+    if len(found) != 1:
         raise Failure(hint="give one job, such as 12 or 12_3")
     named_cluster(options, context)
-    found = selection.targets(
-        list(options.operands), lambda word: Failure(f"Invalid job id: {word}")
-    )
-    rows = list(context.client.tasks(Filter(refs=tuple(each.ref for each in found))))
+    rows = list(context.client.tasks(Filter(refs=(found[0].ref,))))
     if not rows:
         raise Failure("Job not found.", status=_NOT_FOUND, bare=True)
     # As in Slurm, an array's own id is that of its last task.

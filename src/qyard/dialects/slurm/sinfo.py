@@ -9,7 +9,14 @@ from msgspec import Struct
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import VERSION, layout, nodes, reservations
-from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
+from qyard.dialects.slurm.frontend import (
+    QUERY,
+    Failure,
+    command,
+    listed,
+    named_cluster,
+    refuse_operands,
+)
 from qyard.dialects.slurm.job_options import with_defaults
 from qyard.dialects.slurm.layout import Field, Layout, constant
 from qyard.dialects.slurm.notation import NULL, Calendar, mebibytes, short_clock
@@ -175,8 +182,7 @@ _STATES = (
 
 def _sinfo(given: Options, context: Context) -> int:
     options = with_defaults(given, _VARIABLES, context.environment)
-    if options.operands:
-        raise Failure(f"Unrecognized option: {printable(options.operands[0])}")
+    refuse_operands(options)
     cluster = named_cluster(options, context)
     status = context.client.status()
     if "--reservation" in options:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options, ignored, refused
 from qyard.dialects.slurm import jobs, layout, selection
-from qyard.dialects.slurm.frontend import QUERY, Failure, command, named_cluster
+from qyard.dialects.slurm.frontend import QUERY, Failure, command, named_cluster, refuse_operands
 from qyard.dialects.slurm.job_options import with_defaults
 from qyard.dialects.slurm.jobs import Job, points
 from qyard.dialects.slurm.layout import Field, Layout, Row, constant
@@ -68,8 +68,7 @@ _LONG_FORMAT = "%.15i %9r %.8u %.10Y %.10S %.10A %.10B %.10F %.10J %.10P %.10Q %
 
 def _sprio(given: Options, context: Context) -> int:
     options = with_defaults(given, {"SPRIO_FORMAT": "--format"}, context.environment)
-    if options.operands:
-        raise Failure(f"Unrecognized option: {printable(options.operands[0])}")
+    refuse_operands(options)
     named_cluster(options, context)
     if "--weights" in options:
         _print(_weights(context.client.status().settings), [None], options, context)

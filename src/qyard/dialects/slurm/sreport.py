@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options
-from qyard.dialects.slurm import notation, report, values
+from qyard.dialects.slurm import nodes, notation, report, values
 from qyard.dialects.slurm.clauses import Clauses, keyword
 from qyard.dialects.slurm.frontend import QUERY, Failure, command, listed, named_cluster
 from qyard.dialects.slurm.report import Item
@@ -17,11 +17,10 @@ from qyard.model import bounds
 from qyard.model.account_edits import Charge
 from qyard.model.accounts import ROOT
 from qyard.model.errors import QyardError
-from qyard.model.limits import CPUS, GPUS, MEMORY, NODES
+from qyard.model.limits import MEMORY
 from qyard.model.text import printable, quoted
 from qyard.model.units import parse_integer
 from qyard.model.usage import accounts_above, by_tree, summed
-from qyard.wire.requests import Status
 
 GRAMMAR = Grammar(
     "sreport [OPTION...] cluster|user REPORT [start=TIME] [end=TIME] [KEY=VALUE...]",
@@ -92,17 +91,6 @@ class _Row(NamedTuple):
     used: float
     offered: float
     """By the nodes that the cluster has now, over the period."""
-
-
-def _capacity(status: Status) -> dict[str, float]:
-    nodes = status.nodes
-    return {
-        CPUS: sum(node.cpus for node in nodes),
-        MEMORY: sum(node.memory for node in nodes),
-        NODES: len(nodes),
-        GPUS: sum(len(node.gpus) for node in nodes),
-        **status.settings.resource,
-    }
 
 
 def _proper_name(user: str) -> str:
@@ -201,7 +189,7 @@ def _sreport(options: Options, context: Context) -> int:
         raise Failure(hint=f"-t takes {', '.join(_UNITS)}, not {quoted(options.text('-t'))}")
     named_cluster(options, context)
     status, tres = context.client.status(), listed(options, "--tres")
-    cluster, capacity = status.settings.cluster_name, _capacity(status)
+    cluster, capacity = status.settings.cluster_name, nodes.capacity(status)
     everything = [each.lower() for each in tres] == ["all"]
     measures = list(capacity) if everything else list(map(slurm.measure_of, tres or ["cpu"]))
     start, end = _period(clauses)

@@ -98,6 +98,11 @@ _ONLY_FOR_JOBS = (
     "--signal",
     "--mail-type",
     "--constraint",
+    "--account",
+    "--qos",
+    "--reservation",
+    "--nice",
+    "--priority",
 )
 _EXEC_ERRORS = {127: errno.ENOENT, 126: errno.EACCES}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from qyard.command.context import Context
 from qyard.dialects.options import Grammar, Option, Options
 from qyard.dialects.slurm import notation, report
-from qyard.dialects.slurm.frontend import QUERY, command, listed, named_cluster
+from qyard.dialects.slurm.frontend import QUERY, command, listed, named_cluster, refuse_operands
 from qyard.dialects.slurm.report import Item
 from qyard.formats import slurm_limits as slurm
 from qyard.model import bounds
@@ -126,6 +126,7 @@ FIELDS = {"Fields": [item.name for item in _TABLE]}
 
 
 def _sshare(options: Options, context: Context) -> int:
+    refuse_operands(options)
     default = _LONG if "--long" in options else _DEFAULT
     if "--partition" in options:
         default = default.replace("User,", "User,Partition,")

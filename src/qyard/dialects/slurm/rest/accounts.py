@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from qyard.dialects.slurm.nodes import capacity
 from qyard.dialects.slurm.rest.exchange import Exchange
 from qyard.dialects.slurm.rest.records import Fraction, Number, Record, Tres, tres
 from qyard.formats import hostlist
 from qyard.formats.slurm_limits import LIMITS, ROLES
 from qyard.model.account_tree import in_effect, standings_by_tree, walk
 from qyard.model.accounts import Accounts, Association, Person, Qos, Standing
-from qyard.model.limits import CPUS, GPUS, JOBS, MEMORY, NODES, TIME, TIMED, Limits, split_limit
+from qyard.model.limits import GPUS, JOBS, TIME, TIMED, Limits, split_limit
 from qyard.model.spec import DEFAULT_QOS
 from qyard.wire.requests import Status
 
@@ -191,13 +192,7 @@ class AssociationsQuery(Struct, forbid_unknown_fields=True):
 
 
 def cluster_tres(status: Status) -> list[Tres]:
-    amounts = {
-        CPUS: sum(node.cpus for node in status.nodes),
-        MEMORY: sum(node.memory for node in status.nodes),
-        NODES: len(status.nodes),
-    }
-    gpus = sum(len(node.gpus) for node in status.nodes)
-    return tres(amounts | ({GPUS: gpus} if gpus else {}) | status.settings.resource)
+    return tres({measure: n for measure, n in capacity(status).items() if n or measure != GPUS})
 
 
 def _places(exchange: Exchange, accounts: Accounts) -> list[_Placed]:
