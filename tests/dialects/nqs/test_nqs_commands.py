@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -262,3 +263,25 @@ def test_nqsv_answers_as_workflow_tools_expect(nqsv):
     assert nqsv.run("qwait", "-w", "exited", f"0:{request}").stderr == "exited 0\n"
     first, *nodes = nqsv.read(f"{number}.log").splitlines()
     assert (first, len(set(nodes))) == (f"0:{request} x y", 2)
+
+
+def test_nqsv_lists_queues_without_a_heading_and_in_full(nqsv):
+    assert nqsv.ok("qstat", "-Qn", "batch").split()[:2] == ["batch", "BATCH"]
+    assert "Run_limit = unlimited" in nqsv.ok("qstat", "-Qf", "batch")
+    assert "-u: it does not go with -Q" in nqsv.fails("qstat", "-Q", "-u", "root")
+
+
+def test_qdel_stops_and_continues_a_request_that_stays_running(nqs):
+    request = nqs.running(first=f"sleep 600 & echo $! >{nqs.directory}/pid")
+    status = Path("/proc", nqs.read("pid").strip(), "status")
+
+    nqs.ok("qdel", "-STOP", request)
+    eventually(lambda: "(stopped)" in status.read_text())
+    assert nqs.state(request) == "RUNNING"
+    nqs.ok("qdel", "-CONT", request)
+    eventually(lambda: "(stopped)" not in status.read_text())
+
+
+def test_adding_no_users_does_not_close_an_open_queue(nqs):
+    assert "the list is empty" in nqs.fails("qmgr", "add users () batch")
+    assert "Access = unrestricted" in nqs.qmgr("show long queue batch")

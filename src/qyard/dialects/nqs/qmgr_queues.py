@@ -145,6 +145,8 @@ def listing(field: str, form: str, *, adds: bool) -> Command:
 
 
 def changed_list(had: Iterable[str], named: list[str], *, adds: bool) -> list[str]:
+    if not named:
+        raise QyardError("the list is empty")
     if adds:
         return list(dict.fromkeys((*had, *named)))
     if absent := [each for each in named if each not in had]:

@@ -37,14 +37,18 @@ def _show(options: Options, context: Context) -> int:
     kinds = [kind for flag, kind in _KINDS.items() if flag in options] or _KINDS.values()
     names = queues.named(options.operands or ["@"])
     names = [name for name in names if not (it := queues.find(name)) or it.kind in kinds]
-    if "-f" in options:
-        context.print(*(line for name in names for line in (*queues.in_full(name), "")))
-    else:
-        context.print(*summary(queues, names)["-n" in options :])
+    context.print(*listing(queues, names, options))
     return 0
 
 
-def summary(queues: Queues, names: Sequence[str]) -> list[str]:
+def listing(queues: Queues, names: Sequence[str], options: Options) -> list[str]:
+    """As -f and -n ask."""
+    if "-f" in options:
+        return [line for name in names for line in (*queues.in_full(name), "")]
+    return _summary(queues, names)["-n" in options :]
+
+
+def _summary(queues: Queues, names: Sequence[str]) -> list[str]:
     rows = [("QUEUE", "TYPE", "ACCEPTS", "RUNS", "PRI", "RLM", "TOT", *_COUNTED)]
     for name in names:
         counts, about = queues.counts(name), ("REMOTE", "-", "-", "-", "-")

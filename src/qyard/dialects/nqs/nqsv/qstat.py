@@ -65,8 +65,10 @@ def _items(text: str) -> list[str]:
 
 def _show(options: Options, context: Context) -> int:
     if "-Q" in options:
+        if given := options.last("-u", "-q", "-F"):
+            raise given.error("it does not go with -Q")
         queues = Queues(context)
-        context.print(*qstatq.summary(queues, queues.named(options.operands or ["@"])))
+        context.print(*qstatq.listing(queues, queues.named(options.operands or ["@"]), options))
         return 0
     columns = [_COLUMNS[item] for item in options.parsed("-F", _items, list(_COLUMNS))]
     refs = tuple(map(requests.parse_id, options.operands))
