@@ -7,6 +7,7 @@ Of a job on several nodes this is one part. Its runner gets ready and waits for 
 that all have. On all nodes but the first, it then has no program and waits to be released.
 """
 
+import logging
 import math
 import signal
 import time
@@ -275,8 +276,12 @@ class Attempt:
             case wire.Exceeded(detail=detail):
                 self.wards.stop(self._main, State.SIGNALLED, detail)
             case wire.Abandoned(end_job=end_job):
-                self._set_detached(ward, clock() + (0 if end_job else ward.terms.grace))
+                grace = 0 if end_job else ward.terms.grace
+                if grace and not ward.over:
+                    logging.info("%s waits %d s for a command", ward.subject(self.task), grace)
+                self._set_detached(ward, clock() + grace)
             case wire.Attached():
+                logging.info("%s was reconnected to", ward.subject(self.task))
                 self._set_detached(ward, math.inf)
             case wire.Pause(frozen=frozen):
                 self.wards.freeze(PAUSED, frozen)

@@ -87,6 +87,9 @@ class Ward:
     def over(self) -> bool:
         return self.decided or self.ended is not None
 
+    def subject(self, task: Task) -> str:
+        return f"step {task.id}.{self.step.number}" if self.step else f"job {task.id}"
+
     def follow(self, task: Task) -> None:
         """For the main ward: take on the limits of the row."""
         self.warned = self.warned and task.spec.time_limit == self.spec.time_limit
@@ -122,8 +125,7 @@ class Ward:
             known[b"step"], known[b"rank"] = self.step.number if self.step else 0, 0
             known[b"detail"] = os.fsencode(self.outcome.detail)
             known[b"now"] = time.strftime("%Y-%m-%dT%H:%M:%S").encode()
-            subject = f"step {task.id}.{self.step.number}" if self.step else f"job {task.id}"
-            own_words = b"qyard: %s {detail}" % subject.encode()
+            own_words = b"qyard: %s {detail}" % self.subject(task).encode()
             line = templates.expand(self._notices.get(self.outcome.state, own_words), known)
             notice = line and line + b"\n"
             if template := self.spec.stderr or self.spec.stdout:

@@ -1,6 +1,7 @@
 """The answer to each request. No reply leaves before what it tells of is on the disk."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -152,6 +153,8 @@ class Handlers:
             case rq.Attach(ref=ref, attachment=attachment):
                 access.owned_row(cluster, caller, ref, None)
                 steps.connect(cluster, ref, attachment)
+                asked = ref, caller.owner.name, caller.host, attachment.mode
+                logging.info("job %s: %s on %s asks for its session (%s)", *asked)
             case rq.GetStatus():
                 return self._status(cluster)
             case rq.CreateQueue(name=name, changes=changes):

@@ -87,6 +87,11 @@ def test_qlogin_is_left_and_reconnected_to(sge, cluster):
         second.type("exit $kept\r")
         second.see("status=6")
         assert second.is_restored
+    asked, granted = ((cluster.home / f"{name}.log").read_text() for name in ("server", "agent"))
+    assert asked.count("asks for its session (attach)") == 2
+    assert f"job 1: {cluster.task(1).owner.name} on " in asked
+    assert granted.count("job 1 waits 86400 s for a command") == 1
+    assert granted.count("job 1 was reconnected to") == 1
     assert "job not in reconnect-wait state" in sge.fails("qrsh", "-reconnect", 1)
 
 
