@@ -1,5 +1,6 @@
 """Starting the processes of a job or step. All that touches a user's paths happens here."""
 
+import errno
 import fcntl
 import os
 import resource
@@ -156,7 +157,9 @@ def _terminal(stream: JobEnd, size: Size) -> int:
     try:
         return stream.stdio.terminal(size)
     except OSError as error:
-        raise LaunchError("could not allocate a terminal", error) from None
+        if error.errno == errno.ENOSPC:  # The usual words for it speak of a disk.
+            error = OSError(error.errno, "the node has none left; see kernel.pty.max")
+        raise LaunchError("could not allocate PTY", error) from None
 
 
 def command_line(spec: JobSpec, payload: Payload, script_path: bytes) -> list[bytes]:

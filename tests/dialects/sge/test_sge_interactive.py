@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually, require_program
+from harness import eventually, require_program, require_root
 from sites import ALICE, BOB, free_ports
 from terminals import Terminal
 
@@ -70,6 +70,19 @@ def test_what_is_wrong_is_refused_by_name(sge):
     assert "qrsh -X" in sge.fails("qsub", "-X", "-b", "y", "true")
     assert "X11 is not forwarded" in sge.run("qrsh", "-X", "true").stderr
     assert sge.ok("qstat") == ""
+
+
+def test_a_node_that_has_no_terminal_left_says_so(unstarted):
+    require_root()
+    require_program("unshare", "mount")
+    only_one = "mount -t devpts -o newinstance,max=1 none /dev/pts && qyard up --cpus 2"
+    unstarted.ok("unshare", "--mount", "sh", "-c", only_one)
+    sge = unstarted.dialect("sge")
+    with sge.popen("qrsh", "-pty", "y", "tty; read line", stdin=-1) as holder:
+        assert holder.stdout.readline().strip() == b"/dev/pts/0"
+        said = sge.fails("qrsh", "-pty", "y", "true")
+        assert "could not allocate PTY: the node has none left; see kernel.pty.max" in said
+        holder.communicate(b"\n")
 
 
 def test_qlogin_is_left_and_reconnected_to(sge, cluster):
