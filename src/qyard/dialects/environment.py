@@ -15,6 +15,12 @@ from qyard.model.templates import literal
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
+_DISPLAY_CHECK = (
+    b'if [ "${QYARD_DISPLAY-}" ] && [ "$QYARD_DISPLAY" != "${DISPLAY-}" ] && '
+    b'[ ! "${_qyard_prompted-}" ]; then echo "qyard: warning: a profile has changed DISPLAY; '
+    b'to forward X11: export DISPLAY=$QYARD_DISPLAY" >&2; fi; _qyard_prompted=1'
+)
+
 
 class Login(Struct, frozen=True):
     user: str
@@ -63,8 +69,8 @@ def with_commands(environment: Mapping[str, str], context: Context) -> dict[str,
 
 
 def in_login_shell(context: Context) -> dict[bytes, bytes]:
-    """Templates for variables with which bash finds the commands after a profile has set PATH."""
-    return {b"PROMPT_COMMAND": _mending_path(context)}
+    """Templates for variables with which bash, after its profile, mends PATH and checks DISPLAY."""
+    return {b"PROMPT_COMMAND": literal(_DISPLAY_CHECK) + b"; " + _mending_path(context)}
 
 
 def reads_profile(script: bytes) -> bool:

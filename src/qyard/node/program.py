@@ -32,7 +32,7 @@ _NO_OPEN_MPI_WORDS = b"file:(qyard: Open MPI cannot join ranks that are started 
 """Open MPI reads this only where it would run as rank 0 of 1, and then stops and prints it."""
 _OF_ANOTHER_RUN = (
     *(b"QYARD_HOSTFILE", b"QYARD_STEP", b"QYARD_RANK", b"QYARD_RANKS", b"QYARD_LOCAL_RANK"),
-    *(b"QYARD_TASK_INDEX", b"PMI_FD", b"PMI_RANK", b"PMI_SIZE", _NO_OPEN_MPI),
+    *(b"QYARD_TASK_INDEX", b"QYARD_DISPLAY", b"PMI_FD", b"PMI_RANK", b"PMI_SIZE", _NO_OPEN_MPI),
     *(b"QYARD_GROUP%d" % group for group in range(4)),
 )
 _variables = Variables()

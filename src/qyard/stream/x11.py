@@ -50,7 +50,8 @@ class ProxyDisplay:
         with open(os.open(authority, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(struct.pack(">H", _ANY_HOST))
             file.writelines(struct.pack(">H", len(field)) + field for field in fields)
-        self.variables = {b"DISPLAY": b":%d.0" % number, b"XAUTHORITY": authority}
+        name = b":%d.0" % number
+        self.variables = {b"DISPLAY": name, b"QYARD_DISPLAY": name, b"XAUTHORITY": authority}
 
     def _claim_display(self) -> tuple[int, list[socket.socket]]:
         """Clients try the abstract name first, so holding it keeps anyone else from posing."""

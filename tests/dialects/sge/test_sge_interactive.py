@@ -1,5 +1,6 @@
 import os
 import pwd
+import re
 import signal
 from pathlib import Path
 
@@ -149,6 +150,13 @@ def test_qsh_and_qrsh_x_reach_a_real_display(sge, cluster):
             assert sge.read("1") == f"INTERACTIVE {display}\n"
             sge.ok("qrsh", "-cwd", "-X", "xterm", *report, env=env | {"DISPLAY": display})
             assert sge.read("2").split()[1] != display
+            for profile, warnings in ("", 0), ("unset DISPLAY", 1), ("set -u; DISPLAY=desk:0", 1):
+                (cluster.user_home / ".bash_profile").write_text(profile)
+                login = "qrsh", "-X", "-S", "/bin/bash"
+                typed = "true\necho =$QYARD_DISPLAY=\nexit\n"
+                shown = sge.ok(*login, input=typed, env=env | {"DISPLAY": display})
+                own = re.search("=(:[0-9.]+)=", shown)[1]
+                assert shown.count(f"to forward X11: export DISPLAY={own}") == warnings, shown
             env = {"XAUTHORITY": f"{authority}.stale", "DISPLAY": display}
             sge.ok("xauth", "add", display, cookie[0], "00" * 16, env=env)
             stale = sge.run("qrsh", "-X", "echo ${DISPLAY-none}", env=env)
