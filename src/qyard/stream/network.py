@@ -28,13 +28,13 @@ def listen(home: Home, config: SiteConfig, settings: Settings) -> tuple[_socket.
     if config.head or settings.stream_address:
         # The name by which the nodes know this host may not be one of its own addresses here.
         address = settings.stream_address or config.server
-        listener = _first_free(sockets.listen_everywhere, settings)
+        listener = first_free(sockets.listen_everywhere, settings)
     else:
         family, _, _, _, server = socket.getaddrinfo(*leader)[0]
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect(server)  # Sends nothing; it only finds the interface that leads there.
             address = probe.getsockname()[0]
-        listener = _first_free(
+        listener = first_free(
             lambda port: socket.create_server((address, port), family=family), settings
         )
     identity = b""
@@ -46,7 +46,7 @@ def listen(home: Home, config: SiteConfig, settings: Settings) -> tuple[_socket.
     return listener, Ticket(address.encode(), os.urandom(32), port, identity, relay)
 
 
-def _first_free(bind: Callable[[int], socket.socket], settings: Settings) -> socket.socket:
+def first_free(bind: Callable[[int], socket.socket], settings: Settings) -> socket.socket:
     ranges = settings.port_range
     for port in chain.from_iterable(each.expand() for each in ranges) if ranges else [0]:
         try:

@@ -19,9 +19,11 @@ from qyard.dialects.options import Option, Options
 from qyard.dialects.sge import transport
 from qyard.dialects.sge.frontend import grammar, run
 from qyard.local.polling import READ, wait_ready
+from qyard.local.sockets import listen_everywhere
 from qyard.model.errors import QyardError
-from qyard.model.settings import Settings, resolve
+from qyard.model.settings import resolve
 from qyard.model.text import quoted
+from qyard.stream.network import first_free
 
 GRAMMAR = grammar(
     "qrsh_starter JOB-DIRECTORY | -serve SERVICE -- COMMAND...",
@@ -58,7 +60,7 @@ def _serve(service: str, words: list[str], context: Context) -> int:
     with open(os.path.join(directory, _COMMAND), "wb") as file:
         file.write(msgpack.encode(command))
     home = context.client.home
-    with _listen("" if home.is_site else "127.0.0.1", settings) as listener:
+    with first_free(listen_everywhere if home.is_site else _on_loopback, settings) as listener:
         host = (settings.stream_address or node) if home.is_site else "127.0.0.1"
         starter = os.path.join(commands_directory(home, context.dialect), context.command)
         offer = shlex.join([host, str(listener.getsockname()[1]), starter, directory])
@@ -78,11 +80,8 @@ def _serve(service: str, words: list[str], context: Context) -> int:
     raise QyardError("the connection ended before the command did")
 
 
-def _listen(address: str, settings: Settings) -> socket.socket:
-    for port in [port for ports in settings.port_range for port in ports.expand()] or [0]:
-        with suppress(OSError):
-            return socket.create_server((address, port))
-    raise QyardError("no port of port_range is free on the node")
+def _on_loopback(port: int) -> socket.socket:
+    return socket.create_server(("127.0.0.1", port))
 
 
 def _run_command(directory: str, context: Context) -> int:
