@@ -1,13 +1,12 @@
 """Measuring what a running attempt uses, and finding when it has passed a limit."""
 
-import math
 from collections.abc import Callable
 
 from qyard.model.task import Share, State, Task, Usage
 from qyard.model.units import format_duration, format_size
 from qyard.node import processes, residence
 from qyard.node.containment import Containment
-from qyard.node.ward import Verdict, Ward
+from qyard.node.ward import Verdict
 
 _FIRST_SECONDS = 0.1
 _DATA_HEADROOM = 4 << 30
@@ -27,25 +26,6 @@ def data_limit(memory: int, containment: Containment) -> int:
     """Sampling can be outrun by one huge allocation; far below that, address space is not use."""
     sampled = memory and not containment.limits_memory
     return 2 * memory + _DATA_HEADROOM if sampled else 0
-
-
-def next_deadline(ward: Ward, *, suspended: bool) -> tuple[float, Verdict]:
-    """When a ward must be stopped, and as what."""
-    limit = ward.spec.time_limit
-    ticks = limit and not (suspended or ward.awaits_others)
-    deadline = ward.began + limit + ward.slack if ticks else math.inf
-    if deadline < ward.abandon_at:
-        detail = f"was stopped at its time limit of {format_duration(limit)}"
-        return deadline, (State.TIMEOUT, detail)
-    detail = "was cancelled: the command that waited for it is gone"
-    return ward.abandon_at, (State.CANCELLED, detail)
-
-
-def warning_due(ward: Ward, *, suspended: bool) -> float:
-    limit, warning = ward.spec.time_limit, ward.spec.warning_signal
-    if not (limit and warning and ward.started) or ward.step or ward.warned or suspended:
-        return math.inf
-    return ward.began + limit - warning.seconds_before
 
 
 class Meter:

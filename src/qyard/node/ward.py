@@ -11,6 +11,7 @@ from qyard.model import templates
 from qyard.model.settings import Settings
 from qyard.model.spec import JobSpec, Payload
 from qyard.model.task import BY_ITSELF, Outcome, Place, Share, State, Step, Task
+from qyard.model.units import format_duration
 from qyard.node.runner_handle import RunnerHandle
 from qyard.wire.shepherd import Ended, Finish
 from qyard.wire.stream import Terms
@@ -95,6 +96,23 @@ class Ward:
         self.warned = self.warned and task.spec.time_limit == self.spec.time_limit
         self.spec = task.spec
         self.slack = math.inf if task.lenient else _SLACK_SECONDS if self._part else 0
+
+    def next_deadline(self, *, suspended: bool) -> tuple[float, Verdict]:
+        """When it must be stopped, and as what."""
+        limit = self.spec.time_limit
+        ticks = limit and not (suspended or self.awaits_others)
+        deadline = self.began + limit + self.slack if ticks else math.inf
+        if deadline < self.abandon_at:
+            detail = f"was stopped at its time limit of {format_duration(limit)}"
+            return deadline, (State.TIMEOUT, detail)
+        detail = "was cancelled: the command that waited for it is gone"
+        return self.abandon_at, (State.CANCELLED, detail)
+
+    def warning_due(self, *, suspended: bool) -> float:
+        limit, warning = self.spec.time_limit, self.spec.warning_signal
+        if not (limit and warning and self.started) or self.step or self.warned or suspended:
+            return math.inf
+        return self.began + limit - warning.seconds_before
 
     def places(self, share: Share) -> tuple[tuple[Place, ...], int]:
         """Where all of its ranks are, and which of those places is this one."""

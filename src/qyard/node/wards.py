@@ -8,7 +8,7 @@ from contextlib import suppress
 from qyard.local.polling import clock
 from qyard.model.spec import SignalTarget
 from qyard.model.task import State
-from qyard.node import limits, processes
+from qyard.node import processes
 from qyard.node.containment import Containment
 from qyard.node.freezer import SUSPENDED, Freezer
 from qyard.node.runner_handle import RunnerHandle
@@ -73,14 +73,14 @@ class Wards:
 
     def enforce_times(self, ward: Ward, now: float) -> float:
         suspended = SUSPENDED in self.freezer
-        if now >= limits.warning_due(ward, suspended=suspended) and ward.spec.warning_signal:
+        if now >= ward.warning_due(suspended=suspended) and ward.spec.warning_signal:
             ward.warned = True
             self.signal(ward.spec.warning_signal.signal, ward.spec.warning_signal.target)
-        deadline, verdict = limits.next_deadline(ward, suspended=suspended)
+        deadline, verdict = ward.next_deadline(suspended=suspended)
         if now >= deadline:
             self.stop(ward, *verdict)
             return math.inf
-        return min(deadline, limits.warning_due(ward, suspended=suspended))
+        return min(deadline, ward.warning_due(suspended=suspended))
 
     def stop(self, ward: Ward, state: State, detail: str) -> None:
         if ward.outcome and ward.spec.attached:
