@@ -17,8 +17,8 @@ from qyard.local.daemon import raise_descriptor_limit
 from qyard.local.home import Home
 from qyard.model.reports import Acknowledge, Report
 from qyard.model.task import AttemptId, Outcome, State
-from qyard.node.peer import Peer
 from qyard.node.record import RecordFile, unstarted_report
+from qyard.node.shepherd_link import ShepherdLink
 from qyard.wire.agent import Contact, ForShepherd, Launch
 from qyard.wire.shepherd import CgroupLayout, Greeting, Hatch
 
@@ -33,7 +33,7 @@ class _Place:
 
     def __init__(self, directory: str) -> None:
         self.directory = directory
-        self.peer: Peer | None = None
+        self.link: ShepherdLink | None = None
         self.greeted = False
         self.inherited = False
         """From an earlier agent, and not yet heard from."""
@@ -100,29 +100,29 @@ class Flock:
         self.deliver([Contact(attempt, contact) for attempt in leased])
 
     def deliver(self, orders: Sequence[ForShepherd | Contact]) -> None:
-        addressed: dict[Peer, None] = {}
+        addressed: dict[ShepherdLink, None] = {}
         for order in orders:
             place = self._busy.get(order.attempt)
             if place and order.attempt in place.earlier:
                 if isinstance(order, Acknowledge) and not order.steps:
                     del place.earlier[order.attempt], self._busy[order.attempt]
-                    if place.peer:
-                        place.peer.queue(order)  # It goes with whatever is sent next.
+                    if place.link:
+                        place.link.queue(order)  # It goes with whatever is sent next.
                 continue
             if isinstance(order, Launch):
                 place = None if place else self._assign(order)
-            if place and place.peer:
-                place.peer.queue(order)
-                addressed[place.peer] = None
+            if place and place.link:
+                place.link.queue(order)
+                addressed[place.link] = None
             if place and isinstance(order, Acknowledge) and not order.steps:
                 self._set_free(place)
-        for peer in addressed:
-            peer.flush()
+        for link in addressed:
+            link.flush()
 
     def follow(self, ended: Report, launch: Launch) -> None:
         """Give the shepherd of an attempt that has just ended the next task of its lane."""
         place = self._busy.get(ended.attempt)
-        if place and place.peer and place.hatched and place not in self._leaving:
+        if place and place.link and place.hatched and place not in self._leaving:
             place.earlier[ended.attempt] = ended
             self._idle.append(place)
         self.deliver([launch])
@@ -142,7 +142,7 @@ class Flock:
         if place.report:
             self._busy.pop(place.report.attempt, None)
         place.report = place.launch = None
-        if not (place.peer and place.greeted):
+        if not (place.link and place.greeted):
             return
         if not place.hatched:
             self._retire(place)  # It may be of an older release.
@@ -157,9 +157,9 @@ class Flock:
             self._retire(self._idle.pop(0))
 
     def _retire(self, place: _Place) -> None:
-        if place.peer and place not in self._leaving:
+        if place.link and place not in self._leaving:
             self._leaving[place] = self._loop.create_future()
-            place.peer.end_sending()
+            place.link.end_sending()
 
     def _new_directory(self) -> str:
         return os.path.join(self._directory, os.urandom(6).hex())
@@ -180,7 +180,7 @@ class Flock:
                 )
             place.hatched = True
         on_messages, on_close = partial(self._hear, place), partial(self._lose, place)
-        place.peer = Peer(connection.detach(), Greeting | Report, on_messages, on_close)
+        place.link = ShepherdLink(connection.detach(), on_messages, on_close)
         return place
 
     def _zygote_socket(self) -> socket.socket:
@@ -216,10 +216,10 @@ class Flock:
         place.greeted, place.inherited = True, False
         if report and (place.report is None or place.report.attempt == report.attempt):
             self._note(place, report)
-        elif place in self._unheard and place.launch and place.peer:
+        elif place in self._unheard and place.launch and place.link:
             # The last shepherd here died before it had the attempt on record, so it never began.
-            place.peer.queue(place.launch)
-            place.peer.flush()
+            place.link.queue(place.launch)
+            place.link.flush()
         elif place.report is None:
             self._set_free(place)
         elif place in self._unheard:
@@ -236,7 +236,7 @@ class Flock:
         self._on_report(report)
 
     def _lose(self, place: _Place) -> None:
-        place.peer = None
+        place.link = None
         if left := self._leaving.pop(place, None):
             if place.report is None:
                 shutil.rmtree(place.directory, ignore_errors=True)

@@ -5,25 +5,25 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from qyard.model.errors import QyardError
+from qyard.model.reports import Report
 from qyard.wire.framing import Unpacker, pack
+from qyard.wire.shepherd import Greeting
 
 
-class Peer:
+class ShepherdLink:
     """Works on the loop's descriptors directly, so it can be used the moment it is made."""
 
     def __init__(
         self,
         descriptor: int,
-        expected: Any,
-        on_messages: Callable[[list[Any]], None],
+        on_messages: Callable[[list[Greeting | Report]], None],
         on_close: Callable[[], None],
     ) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(False)
-        self._unpacker: Unpacker[Any] = Unpacker(expected, takes_older=True)
+        self._unpacker: Unpacker[Greeting | Report] = Unpacker(Greeting | Report, takes_older=True)
         self._on_messages = on_messages
         self._on_close = on_close
         self._outgoing = bytearray()
