@@ -76,7 +76,7 @@ def test_what_is_wrong_is_refused_by_name(sge):
 def test_a_node_that_has_no_terminal_left_says_so(unstarted):
     require_root()
     require_program("unshare", "mount")
-    only_one = "mount -t devpts -o newinstance,max=1 none /dev/pts && qyard up --cpus 2"
+    only_one = "mount -t devpts -o max=1,ptmxmode=666 none /dev/pts && qyard up --cpus 2"
     unstarted.ok("unshare", "--mount", "sh", "-c", only_one)
     sge = unstarted.dialect("sge")
     with sge.popen("qrsh", "-pty", "y", "tty; read line", stdin=-1) as holder:
