@@ -217,3 +217,17 @@ def test_users_of_a_site_with_two_hosts(site):
     assert [site.node(name).state for name in ("n1", "n2")] == ["drained", "up"]
     root.ok("qconf", "-ao", BOB)
     assert bob.ok("qdel", "-u", ALICE) == f"{BOB} has registered the job 1 for deletion\n"
+
+
+def test_a_request_that_would_be_passed_over_is_refused(sge, qsub):
+    job = qsub("-h", "-b", "y", "true")
+    for argv, words in (
+        ("qstat -qs x", "-qs takes a, c, d"),
+        ("qstat -explain x", "-explain takes a, c, A or E, not 'x'"),
+        ("qstat -g x", "-g takes c, d or t"),
+        (f"qalter {job}", "what to change"),
+        ("qrsub -d 60 -pe nosuch 1", "there is no parallel environment 'nosuch'"),
+    ):
+        assert words in sge.fails(*argv.split())
+    assert sge.ok("qrstat") == ""
+    assert sge.ok("qrsub", "-terse", "-d", 60, "-pe", "mp*", 1) == "1\n"

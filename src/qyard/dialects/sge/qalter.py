@@ -64,6 +64,8 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 def _qalter(options: Options, context: Context) -> int:
     context.advise(options.warnings)
+    if not options.warnings and all(each.spelling in ("-u", "-t") for each in options.given):
+        raise QyardError("give an option that says what to change; see qalter -help")
     if options.text("-w", "v") not in ("v", "p"):
         raise QyardError("-w takes v or p")
     holds = parse_holds(options.text("-h")) if "-h" in options else []

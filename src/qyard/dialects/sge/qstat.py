@@ -78,9 +78,8 @@ def _qstat(options: Options, context: Context) -> int:
     if "-j" in options:
         return _details(options, context)
     no_operands(options)
-    groups = "".join(listed(options, "-g"))
-    if set(groups) - set("cdt"):
-        raise QyardError(f"-g takes c, d or t, not {quoted(groups)}")
+    groups, states = _letters(options, "-g", "cdt"), _letters(options, "-qs", "acdosuACDES")
+    _letters(options, "-explain", "acAE")
     views = {name for name in ("-r", "-t", "-ext", "-pri", "-urg") if name in options}
     views |= {"-t"} if "t" in groups else set()
     views |= {"-f"} if options.last("-f", "-F", "-explain") else set()
@@ -92,7 +91,6 @@ def _qstat(options: Options, context: Context) -> int:
         if "-q" in options and not named:
             context.advise(["no queue matches; qconf -sql lists them"])
             return 1
-        states = set(options.text("-qs"))
         queues = [v for v in instances.views(site, named) if not states or states & set(v.states)]
     if "c" in groups:
         lines = instances.summary(queues, xml)
@@ -103,6 +101,14 @@ def _qstat(options: Options, context: Context) -> int:
         jobs = by_host(jobs, each_slot="-t" in views)
     context.print(*(_xml if xml else _text)(jobs, queues, views, options, site))
     return 0
+
+
+def _letters(options: Options, name: str, allowed: str) -> set[str]:
+    given = "".join(listed(options, name))
+    if set(given) - set(allowed):
+        choices = f"{', '.join(allowed[:-1])} or {allowed[-1]}"
+        raise QyardError(f"{name} takes {choices}, not {quoted(given)}")
+    return set(given)
 
 
 def _rows(options: Options, queues: Sequence[instances.View], context: Context) -> list[Task]:

@@ -9,7 +9,7 @@ from qyard.command.reservations import warn_of_jobs
 from qyard.dialects.environment import login
 from qyard.dialects.options import Option, Options, refused
 from qyard.dialects.sge import frontend
-from qyard.dialects.sge.frontend import Rejection, grammar, items, listed, matches_any
+from qyard.dialects.sge.frontend import Rejection, grammar, items, listed, matches, matches_any
 from qyard.dialects.sge.site import Site
 from qyard.dialects.sge.values import (
     format_time,
@@ -20,7 +20,7 @@ from qyard.dialects.sge.values import (
 )
 from qyard.model.errors import Cause, QyardError
 from qyard.model.site import Reservation
-from qyard.model.text import printable
+from qyard.model.text import printable, quoted
 
 GRAMMARS = {
     "qrsub": grammar(
@@ -70,6 +70,8 @@ def _submit(options: Options, context: Context) -> int:
     if not hosts:
         raise Rejection("-q matches no host", "advance_reservation: no suitable queues")
     parallel = options.last("-pe")
+    if parallel and not any(matches(name, parallel.values[0]) for name in site.environments()):
+        raise parallel.error(f"there is no parallel environment {quoted(parallel.values[0])}")
     slots = parse_slots(parallel.values[1])[0] if parallel else 1
     count = min(-(-slots // min(hosts.values())), len(hosts)) or 1
     if slots > sum(hosts.values()):
