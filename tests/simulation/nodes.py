@@ -24,9 +24,9 @@ from qyard.node import (
     flock,
     hooks,
     machine,
-    peer,
     processes,
     shepherd,
+    shepherd_link,
     wards,
 )
 from qyard.node.record import RecordFile
@@ -175,7 +175,7 @@ def _install_sockets(kernel, patch):
     patch(sockets, "full", lambda socket: socket)
     patch(sockets, "accept", lambda listener: listener.owner.adopt(listener.waiting.popleft()))
     patch(sockets, "limit_sends", lambda *_: None)
-    patch(peer, "socket", SimpleNamespace(socket=lambda fileno: fileno, SHUT_WR=1))
+    patch(shepherd_link, "socket", SimpleNamespace(socket=lambda fileno: fileno, SHUT_WR=1))
     patch(flock, "socket", SimpleNamespace(send_fds=hatch))
     patch(flock.Flock, "_zygote_socket", lambda _: None)
     patch(shepherd, "wait_ready", lambda *arguments: kernel.current.wait_ready(*arguments))
