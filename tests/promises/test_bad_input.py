@@ -61,6 +61,9 @@ OTHERS = {
     "signal LOUD 1": "'LOUD' is not a signal",
     "jobs --state runing": "did you mean running?",
     "queue craete x": "did you mean create?",
+    "config set tmpdir /scratch --host=": "the list of hosts is empty",
+    "node drain ,": "the list of hosts is empty",
+    "config reload --json": "there is no option '--json'",
     "up --cpus many": "'many' is not a whole number",
 }
 

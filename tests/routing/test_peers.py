@@ -114,6 +114,7 @@ def test_the_queues_and_devices_of_a_peer_are_shown_if_it_takes_jobs(pair):
     assert nqs.ok("qstatq", "-n", "-d", "@north").split()[:2] == ["plot@north", "DEVICE"]
     assert "[ENABLED, INACTIVE]" in nqs.ok("qdev", "pen@north")
     assert "max cpu_time 1h" in desk.ok("qyard", "peer", "queues", "north")
+    assert "night" in [queue["name"] for queue in desk.json("peer", "queues", "north")]
     assert "night@north" in nqs.fails("qstat", "nihgt@north")
     assert "only to peers that may submit" in north.fails("qyard", "peer", "queues", "desk")
     desk.ok("qyard", "cancel", job)

@@ -71,8 +71,11 @@ def _list(argv: Sequence[str], context: Context) -> int:
 def _parser(verb: str, context: Context, about: str, *examples: str) -> Parser:
     parser = Parser(f"config {verb}", context, about, *examples)
     parser.add_argument("key", type=str, metavar="KEY")
-    about = "for this node only" if verb == "get" else "for these nodes only, such as n[1-4],big"
-    parser.add_argument("--host", default="", help=about)
+    if verb == "get":
+        parser.add_argument("--host", default="", help="for this node only")
+    else:
+        about = "for these nodes only, such as n[1-4],big"
+        parser.add_argument("--host", type=checked(hostlist.expand_some), default=[""], help=about)
     return parser
 
 
@@ -108,8 +111,8 @@ def _unset(argv: Sequence[str], context: Context) -> int:
     return _assign(options.key, None, options.host, context)
 
 
-def _assign(key: str, value: str | None, hosts: str, context: Context) -> int:
-    for host in hostlist.expand(hosts) or [hosts]:
+def _assign(key: str, value: str | None, hosts: list[str], context: Context) -> int:
+    for host in hosts:
         context.client.configure(key, value, host)
     return 0
 
@@ -137,4 +140,4 @@ _VERBS: dict[str, Verb] = {
 
 
 def config(argv: Sequence[str], context: Context) -> int:
-    return dispatch("config", _VERBS, argv, context)
+    return dispatch("config", _VERBS, argv, context, answering=("get", "reload"))

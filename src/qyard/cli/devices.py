@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 
 from msgspec.structs import asdict
 
-from qyard.cli.parser import Parser, Verb, checked, dispatch
+from qyard.cli.parser import Parser, Verb, checked, dispatch, or_none
 from qyard.cli.views import print_json, print_table
 from qyard.client.job_words import limit_of
 from qyard.command.context import Context
@@ -57,10 +57,6 @@ def _to_json(status: Status, each: DeviceStatus) -> dict[str, Any]:
     return asdict(each.device) | state | told | {"queues": _queues(status, each)}
 
 
-def _or_none(text: str) -> str:
-    return "" if text.lower() == "none" else text
-
-
 def _variable(text: str) -> tuple[str, str | None]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -69,14 +65,14 @@ def _variable(text: str) -> tuple[str, str | None]:
 
 
 def _fields(parser: Parser, argv: Sequence[str], context: Context) -> dict[str, Any]:
-    add = partial(parser.add_argument, default=SUPPRESS, type=_or_none)
+    add = partial(parser.add_argument, default=SUPPRESS, type=or_none)
     parser.add_argument("name", metavar="DEVICE")
     add("--path", metavar="FILE", help="its special file, which each job's owner opens")
     about = "a program that gets the data as stdin and that file as stdout; default: just copy"
     add("--server", metavar="COMMAND", help=about)
     add("--printer", metavar="NAME", help="in place of those two, a CUPS queue, reached with lp")
     add("--host", help="where it is attached; default: the server's host")
-    add("--forms", type=checked(lambda text: forms(_or_none(text))), help="a list, or none")
+    add("--forms", type=checked(lambda text: forms(or_none(text))), help="a list, or none")
     add(
         *("-E", "--env"),
         dest="variables",
@@ -215,6 +211,4 @@ _VERBS: dict[str, Verb] = {
 
 
 def device(argv: Sequence[str], context: Context) -> int:
-    if argv[:1] == ["send"]:  # Its JSON is the id, not the list.
-        return _send(argv[1:], context)
-    return dispatch("device", _VERBS, argv, context)
+    return dispatch("device", _VERBS, argv, context, answering=("send", "data"))

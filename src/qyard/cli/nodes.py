@@ -86,8 +86,8 @@ def _list(argv: Sequence[str], context: Context) -> int:
 
 def _parse(parser: Parser, argv: Sequence[str], context: Context) -> Namespace:
     """With `names`, which are all checked before any node is touched."""
-    about = "such as ada or n[1-4],big"
-    parser.add_argument("names", nargs="+", type=checked(_hosts), metavar="NODES", help=about)
+    about, hosts = "such as ada or n[1-4],big", checked(hostlist.expand_some)
+    parser.add_argument("names", nargs="+", type=hosts, metavar="NODES", help=about)
     options = parser.parse(argv)
     options.names = list(dict.fromkeys(chain(*options.names)))
     if len(options.names) > 1:
@@ -95,10 +95,6 @@ def _parse(parser: Parser, argv: Sequence[str], context: Context) -> Namespace:
         if missing := [name for name in options.names if name not in known]:
             raise unknown("node", missing[0], known)
     return options
-
-
-def _hosts(text: str) -> list[str]:
-    return hostlist.expand(text) or [text]
 
 
 def _drain(argv: Sequence[str], context: Context) -> int:

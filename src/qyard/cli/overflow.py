@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from qyard.cli.parser import Parser, Verb, checked, dispatch
+from qyard.cli.parser import Parser, Verb, checked, dispatch, or_none
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model.destinations import queue_towards
@@ -71,10 +71,6 @@ def _slurm(status: Status, name: str) -> Slurm:
     return known[name]
 
 
-def _or_none(text: str) -> str:
-    return "" if text.lower() == "none" else text
-
-
 def _mapping(text: str) -> tuple[str, str]:
     here, equals, there = text.partition("=")
     if not equals:
@@ -83,7 +79,7 @@ def _mapping(text: str) -> tuple[str, str]:
 
 
 def _fields(parser: Parser, argv: Sequence[str]) -> dict[str, Any]:
-    add = partial(parser.add_argument, default=SUPPRESS, type=_or_none)
+    add = partial(parser.add_argument, default=SUPPRESS, type=or_none)
     parser.add_argument("name", metavar="NAME", help="what it is called here")
     add("--ssh", metavar="[USER@]HOST", help="its login host; default: its commands are local")
     add("--ssh-options", metavar="TEXT", help="such as --ssh-options='-p 2222 -J gate'")
@@ -219,4 +215,4 @@ _VERBS: dict[str, Verb] = {
 
 
 def overflow(argv: Sequence[str], context: Context) -> int:
-    return dispatch("overflow", _VERBS, argv, context)
+    return dispatch("overflow", _VERBS, argv, context, answering=("check",))

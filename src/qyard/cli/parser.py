@@ -40,6 +40,10 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
     return convert
 
 
+def or_none(text: str) -> str:
+    return "" if text.lower() == "none" else text
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(
         self, command: str, context: Context, about: str, *examples: str, usage: str | None = None
@@ -96,13 +100,17 @@ class Parser(argparse.ArgumentParser):
 
 Verb = tuple[Callable[[Sequence[str], Context], int], str]
 
-_QUERIES = ("list", "get", "show")
 
-
-def dispatch(command: str, verbs: dict[str, Verb], argv: Sequence[str], context: Context) -> int:
+def dispatch(
+    command: str,
+    verbs: dict[str, Verb],
+    argv: Sequence[str],
+    context: Context,
+    answering: Sequence[str] = (),
+) -> int:
     """For commands with verbs. The first verb is the default.
 
-    If that is `list`, it also gives the JSON of the verbs that change what it lists.
+    If that is `list`, it also gives the JSON of the others, but for those `answering` themselves.
     """
     first, (default, _) = next(iter(verbs.items()))
     if argv and argv[0] is PROBE:
@@ -122,7 +130,7 @@ def dispatch(command: str, verbs: dict[str, Verb], argv: Sequence[str], context:
         context.warn(f"qyard {command}: there is no verb {quoted(argv[0])}{hint}")
         return 2
     verb, words = verbs[argv[0]][0], argv[1:]
-    if first != "list" or argv[0] in _QUERIES or "--json" not in words:
+    if first != "list" or argv[0] in (first, *answering) or "--json" not in words:
         return verb(words, context)
     status = verb([word for word in words if word != "--json"], context)
     return status or default(["--json"], context)

@@ -212,6 +212,4 @@ _VERBS: dict[str, Verb] = {
 
 
 def peer(argv: Sequence[str], context: Context) -> int:
-    if argv[:1] in (["invite"], ["accept"]):  # Their answer is no list.
-        return _VERBS[argv[0]][0](argv[1:], context)
-    return dispatch("peer", _VERBS, argv, context)
+    return dispatch("peer", _VERBS, argv, context, answering=("queues", "invite", "accept"))

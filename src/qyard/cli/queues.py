@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from qyard.cli.parser import Parser, Verb, checked, dispatch
+from qyard.cli.parser import Parser, Verb, checked, dispatch, or_none
 from qyard.cli.views import print_json, print_table
 from qyard.client.cluster_json import queue_json, queue_load
 from qyard.client.job_words import limit_of, parse_hosts, parse_resources
@@ -58,7 +58,7 @@ _PERIODS = ("any", "prime", "nonprime", "dedicated")
 
 
 def _name_or_none(text: str) -> str:
-    return "" if text.lower() == "none" else printable(text)
+    return printable(or_none(text))
 
 
 def _list_or_all(text: str) -> list[str]:

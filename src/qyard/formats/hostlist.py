@@ -29,6 +29,13 @@ def expand(text: str) -> list[str]:
     return hosts
 
 
+def expand_some(text: str) -> list[str]:
+    """For a list that must name a host, which an unset variable in a script does not."""
+    if not (hosts := expand(text)):
+        raise QyardError("the list of hosts is empty")
+    return hosts
+
+
 def _numbers(ranges: str) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
