@@ -38,11 +38,8 @@ def test_check_explains_a_script_without_a_cluster_and_makes_none(unstarted, dia
     understood = unstarted.json("check", "job.sh")
 
     assert understood["dialect"] == dialect
-    assert (understood["CPUs"], understood["memory"], understood["time limit"]) == (
-        "2",
-        "1G",
-        "1h30m",
-    )
+    shown = understood["shown"]
+    assert (shown["CPUs"], shown["memory"], shown["time limit"]) == ("2", "1G", "1h30m")
     assert "line ends" in understood["warnings"][0] and "not checked" in understood["notes"][0]
     assert "no cluster" in unstarted.fails("qyard", "jobs")
 

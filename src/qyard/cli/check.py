@@ -45,13 +45,15 @@ def check(argv: Sequence[str], context: Context) -> int:
         ("stderr", printable(spec.stderr)),
     ]
     if options.json:
-        understood = {name: value for name, value in fields if value} | {
+        result = {
             "dialect": context.dialect or None,
             "name": os.fsdecode(spec.name),
+            "shown": {name: value for name, value in fields if value},
+            "warnings": spec.warnings,
+            "notes": notes,
+            "error": problem,
         }
-        print_json(
-            context, understood | {"warnings": spec.warnings, "notes": notes, "error": problem}
-        )
+        print_json(context, result)
     else:
         remarks = [
             *(("warning", each) for each in spec.warnings),

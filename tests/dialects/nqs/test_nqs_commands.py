@@ -49,7 +49,7 @@ def test_the_native_commands_read_an_nqs_script(nqs):
     nqs.write("job.sh", "# @$-r old -lT 5:00\necho $QSUB_REQNAME; command -v qstatr\n")
     understood = nqs.cluster.json("check", "job.sh")
 
-    assert (understood["dialect"], understood["CPU time limit"]) == ("nqs", "5m")
+    assert (understood["dialect"], understood["shown"]["CPU time limit"]) == ("nqs", "5m")
     assert nqs.ok("qyard", "run", "job.sh") == f"old\n{nqs.cluster.home}/bin/nqs/qstatr\n"
 
 
