@@ -130,6 +130,10 @@ def add_job_options(parser: Parser) -> None:
         group.add_argument(*flags, dest=option.field, default=SUPPRESS, help=option.help, **how)
 
 
+def flag_of(field: str) -> str:
+    return next((each.flags.split()[-1] for each in _OPTIONS if each.field == field), f"--{field}")
+
+
 def spec_changes(options: Namespace, context: Context) -> dict[str, Any]:
     """The fields of `JobSpec` that the command line sets, once `job_shape.shaped` is applied."""
     given = vars(options)

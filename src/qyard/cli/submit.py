@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from qyard.cli.job_options import add_job_options, spec_changes
+from qyard.cli.job_options import add_job_options, flag_of, spec_changes
 from qyard.cli.parser import Parser, checked
 from qyard.client.inherited import without_job_variables
 from qyard.client.job_shape import shaped
-from qyard.client.jobs import default_name, job_of_fields, packed
+from qyard.client.jobs import check_needs, default_name, job_of_fields, packed
 from qyard.command.context import Context
 from qyard.command.scripts import Script, read_script
 from qyard.dialects import registry
@@ -196,13 +196,8 @@ def _environment(
 
 def _check_use(job: Submission) -> None:
     """Refuse what would have no effect, or is sure to fail at the start."""
+    check_needs(job, flag_of)
     spec = job.spec
-    if (spec.retry_memory_factor > 1 or spec.retry_time_factor > 1) and not spec.retries:
-        raise QyardError("--retry-memory and --retry-time need --retry N")
-    if spec.mail_to and not spec.mail_events:
-        raise QyardError("--mail-to needs --mail, for example --mail end")
-    if spec.throttle and not job.array:
-        raise QyardError("--throttle needs --array")
     here = (kind for kind in ("stdout", "stderr", "report") if kind not in spec.output_hosts)
     for template in filter(None, (getattr(spec, kind) for kind in here)):
         path = expand_path(template, spec.directory, {b"name": spec.name})

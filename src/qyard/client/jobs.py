@@ -1,7 +1,7 @@
 """Putting a submission together from the fields of a job."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -59,6 +59,19 @@ def job_of_fields(
         environment=packed(os.environ if environment is None else environment),
     )
     return Submission(JobSpec(**fields), payload, indices, ("user",) if hold else ())
+
+
+def check_needs(job: Submission, spelling: Callable[[str], str] = str) -> None:
+    """Refuse an option that has no effect without another. `spelling` gives the caller's names."""
+    spec = job.spec
+    for option, is_given, needed, is_met in (
+        ("retry_memory_factor", spec.retry_memory_factor > 1, "retries", spec.retries),
+        ("retry_time_factor", spec.retry_time_factor > 1, "retries", spec.retries),
+        ("mail_to", spec.mail_to, "mail_events", spec.mail_events),
+        ("throttle", spec.throttle, "array", job.array),
+    ):
+        if is_given and not is_met:
+            raise QyardError(f"{spelling(option)} needs {spelling(needed)}")
 
 
 def mended_script(text: bytes) -> tuple[bytes, list[str]]:

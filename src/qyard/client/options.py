@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from qyard.client import job_words as words
 from qyard.client.inherited import without_job_variables
 from qyard.client.job_shape import parse_count, parse_node_range, shaped
-from qyard.client.jobs import Text, job_of_fields, mended_script
+from qyard.client.jobs import Text, check_needs, job_of_fields, mended_script
 from qyard.client.mpi import for_mpirun
 from qyard.model import bounds
 from qyard.model.errors import QyardError
@@ -123,6 +123,7 @@ def make_job(
     job = job_of_fields(
         command, script=script, environment=environment, array=indices, hold=hold, **fields
     )
+    check_needs(job)
     return replace(job, payload=for_mpirun(job.payload)) if job.spec.layout else job
 
 
