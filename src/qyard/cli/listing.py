@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 from qyard.cli.parser import Parser, checked
 from qyard.cli.views import print_json, print_table
-from qyard.client.summary import Summary, headings, summaries
+from qyard.client.summary import Summary, event_json, headings, summaries
 from qyard.command.context import Context
 from qyard.local.identity import user_name
 from qyard.model.errors import Cause, QyardError
-from qyard.model.events import Event
 from qyard.model.filters import Filter
-from qyard.model.indices import Indices, Ref
+from qyard.model.indices import Ref
 from qyard.model.task import LIVE, State
 from qyard.model.text import printable, quoted, suggestion
 from qyard.model.units import format_moment, parse_duration
@@ -125,20 +124,13 @@ def history(argv: Sequence[str], context: Context) -> int:
     return 0
 
 
-def _runs(event: Event) -> tuple[Indices, ...]:
-    return (event.indices,) if event.indices else ()
-
-
 def _print_events(context: Context, refs: list[Ref], as_json: bool) -> None:
-    events = [
-        (str(Ref(ref.job if ref.origin else event.job, _runs(event), ref.origin)), event)
-        for ref in refs
-        for event in context.client.history(ref)
-    ]
+    events = [event_json(event, ref) for ref in refs for event in context.client.history(ref)]
     if as_json:
-        fields = ("id", "time", "event", "detail")
-        values = ((task, e.at, e.happening.value, e.detail) for task, e in events)
-        print_json(context, [dict(zip(fields, row, strict=True)) for row in values])
+        print_json(context, events)
     else:
-        rows = ((format_moment(e.at), task, e.happening, printable(e.detail)) for task, e in events)
+        rows = (
+            (format_moment(each["time"]), each["id"], each["event"], printable(each["detail"]))
+            for each in events
+        )
         print_table(context, ("TIME", "ID", "EVENT", "DETAIL"), rows)

@@ -258,12 +258,12 @@ def _await_nodes(home: Home) -> Status:
             time.sleep(0.02 if home.is_site else 0.005)
 
 
-def _stop(home: Home, name: str, output: int | None = None) -> bool:
+def _stop(home: Home, name: str, output: int | None = None) -> None:
     if output is not None:
         wait_ready({output: READ}, _STOP_SECONDS)  # Until then it may not hold its lock.
     pid = locks.holder(home.lock(name))
     if not pid:
-        return False
+        return
     with suppress(ProcessLookupError):
         process = os.pidfd_open(pid)
         try:
@@ -274,4 +274,3 @@ def _stop(home: Home, name: str, output: int | None = None) -> bool:
                     break
         finally:
             os.close(process)
-    return True

@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from qyard.model.events import Happening
+
 
 class ShareView(TypedDict):
     """The part of a job's allocation that lies on one node."""
@@ -72,6 +74,15 @@ class JobView(TypedDict):
     stdout: str | None
     stderr: str | None
     files: list[FileView]
+
+
+class EventView(TypedDict):
+    """A line of a job's history."""
+
+    id: str
+    time: float
+    event: Happening
+    detail: str
 
 
 class StepView(TypedDict):

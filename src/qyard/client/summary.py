@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from qyard.client.job_json import FileView, JobView, ShareView, StepView
+from qyard.client.job_json import EventView, FileView, JobView, ShareView, StepView
 from qyard.formats import hostlist
 from qyard.model.delivery import EVENT_NUMBERS, Parcel
+from qyard.model.events import Event
 from qyard.model.filters import Tally
 from qyard.model.indices import Ref
 from qyard.model.task import LIVE, ON_NODE, WHOLE_GPU, Share, State, Step, Task
@@ -212,6 +213,13 @@ def summary_of(rows: list[Task], ref: Ref) -> Summary:
     """Of the rows that were listed for `ref`."""
     number = rows[0].guest.job if ref.origin and rows[0].guest else rows[0].job
     return Summary(rows, whole=number == ref.job and (not ref.indices or len(rows) > 1))
+
+
+def event_json(event: Event, named: Ref | None = None) -> EventView:
+    """A job that was `named` by the id that it has at its origin keeps that one."""
+    job, origin = (named.job, named.origin) if named and named.origin else (event.job, "")
+    ref = Ref(job, (event.indices,) if event.indices else (), origin)
+    return {"id": str(ref), "time": event.at, "event": event.happening, "detail": event.detail}
 
 
 def step_json(step: Step) -> StepView:

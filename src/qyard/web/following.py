@@ -10,13 +10,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from qyard.client.feed import Update
-from qyard.client.job_json import JobView
+from qyard.client.job_json import EventView, JobView
 from qyard.client.logs import LogPiece
-from qyard.client.summary import summaries
+from qyard.client.summary import event_json, summaries
 from qyard.model import bounds, output
 from qyard.model.indices import parse_ref
 from qyard.web.endpoints import EVENT_STREAM, Call, Endpoint, Stream
-from qyard.web.jobs import JOB, EventView, event_view, ref_of
+from qyard.web.jobs import JOB, ref_of
 from qyard.web.shapes import Given
 
 _IDLE_SECONDS = 15
@@ -103,7 +103,7 @@ def _events(call: Call) -> Stream:
         signs = (("missed", update.missed), ("site", update.site_changed))
         return [
             *((name, {}) for name, happened in signs if happened),
-            *(("job", event_view(event)) for event in update.events),
+            *(("job", event_json(event)) for event in update.events),
             *(("row", row.to_json(time.time())) for row in rows),
         ]
 

@@ -10,13 +10,12 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, msgpack
 from msgspec.structs import replace
 
-from qyard.client.job_json import JobView, StepView
+from qyard.client.job_json import EventView, JobView, StepView
 from qyard.client.options import changes_of
 from qyard.client.pages import Page
-from qyard.client.summary import step_json
+from qyard.client.summary import event_json, step_json
 from qyard.model import actions, bounds
 from qyard.model.errors import QyardError
-from qyard.model.events import Event, Happening
 from qyard.model.filters import Filter
 from qyard.model.indices import Ref, parse_ref
 from qyard.model.spec import SignalTarget, unpack_environment
@@ -102,13 +101,6 @@ class Requeuing(Given):
     hold: bool = False
 
 
-class EventView(Struct):
-    id: str
-    time: float
-    event: Happening
-    detail: str
-
-
 class History(Struct):
     events: list[EventView]
 
@@ -189,15 +181,9 @@ def _tasks(call: Call) -> Jobs:
     return _jobs(page)
 
 
-def event_view(event: Event, named: Ref | None = None) -> EventView:
-    job, origin = (named.job, named.origin) if named and named.origin else (event.job, "")
-    ref = Ref(job, (event.indices,) if event.indices else (), origin)
-    return EventView(str(ref), event.at, event.happening, event.detail)
-
-
 def _history(call: Call) -> History:
     ref = ref_of(call)
-    return History([event_view(each, ref) for each in call.client.history(ref)])
+    return History([event_json(each, ref) for each in call.client.history(ref)])
 
 
 def _steps(call: Call) -> Steps:
