@@ -108,7 +108,7 @@ def mistake_in(monkeypatch, scratch):
         parsers.append(parser)
         options = parse(parser, argv)
         if parser.prog == "qyard config set":
-            check_key(usual_key(options.key), options.host).parse(options.value)
+            check_key(usual_key(options.key), options.host[0]).parse(options.value)
         raise Accepted
 
     def mistake_in(words, *, whole):

@@ -36,7 +36,7 @@ SUBMISSIONS = {
     "--warn NOSUCH -- true": "'NOSUCH' is not a signal",
     "--afterok first -- true": "'first' is not a job id",
     "--mail sometimes -- true": "'sometimes'",
-    "--retry-memory 2 -- true": "need --retry",
+    "--retry-memory 2 -- true": "--retry-memory needs --retry",
     "--throttle 2 -- true": "needs --array",
     "--env UNSET -- true": "'UNSET'",
     "--output . -- true": "is a directory",
