@@ -98,6 +98,13 @@ def test_the_document_has_the_options_of_python_and_every_key_of_the_status(http
     assert schemas["StatusView"]["properties"].keys() == ok(http.get("/api/v1/status")).keys()
 
 
+def test_only_the_dashboards_routes_are_marked_as_internal(http):
+    paths = ok(http.get("/api/v1/openapi.json"))["paths"]
+    marked = {path for path in paths if any("x-internal" in it for it in paths[path].values())}
+
+    assert marked == {path for path in paths if path.startswith("/api/v1/overview")} != set()
+
+
 def test_directives_that_are_not_read_are_named(http):
     job = {"script": "#!/bin/sh\n#SBATCH --mem=1G\ntrue\n", "hold": True}
     assert "slurm directives" in ok(http.post(JOBS, json=job), 201)["warnings"][0]

@@ -36,7 +36,7 @@ NATIVE = Api(
         *following.ENDPOINTS,
         *cluster.ENDPOINTS,
         *metrics.ENDPOINTS,
-        *dashboard.ENDPOINTS,
+        *(each._replace(internal=True) for each in dashboard.ENDPOINTS),
     ],
     Failure,
     describe_failure,

@@ -43,6 +43,8 @@ class Endpoint(NamedTuple):
     """Like `query`, a struct. If all its fields have defaults, it may be left out."""
     status: int = 200
     media_type: str = JSON
+    internal: bool = False
+    """It may change in any release."""
 
 
 class Api(NamedTuple):

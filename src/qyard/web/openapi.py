@@ -66,7 +66,7 @@ def _operation(
     else:
         reply = {"schema": schemas[endpoint.reply]}
     words = re.findall(r"[a-z]+", endpoint.path.removeprefix("/api/v1").replace("/v0.", "/0."))
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": "_".join((endpoint.method.lower(), *words)),
         "summary": endpoint.summary,
         "parameters": parameters,
@@ -74,6 +74,8 @@ def _operation(
             str(endpoint.status): {"description": "Done", "content": {endpoint.media_type: reply}}
         },
     }
+    if endpoint.internal:
+        operation["x-internal"] = True
     if endpoint.body:
         required = any(field.required for field in msgspec.structs.fields(endpoint.body))
         content = {JSON: {"schema": schemas[endpoint.body]}}
