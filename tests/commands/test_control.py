@@ -141,7 +141,7 @@ def test_a_queue_fills_in_its_defaults_and_enforces_its_limits(cluster, gate):
 
 def test_a_drained_node_finishes_its_jobs_and_starts_no_more(cluster, gate):
     running, (node,) = gate.job(), cluster.json("node")
-    cluster.ok("qyard", "node", "drain", node["name"], "--reason", "new disk")
+    cluster.ok("qyard", "node", "drain", node["name"], "--note", "new disk")
     waiting = queue(cluster, "true")
     gate.open()
 

@@ -62,6 +62,7 @@ OTHERS = {
     "jobs --state runing": "did you mean running?",
     "queue craete x": "did you mean create?",
     "config set tmpdir /scratch --host=": "the list of hosts is empty",
+    "node drain n1 --reason=fan": "did you mean --note?",
     "node drain ,": "the list of hosts is empty",
     "config reload --json": "there is no option '--json'",
     "up --cpus many": "'many' is not a whole number",

@@ -163,7 +163,7 @@ def test_the_cluster_has_the_json_of_its_commands(served, http):
     assert ok(http.get("/api/v1/accounts"))["accounts"] == served.json("account")
     assert ok(http.get("/api/v1/status")) == served.json("status")
     served.client.remove_reservation("later")
-    drained = ok(http.post(f"/api/v1/nodes/{node['name']}/drain", json={"reason": "fan"}))
+    drained = ok(http.post(f"/api/v1/nodes/{node['name']}/drain", json={"note": "fan"}))
     assert (drained["state"], drained["note"]) == ("drained", "fan")
     assert ok(http.post(f"/api/v1/nodes/{node['name']}/resume"))["state"] == "up"
 

@@ -40,6 +40,7 @@ _OPTIONS = {
     "--mail-to": "--mail-user",
     "--warn": "--signal",
     "--env": "--export",
+    "--note": "--reason",
 }
 
 

@@ -99,11 +99,11 @@ def _parse(parser: Parser, argv: Sequence[str], context: Context) -> Namespace:
 
 def _drain(argv: Sequence[str], context: Context) -> int:
     about = "Start no more jobs on nodes. Those that run there carry on."
-    parser = Parser("node drain", context, about, "ada --reason 'new disk on Friday'", "'n[1-4]'")
-    parser.add_argument("--reason", default="", help="shown to whoever waits for them")
+    parser = Parser("node drain", context, about, "ada --note 'new disk on Friday'", "'n[1-4]'")
+    parser.add_argument("--note", default="", help="shown to whoever waits for them")
     options = _parse(parser, argv, context)
     for name in options.names:
-        context.client.edit_node(name, drained=True, note=printable(options.reason))
+        context.client.edit_node(name, drained=True, note=printable(options.note))
     return 0
 
 

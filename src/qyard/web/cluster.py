@@ -105,7 +105,7 @@ _Status = view_of(
 
 
 class Draining(Given):
-    reason: str = ""
+    note: str = ""
 
 
 class Period(Given):
@@ -159,7 +159,7 @@ def _listed(kind: str, cause: Cause, find: Any) -> list[Endpoint]:
 
 
 def _drain(call: Call) -> dict[str, Any]:
-    call.client.edit_node(call.path["name"], drained=True, note=printable(call.body.reason))
+    call.client.edit_node(call.path["name"], drained=True, note=printable(call.body.note))
     return _named("node", Cause.UNKNOWN_NODE, call, _nodes(call))
 
 
