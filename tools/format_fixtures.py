@@ -1,6 +1,6 @@
-"""Writes this release's samples of each stored or sent format to tests/fixtures.
+"""Writes this release's samples of each stored or sent format, and its public names.
 
-Run it when a release is made. The samples of earlier releases stay, and the tests read them all.
+Run it when a release is made. Those of earlier releases stay in tests/fixtures, and are all tested.
 """
 
 import gzip
@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect as info
+from public_names import public_names
 
 import qyard.wire
 from qyard.engine import admission, attempts, progress
@@ -205,6 +206,7 @@ def write(directory: Path) -> None:
     frames = {name: pack(sample(info.type_info(kind))) for name, kind in encoded_types().items()}
     keep("frames.msgpack", msgspec.msgpack.encode(frames))
     keep("shapes.json", json.dumps(shapes()).encode())
+    keep("names.txt", "\n".join(sorted(public_names())).encode())
 
 
 if __name__ == "__main__":

@@ -215,3 +215,9 @@ def test_a_revision_translates_both_ways_and_a_newer_version_is_refused(monkeypa
             read(old_frame)
     with pytest.raises(QyardError, match=f"versions {older + 1} and {older}"):
         read(new_frame, takes_older=True)
+
+
+def test_no_public_name_of_a_release_is_lost(release):
+    promised = set(unzipped(release, "names.txt").decode().splitlines())
+    assert "qyard submit --array" in promised
+    assert sorted(promised - format_fixtures.public_names()) == []
