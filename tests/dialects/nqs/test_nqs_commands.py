@@ -71,6 +71,7 @@ def test_a_waiting_request_is_held_altered_moved_and_deleted(nqs):
         ["1:", "night-1", request],
         ["20", "QUEUED", "-"],
     )
+    assert "-x is about queues" in nqs.fails("qstat", "-m", "-x")
     full = " ".join(nqs.ok("qstatr", "-f", request).split())
     assert "Per-request CPU time: 1m30s Per-request process number: 9" in full
     assert "not to 'nobody'" in nqs.fails("qdel", "-u", "nobody", request)

@@ -117,6 +117,7 @@ def test_queues_and_counted_resources(cluster, sge, qsub):
     assert f"8,[{host}=1]" in sge.ok("qconf", "-sq", "short")
     sge.ok("qconf", "-mattr", "queue", "slots", 2, f"short@{host}")
     assert " 0/0/2 " in sge.ok("qstat", "-f", "-q", "short")
+    assert "no entry of" in sge.fails("qconf", "-mattr", "queue", "user_lists", "", "short")
     for key, value, words in (
         ("prolog", "/bin/x", "not supported"),
         ("slotz", "1", "did you mean slots"),

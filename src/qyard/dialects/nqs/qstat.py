@@ -6,6 +6,7 @@ from qyard.command.context import Context
 from qyard.dialects.nqs import frame, request_tables
 from qyard.dialects.nqs.queues import Queues
 from qyard.dialects.options import Option, Options
+from qyard.model.errors import QyardError
 
 GRAMMAR = frame.grammar(
     "qstat [OPTION...] [QUEUE[@HOST]...]",
@@ -24,6 +25,8 @@ def main(argv: Sequence[str], context: Context) -> int:
 
 def _show(options: Options, context: Context) -> int:
     queues, form = Queues(context), options.last("-s", "-m", "-l")
+    if form and form.spelling == "-m" and "-x" in options:
+        raise QyardError("-x is about queues, which -m leaves out")
     shown = {
         name: request_tables.in_order(request_tables.chosen(queues.rows.get(name, ()), options))
         for name in queues.named(options.operands)

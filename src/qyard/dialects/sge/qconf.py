@@ -140,6 +140,8 @@ def _attribute(given: Given, site: Site, context: Context) -> None:
         if key.endswith("_params") and verb != "r":
             entry = _merged_parameters(verb, before.get(key, NONE), entry)
         elif listlike and (verb != "r" or host):
+            if not items(value):
+                raise QyardError(f"no entry of {quoted(key)} is given; -rattr with NONE empties it")
             entry = _merged(verb, before.get(key, NONE), entry)
         elif verb == "d":
             raise QyardError(f"{quoted(key)} is not a list: set it with -mattr")

@@ -48,11 +48,11 @@ def test_only(job: Submission, options: Options, context: Context) -> int:
         key=lambda node: (node.name in spec.excluded_nodes, node.used_cpus - node.cpus),
     )
     names = hostlist.compress(node.name for node in nodes[: spec.least_nodes])
+    where = f"using {spec.cpus or 1} processors" + f" on nodes {names}" * bool(names)
     earliest = time.localtime(max(time.time(), spec.start_after))
     context.warn(
         f"{context.command}: Job {status.next_job} to start at "
-        f"{time.strftime('%Y-%m-%dT%H:%M:%S', earliest)} using {spec.cpus} processors on nodes "
-        f"{names} in partition {spec.queue}"
+        f"{time.strftime('%Y-%m-%dT%H:%M:%S', earliest)} {where} in partition {spec.queue}"
     )
     context.advise(spec.warnings)
     return 0
