@@ -103,6 +103,12 @@ class Rows(ABC):
         rows = self.jobs.get(job, [])
         return rows.copy() if span is None else _within(rows, span)
 
+    def live_rows_of(self, ref: Ref) -> list[Task]:
+        """Those with any task that a reference names. Unlike `select`, it splits none."""
+        ref = self.resolve(ref)
+        spans = normalise(ref.indices)
+        return [task for span in spans or [None] for task in self.live_rows(ref.job, span)]
+
     def all_live_rows(self) -> Iterator[Task]:
         return chain.from_iterable(self.jobs.values())
 

@@ -11,9 +11,9 @@ from qyard.model import actions
 from qyard.model.access import Caller, Role
 from qyard.model.actions import Action, Result
 from qyard.model.errors import Cause, QyardError
-from qyard.model.indices import Ref, normalise
+from qyard.model.indices import Ref
 from qyard.model.peering import Command
-from qyard.model.task import LIVE, Away, Task
+from qyard.model.task import LIVE, Away
 from qyard.model.text import printable
 from qyard.server.core import Core
 from qyard.server.hosting import Hosting
@@ -48,11 +48,11 @@ class Controlling:
     async def _pass_on(self, caller: Caller, action: Action, ref: Ref) -> Result:
         core, results = self._core, []
         for _ in range(_VERDICT_SECONDS * 10):
-            doubts = (task.away for task in _rows(core.cluster, ref))
+            doubts = (task.away for task in core.cluster.live_rows_of(ref))
             if not any(a and not a.job and a.peer in core.cluster.traffic.linked for a in doubts):
                 break
             await asyncio.sleep(0.1)
-        rows = _rows(core.cluster, ref)
+        rows = core.cluster.live_rows_of(ref)
         sent = {(task.away.peer, task.away.transfer): task.away for task in rows if task.away}
         here = action if not rows or not all(task.away for task in rows) else None
         if sent and isinstance(action, actions.Requeue):  # Tasks that have ended are ours again.
@@ -107,12 +107,6 @@ class Controlling:
         return result
 
 
-def _rows(cluster: Cluster, ref: Ref) -> list[Task]:
-    ref = cluster.resolve(ref)
-    spans = normalise(ref.indices)
-    return [task for span in spans or [None] for task in cluster.live_rows(ref.job, span)]
-
-
 def _has_kept(cluster: Cluster, ref: Ref) -> bool:
     """Of the tasks that have ended."""
     ref = cluster.resolve(ref)
@@ -125,7 +119,7 @@ def _control_here(cluster: Cluster, caller: Caller, action: Action, ref: Ref) ->
     try:
         action = access.permitted_action(cluster, caller, action, ref)
         may_be_away = cluster.traffic.sent and not isinstance(action, actions.Cancel)
-        rows = _rows(cluster, ref) if may_be_away else []
+        rows = cluster.live_rows_of(ref) if may_be_away else []
         if any(overflow.has_left(cluster, task) for task in rows):
             overflow.permit(cluster, action, rows)
         elif any(task.away for task in rows):

@@ -23,7 +23,7 @@ from qyard.model.access import Caller
 from qyard.model.actions import Alter, Result
 from qyard.model.changes import Changes
 from qyard.model.errors import Cause, QyardError
-from qyard.model.indices import Ref, normalise
+from qyard.model.indices import Ref
 from qyard.model.peering import Offer
 from qyard.model.spec import JobSpec, Submission
 from qyard.model.task import Owner, State
@@ -145,10 +145,7 @@ class SubmitFilter:
 
     def _variants(self, ref: Ref) -> list[tuple[Owner, State, JobSpec]]:
         """The tasks of an array may have been altered apart."""
-        cluster = self._core.cluster
-        ref = cluster.resolve(ref)
-        spans = normalise(ref.indices)
-        rows = (row for span in spans or [None] for row in cluster.live_rows(ref.job, span))
+        rows = self._core.cluster.live_rows_of(ref)
         variants = ((row.owner, row.state, row.spec) for row in rows)
         return list({msgspec.msgpack.encode(each): each for each in variants}.values())
 
