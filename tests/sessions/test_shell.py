@@ -198,3 +198,17 @@ def test_a_new_command_gets_a_full_screen_program_drawn_again(cluster):
         second.see("line 38")
         second.type("q")
         assert second.process.wait() == 0
+
+
+def test_a_signal_is_heeded_whichever_thread_the_kernel_gives_it_to(cluster):
+    with Terminal(cluster) as terminal:
+        terminal.enter_session("sh -c 'echo $$ >command; exec qyard shell'")
+        terminal.type("PS1=; echo $((6 * 7))quiet; read\r")
+        terminal.see("42quiet")
+        command = cluster.read("command").strip()
+        threads = Path("/proc", command, "task")
+        eventually(lambda: all(") S " in each.read_text() for each in threads.glob("*/stat")))
+        (writer,) = set(os.listdir(threads)) - {command}
+
+        os.kill(int(writer), signal.SIGTERM)  # For the process, but that thread is tried first.
+        terminal.see("qyard attach 1")

@@ -1,11 +1,13 @@
 """The end of a stream that a command holds. It outlasts the connections that carry it."""
 
 import os
+import signal
 from _queue import SimpleQueue
 from _thread import start_new_thread
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from io import FileIO
 from typing import TYPE_CHECKING
 
 from qyard.local.polling import READ, clock, wait_ready
@@ -86,7 +88,8 @@ class CommandEnd:
         self._input_ended = False
         self._last_notice = b""
         self._errands: list[Callable[[], None]] = []
-        self._alarm = open(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK), "r+b", 0)  # noqa: SIM115
+        alarm, bell = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        self._alarm, self._bell = FileIO(alarm), FileIO(bell, "w")
         self._writer = _Writer(self._wake)
 
     def enlist(self, arrivals: Sequence[Arrival], teamwork: Teamwork) -> None:
@@ -116,6 +119,7 @@ class CommandEnd:
         for strand in self._all:
             strand.conduit.close()
         self._writer.stop()
+        self._bell.close()
         self._alarm.close()
 
     def soon(self, errand: Callable[[], None]) -> None:
@@ -147,12 +151,16 @@ class CommandEnd:
 
     def _wake(self) -> None:
         with suppress(ValueError, OSError):
-            os.eventfd_write(self._alarm.fileno(), 1)
+            self._bell.write(b"\0")
 
     def relay(self, stdin: int | None, sink: Sink) -> Exit | Break:
         """Carry bytes both ways. After an `Exit`, all output has been through `sink`."""
         if stdin is None and not (self._input_ended or self._watching or self.opening.terminal):
             self._end_input()
+        with _woken_by_signals(self._bell.fileno()):
+            return self._relay(stdin, sink)
+
+    def _relay(self, stdin: int | None, sink: Sink) -> Exit | Break:
         while True:
             for strand in self._all:
                 arrivals, strand.arrivals = strand.arrivals, []
@@ -246,7 +254,7 @@ class CommandEnd:
             interests |= self.display.interests()
         ready = wait_ready(interests, timeout)
         if self._alarm.fileno() in ready:
-            os.eventfd_read(self._alarm.fileno())
+            self._alarm.read(CHUNK)
         for strand in self._all:
             strand.arrivals = strand.conduit.service(ready)
         if stdin in ready and not _in_background(stdin):
@@ -272,6 +280,16 @@ class CommandEnd:
         self._input_ended = True
         if not self._watching:
             self.send(Data(wire.STDIN, 0, b""))
+
+
+@contextmanager
+def _woken_by_signals(bell: int) -> Iterator[None]:
+    """Else one that reaches the writer's thread, or comes just before a wait, ends no wait."""
+    with ExitStack() as stack:
+        with suppress(ValueError):  # Only the main thread runs handlers.
+            before = signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+            stack.callback(signal.set_wakeup_fd, before)
+        yield
 
 
 def _have_credit(strands: list[Strand]) -> bool:
