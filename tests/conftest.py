@@ -1,4 +1,5 @@
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--plain"):
         LAUNCHER["QYARD_WARM"] = "no"
+    # Under nohup or in the background these are ignored. Unlike that, a handler is not inherited.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
