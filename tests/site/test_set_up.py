@@ -24,6 +24,9 @@ def test_set_up_names_what_it_lacks_and_leaves_no_half_made_site(site):
     assert "takes no such option" in head.fails(
         "qyard", "site", "create", "--single", "--port", "1"
     )
+    assert "not the name or address of a host" in head.fails(
+        "qyard", "site", "create", "--address", "https://head/"
+    )
     assert not (head.home / "qyard.toml").exists()
 
 

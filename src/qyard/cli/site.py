@@ -91,7 +91,11 @@ def _create(argv: Sequence[str], context: Context) -> int:
         help=f"who the server runs as; default: {pbs_conf.SERVICE_USER}, else root",
     )
     add("--no-compute", action="store_true", help="run no jobs on this machine")
-    add("--address", help="by which the other hosts reach this one; default: its full name")
+    add(
+        "--address",
+        type=checked(address),
+        help="by which the other hosts reach this one; default: its full name",
+    )
     add(
         "--port",
         type=checked(partial(parse_integer, least=1, most=65534)),
