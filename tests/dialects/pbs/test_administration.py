@@ -65,6 +65,15 @@ def test_qmgr_configures_a_site_and_prints_what_would_make_it_again(pbs):
     assert pbs.ok("qmgr", "-c", "print server") == printed and client.status().queues[1] == expected
 
 
+def test_qmgr_lists_the_hosts_that_may_submit_under_both_names(pbs):
+    assert pbs.ok("qmgr", "-c", "list server acl_hosts") == "Server qyard\n\n"
+    pbs.ok("qmgr", "-c", "set server acl_hosts=login")
+
+    for name in ("acl_hosts", "submit_hosts"):
+        listed = pbs.ok("qmgr", "-c", f"list server {name}")
+        assert listed == f"Server qyard\n    {name} = login\n\n"
+
+
 def test_qmgr_refuses_what_would_have_no_effect(pbs):
     before = pbs.ok("qmgr", "-c", "print server")
     for directive, words in {

@@ -155,11 +155,14 @@ class Site:
         return {**common, "job_history_enable": "True", "job_history_duration": duration}
 
     def server_attributes(self) -> Attributes:
+        settings = self.server_settings()
         return {
             "server_state": "Active",
             "server_host": self.status.host,
             **self._load(),
-            **self.server_settings(),
+            **settings,
+            "acl_host_enable": "True" if settings["submit_hosts"] else None,
+            "acl_hosts": settings["submit_hosts"],
             "resources_assigned": self._assigned(),
             "pbs_version": self.version,
         }
