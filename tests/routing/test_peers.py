@@ -1,5 +1,7 @@
 """Two real servers over loopback: a site that invites, and a personal cluster that dials it."""
 
+import os
+import signal
 import tempfile
 from pathlib import Path
 from shutil import rmtree
@@ -150,6 +152,20 @@ def test_the_receivers_submit_filter_judges_jobs_and_alterations(pair):
         north.ok("qyard", "config", "unset", "submit_filter")
     desk.ok("qyard", "cancel", job)
     desk.ended(job)
+
+
+def test_pbs_shows_a_job_in_transit_until_the_peer_answers(pair):
+    pbs, server = pair.desk.dialect("pbs"), pair.north.pid_of("server")
+    os.kill(server, signal.SIGSTOP)
+    try:
+        job = pbs.ok("qsub", "-q", "batch@north", input="true").strip()
+        eventually(lambda: "job_state = T" in pbs.ok("qstat", "-f", job), "the hand-over")
+        assert "substate = 1\n" in pbs.ok("qstat", "-f", job)
+        assert job in pbs.ok("qstat", "-i")
+    finally:
+        os.kill(server, signal.SIGCONT)
+
+    assert pair.desk.ended(job).state == "completed"
 
 
 def test_a_cancel_outlasts_the_absence_of_the_peer(pair):

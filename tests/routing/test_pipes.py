@@ -38,6 +38,15 @@ def test_mistakes_in_a_route_are_named(cluster):
     assert "no job 1.north" in refusal("show", "1.north")
 
 
+def test_a_trial_of_sbatch_takes_a_pipe_queue(cluster):
+    cluster.ok("qyard", "queue", "create", "way", "--pipe", "batch")
+
+    trial = cluster.dialect("slurm").run("sbatch", "--test-only", "-p", "way", "--wrap", "true")
+
+    assert trial.returncode == 0
+    assert trial.stderr.endswith(" using 1 processors in partition way\n")
+
+
 def test_sched_config_names_the_queues_to_pull_from(cluster):
     lines = 'peer_queue: "batch work@north"\r\npeer_queue: "batch all@south"\r\n'
     (cluster.home / "sched_priv").mkdir(exist_ok=True)
