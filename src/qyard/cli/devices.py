@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 
 from msgspec.structs import asdict
 
-from qyard.cli.parser import Parser, Verb, checked, dispatch, or_none
+from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client.job_words import limit_of
 from qyard.command.context import Context
@@ -20,7 +20,7 @@ from qyard.model.indices import parse_ref
 from qyard.model.setting_values import forms
 from qyard.model.site import DeviceStatus
 from qyard.model.text import check_identifier, printable, quoted
-from qyard.model.units import parse_duration, parse_integer, parse_moment
+from qyard.model.units import or_none, parse_duration, parse_integer, parse_moment
 from qyard.wire.requests import Status
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from qyard.cli.parser import Parser, Verb, checked, dispatch, or_none
+from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.command.context import Context
 from qyard.model.destinations import queue_towards
@@ -19,6 +19,7 @@ from qyard.model.setting_values import period
 from qyard.model.site import Queue, Slurm
 from qyard.model.task import LIVE, State
 from qyard.model.text import printable, quoted, unknown
+from qyard.model.units import or_none
 from qyard.node.slurm.shell import OutOfReach, Shell, real_commands
 from qyard.wire.accounts import Reconfigure
 from qyard.wire.requests import Assign, Status

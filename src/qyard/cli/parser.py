@@ -40,10 +40,6 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
     return convert
 
 
-def or_none(text: str) -> str:
-    return "" if text.lower() == "none" else text
-
-
 class Parser(argparse.ArgumentParser):
     def __init__(
         self, command: str, context: Context, about: str, *examples: str, usage: str | None = None

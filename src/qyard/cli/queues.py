@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from qyard.cli.parser import Parser, Verb, checked, dispatch, or_none
+from qyard.cli.parser import Parser, Verb, checked, dispatch
 from qyard.cli.views import print_json, print_table
 from qyard.client.cluster_json import queue_json, queue_load
 from qyard.client.job_words import limit_of, parse_hosts, parse_resources
@@ -19,6 +19,7 @@ from qyard.model.text import printable
 from qyard.model.units import (
     format_duration,
     format_size,
+    or_none,
     parse_duration,
     parse_integer,
     parse_size,

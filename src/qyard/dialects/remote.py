@@ -11,7 +11,7 @@ from qyard.model.errors import Cause, QyardError
 from qyard.model.indices import Ref
 from qyard.model.spec import JobSpec, Payload, Spread, pack_environment, unpack_environment
 from qyard.model.task import ON_NODE, Outcome, Task
-from qyard.model.text import quoted
+from qyard.model.text import quoted, short_host
 from qyard.wire.stream import Exit
 
 
@@ -35,8 +35,7 @@ class Launcher:
     def node(self, name: str) -> str:
         """Launchers shorten host names, or lengthen them."""
         nodes = [share.node for share in self.task.allocation]
-        short = name.lower().partition(".")[0]
-        alike = (node for node in nodes if node.lower().partition(".")[0] == short)
+        alike = (node for node in nodes if short_host(node) == short_host(name))
         if found := name if name in nodes else next(alike, None):
             return found
         message = f"{quoted(name)} is not among the nodes of job {self.task.id}: {', '.join(nodes)}"

@@ -11,27 +11,24 @@ from qyard.model.settings import Settings
 from qyard.model.spec import JobSpec
 from qyard.model.task import Task
 from qyard.model.templates import expand, expand_path, facts, literal, truncates
-from qyard.model.text import quoted
-
-
-def _short(host: str) -> str:
-    return host.lower().partition(".")[0]
+from qyard.model.text import quoted, short_host
 
 
 def find_host(cluster: Cluster, name: str, submit_host: str) -> str:
     """The host that a job means by a name, if it is one where its owner could have submitted."""
-    if _short(name) in ("", "localhost", _short(submit_host)):
+    short = short_host(name)
+    if short in ("", "localhost", short_host(submit_host)):
         return submit_host
-    listed = set(map(_short, cluster.settings.submit_hosts))
-    named = (each for each in cluster.hosts if name.lower() == each.lower() or _short(name) == each)
-    return next((each for each in named if not listed or _short(each) in listed), "")
+    listed = set(map(short_host, cluster.settings.submit_hosts))
+    named = (each for each in cluster.hosts if name.lower() == each.lower() or short == each)
+    return next((each for each in named if not listed or short_host(each) in listed), "")
 
 
 def _shared_as(settings: Settings, host: str, path: bytes) -> bytes | None:
     """By the first rule of `usecp` that covers it."""
     for pattern, prefix, local in settings.usecp:
         start = os.fsencode(prefix).rstrip(b"/")
-        hosts = pattern.startswith("*") or _short(pattern) == _short(host)
+        hosts = pattern.startswith("*") or short_host(pattern) == short_host(host)
         if hosts and (path + b"/").startswith(start + b"/"):
             return os.fsencode(local).rstrip(b"/") + path[len(start) :] or b"/"
     return None

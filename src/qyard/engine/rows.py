@@ -106,8 +106,10 @@ class Rows(ABC):
     def live_rows_of(self, ref: Ref) -> list[Task]:
         """Those with any task that a reference names. Unlike `select`, it splits none."""
         ref = self.resolve(ref)
-        spans = normalise(ref.indices)
-        return [task for span in spans or [None] for task in self.live_rows(ref.job, span)]
+        return self._live_rows_in(ref.job, normalise(ref.indices))
+
+    def _live_rows_in(self, job: int, spans: tuple[Indices, ...]) -> list[Task]:
+        return [task for span in spans or [None] for task in self.live_rows(job, span)]
 
     def all_live_rows(self) -> Iterator[Task]:
         return chain.from_iterable(self.jobs.values())
@@ -165,7 +167,7 @@ class Rows(ABC):
         if not ref.indices and len(rows := self.jobs.get(ref.job, [])) == 1:
             return rows[0]
         spans = normalise(ref.indices)
-        rows = [task for span in spans or [None] for task in self.live_rows(ref.job, span)]
+        rows = self._live_rows_in(ref.job, spans)
         if not rows and not ref.indices:
             changed = self.changes.tasks.get(ref.job)
             return next(iter(changed.values())) if changed else self.archive.row_with_key(ref.job)

@@ -49,6 +49,11 @@ def unknown(kind: str, name: str, known: Iterable[str], cause: Cause = Cause.INV
     return QyardError(f"there is no {kind} {quoted(name)}{suggestion(name, known)}", cause)
 
 
+def short_host(host: str) -> str:
+    """What the spellings of one host's name have in common."""
+    return host.lower().partition(".")[0]
+
+
 def check_identifier(kind: str, name: str) -> None:
     """Names that administrators give must be safe in any command, list or file."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):

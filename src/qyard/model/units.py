@@ -100,6 +100,11 @@ def parse_flag(text: str) -> bool:
     raise QyardError(f"{quoted(text)} is neither yes nor no")
 
 
+def or_none(text: str) -> str:
+    """The word with which people clear a value."""
+    return "" if text.lower() == "none" else text
+
+
 def parse_signal(text: str) -> int:
     """A signal's number, from `10`, `usr1` or `SIGUSR1`."""
     import signal

@@ -12,6 +12,7 @@ from qyard.formats.host_aliases import parse_host_aliases
 from qyard.local.background import off_loop
 from qyard.local.home import Home
 from qyard.local.identity import look_up
+from qyard.model.text import short_host
 from qyard.model.users import Entry
 
 _LOOKUP_SECONDS = 5
@@ -34,7 +35,7 @@ class Directory:
     def names_of_host(self, name: str) -> tuple[str, ...]:
         """Its usual name first."""
         hosts = self._read_aliases()
-        return hosts.get(name.lower()) or hosts.get(name.lower().partition(".")[0]) or ()
+        return hosts.get(name.lower()) or hosts.get(short_host(name)) or ()
 
     async def name_of_address(self, address: str) -> str | None:
         """The usual name of a host, whichever of its interfaces has this address."""

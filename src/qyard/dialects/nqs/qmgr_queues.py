@@ -18,7 +18,7 @@ from qyard.model.filters import Filter
 from qyard.model.site import Queue
 from qyard.model.task import ON_NODE, State, Task
 from qyard.model.text import unknown
-from qyard.model.units import parse_flag, parse_integer
+from qyard.model.units import or_none, parse_flag, parse_integer
 
 _NOBODY = ("root",)
 """Root is admitted to every queue, and an empty list would admit everybody."""
@@ -40,10 +40,6 @@ def _count(text: str) -> int:
     return 0 if text.lower() == "unlimited" else parse_integer(text)
 
 
-def _or_none(text: str) -> str:
-    return "" if text.lower() == "none" else text
-
-
 def _router(text: str) -> str:
     """NQS's own program takes the first destination that accepts, as a queue without one does."""
     return "" if os.path.basename(text.partition(" ")[0]) in ("pipeclient", "none") else text
@@ -58,7 +54,7 @@ _ATTRIBUTES: dict[str, Attribute] = {
     "run_limit": ("run_limit", "N", _count),
     "user_limit": ("user_run_limit", "N", _count),
     "nodes": ("nodes", "(NODE,...)", _nodes),
-    "slave_queue": ("slave_queue", "SLAVE", _or_none),
+    "slave_queue": ("slave_queue", "SLAVE", or_none),
     "destination": ("destinations", "(QUEUE[@HOST],...)", items),
     "server": ("router", "(PROGRAM)", _router),
     "device": ("devices", "(DEVICE,...)", items),
@@ -80,7 +76,7 @@ _QUALIFIERS = {
 
 def _attributes_of(kind: str) -> dict[str, Attribute]:
     known = {name: _ATTRIBUTES[name] for name in _QUALIFIERS[kind]}
-    return known | {"destination": ("host", "HOST", _or_none)} if kind == "network" else known
+    return known | {"destination": ("host", "HOST", or_none)} if kind == "network" else known
 
 
 def qualifiers(words: Iterable[str], known: Mapping[str, Attribute]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from qyard.model.errors import QyardError
 from qyard.model.limits import POOL
 from qyard.model.settings import Settings, resolve
 from qyard.model.site import Queue
-from qyard.model.text import quoted, suggestion
+from qyard.model.text import quoted, short_host, suggestion
 from qyard.model.units import parse_flag, parse_integer
 from qyard.wire.requests import NodeStatus
 
@@ -187,11 +187,11 @@ class QueueEditor:
     def _members(self, setting: Setting, current: tuple[str, ...]) -> list[str]:
         """No right is kept by host, so naming just any host would grant more than was asked."""
         is_role = setting.name.lower() in ("managers", "operators")
-        admin_hosts = {_short(each) for each in self._settings.admin_hosts if is_role}
+        admin_hosts = {short_host(each) for each in self._settings.admin_hosts if is_role}
         given = []
         for entry in posix.split_list(setting.value):
             name, _, host = entry.partition("@")
-            if not (host == "*" or self._is_server(host) or _short(host) in admin_hosts):
+            if not (host == "*" or self._is_server(host) or short_host(host) in admin_hosts):
                 where = " of the setting admin_hosts, or all if it is empty" * is_role
                 raise QyardError(
                     f"{quoted(entry)}: rights hold on every host{where}; "
@@ -314,10 +314,6 @@ class Editor(QueueEditor):
             self._client.configure("features", ",".join(wanted) or None, node)
 
         return edit
-
-
-def _short(host: str) -> str:
-    return host.lower().partition(".")[0]
 
 
 def _edited_list(setting: Setting, current: Sequence[str], given: list[str]) -> list[str]:
