@@ -34,12 +34,15 @@ def run_client_check(cluster, check, dialect, *python_options):
     require(script.exists(), "needs ../shared/clients")
     require(_CLIENTS_PYTHON.exists(), "needs the workflow tools in .venv-clients; see .ci/run")
     shell = cluster.dialect(dialect)
+    environment = {"TMPDIR": str(cluster.base)}
+    if check == "snakemake":
+        environment["PYTHONPATH"] = str(ROOT / "tests" / "steady_interrupt")
     with shell.popen(
         _CLIENTS_PYTHON,
         *python_options,
         script,
         dialect,
-        env={"TMPDIR": str(cluster.base)},
+        env=environment,
         stderr=subprocess.STDOUT,
     ) as process:
         output = process.communicate()[0].decode(errors="replace")
